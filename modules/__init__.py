@@ -1,0 +1,1 @@
+"""Longtalk: chat for hours with language models on your own computer."""

@@ -1,0 +1,1 @@
+"""Finds, describes and downloads models without loading them."""

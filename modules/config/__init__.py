@@ -1,0 +1,1 @@
+"""Flags, settings and the places where the user's files live."""

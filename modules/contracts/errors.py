@@ -1,0 +1,33 @@
+"""Failures that a user can act on. Each message names the cause and the remedy."""
+
+
+class LongtalkError(Exception):
+    """The message is shown to the user as it stands."""
+
+
+class BadInput(LongtalkError):
+    """A value, name or request that cannot be used."""
+
+
+class PromptTooLong(BadInput):
+    """The part of a prompt that must stay is larger than the limit."""
+
+
+class TemplateRefused(BadInput):
+    """The model's chat template raised an error for these messages."""
+
+
+class BadModel(LongtalkError):
+    """A model or an adapter that cannot be found, read or run."""
+
+
+class NoModel(LongtalkError):
+    """No model is loaded, or it went away during the request."""
+
+
+class StorageError(LongtalkError):
+    """The user's files cannot be read or written."""
+
+
+class Cancelled(LongtalkError):
+    """The user ended a download or a load before it was done."""

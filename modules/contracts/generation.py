@@ -1,0 +1,65 @@
+"""What a backend is asked for, and the events that it answers with."""
+
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+
+class Cancel(Protocol):
+    def is_set(self) -> bool: ...
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """Applied in the order of the fields. Each default leaves the model's choice alone."""
+
+    repetition_penalty: float = 1.0
+    repetition_penalty_range: int = 1024
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+
+
+@dataclass(frozen=True)
+class Request:
+    ids: list[int]
+    max_new_tokens: int
+    sampling: Sampling = field(default_factory=Sampling)
+    seed: int = 0
+    # How many alternatives to report beside each token's log-probability; None reports nothing.
+    top_logprobs: int | None = None
+    score_prompt: bool = False
+
+
+@dataclass(frozen=True)
+class Started:
+    """The request has left the queue."""
+
+    cached_tokens: int
+
+
+@dataclass(frozen=True)
+class Token:
+    """`text` holds whole characters only, so it is empty while one is still incomplete."""
+
+    text: str
+    logprob: float | None = None
+    alternatives: tuple[tuple[str, float], ...] = ()
+
+
+@dataclass(frozen=True)
+class ScoredPrompt:
+    """Every token of the prompt. Nothing predicts the first, so it has no log-probability."""
+
+    tokens: tuple[Token, ...]
+
+
+FinishReason = Literal["stop", "length", "cancelled"]
+
+
+@dataclass(frozen=True)
+class Done:
+    reason: FinishReason
+
+
+Event = Started | ScoredPrompt | Token | Done

@@ -1,0 +1,113 @@
+"""The one interface behind which every loader stands."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal, Protocol
+
+from .generation import Cancel, Event, Request, Sampling
+
+Role = Literal["system", "user", "assistant"]
+Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
+
+ALL_SAMPLERS = frozenset(sampler.name for sampler in fields(Sampling))
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Role
+    content: str
+
+
+@dataclass(frozen=True)
+class Rope:
+    """Overrides of the model's position encoding. None leaves the model's own value."""
+
+    freq_base: float | None = None
+    alpha: float | None = None
+    compression: float | None = None
+
+    @property
+    def stretch(self) -> float:
+        """How many times longer the context becomes."""
+        return (self.alpha or 1) * (self.compression or 1)
+
+    def base(self, own_base: float, rotated_dimensions: int) -> float:
+        # Alpha is the factor by which the slowest rotation is to slow down.
+        exponent = rotated_dimensions / (rotated_dimensions - 2)
+        return self.freq_base or own_base * float((self.alpha or 1) ** exponent)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    folder: Path
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Everything that a loader needs to know."""
+
+    name: str
+    loader: str
+    # The folder that holds the configuration and the tokenizer, or a remote server's address.
+    location: str
+    weights: tuple[Path, ...] = ()
+    precision: Precision = "as-saved"
+    rope: Rope = Rope()
+    # The longest prompt plus the longest reply: the KV cache is allocated for this many.
+    reserve_tokens: int = 2048
+    cache_folder: Path | None = None
+    cpu: bool = False
+    trust_remote_code: bool = False
+    api_key: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    context_tokens: int
+    device: str
+    has_template: bool
+    samplers: frozenset[str] = ALL_SAMPLERS
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: str
+    fraction: float | None = None
+
+
+Report = Callable[[Progress], None]
+
+
+class Tokenizer(Protocol):
+    """Safe to call while the backend generates."""
+
+    def render(self, messages: Sequence[Message]) -> list[int]:
+        """The model's chat template, ready for a reply. Control tokens in messages stay text."""
+
+    def encode(self, text: str, literal: bool = False) -> list[int]:
+        """A whole prompt, with one BOS if the model uses it. `literal` keeps control tokens as text."""
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        """The number of tokens in each text alone."""
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of `ids`, control tokens included."""
+
+
+class Backend(Protocol):
+    """A loaded model, driven by one thread."""
+
+    @property
+    def info(self) -> ModelInfo: ...
+
+    def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
+        """Yield events, then exactly one Done, even when cancelled."""
+
+    def set_adapters(self, adapters: Sequence[Adapter]) -> None:
+        """Make these the only adapters in effect. If one is refused, nothing changes."""
+
+
+Loader = Callable[[ModelSpec, Report], tuple[Tokenizer, Backend]]

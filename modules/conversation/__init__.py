@@ -1,0 +1,1 @@
+"""Chats: their storage, and the prompts that are built from them."""

@@ -1,0 +1,1 @@
+"""The decode loop that every torch loader runs on."""

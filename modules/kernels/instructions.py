@@ -1,0 +1,75 @@
+"""The only part of the packed product that depends on the processor: a dot product of bytes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from llvmlite import ir
+from numba.core import cgutils
+
+I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+
+# (builder, sums, codes, activations) -> sums. Codes are below 16; activations are signed bytes.
+Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+
+
+def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def constant(kind: ir.VectorType, value: float) -> ir.Constant:
+    return ir.Constant(kind, [value] * kind.count)
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """`dot` adds four products to each of `lanes` sums, and `finish` makes the sums 32-bit."""
+
+    feature: str
+    lanes: int
+    # How many vectors of sums fit in registers beside the operands.
+    accumulators: int
+    dot: Dot
+    sum_type: ir.IntType = I32
+    finish: Callable[[ir.IRBuilder, ir.Value], ir.Value] = lambda builder, sums: sums
+
+
+def _vnni(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, codes, x)
+
+
+def _avx2(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
+    # A block adds 16 products of at most 15 * 127 to each 16-bit sum, which just fits.
+    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.ub.sw", sums.type, codes, x))
+
+
+def _avx2_finish(builder: ir.IRBuilder, sums: ir.Value) -> ir.Value:
+    return call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(I32, 8), sums, constant(sums.type, 1))
+
+
+def _arm(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
+    return call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, sums, codes, x)
+
+
+def _portable(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
+    lanes = sums.type.count
+    wide = ir.VectorType(I32, 4 * lanes)
+    products = builder.mul(builder.zext(codes, wide), builder.sext(x, wide))
+    for first in range(4):
+        every_fourth = ir.Constant(sums.type, list(range(first, 4 * lanes, 4)))
+        sums = builder.add(sums, builder.shuffle_vector(products, products, every_fourth))
+    return sums
+
+
+# Best first.
+INSTRUCTION_SETS = (
+    InstructionSet("avx512vnni", lanes=16, accumulators=8, dot=_vnni),
+    InstructionSet("avx2", lanes=8, accumulators=8, dot=_avx2, sum_type=I16, finish=_avx2_finish),
+    InstructionSet("dotprod", lanes=4, accumulators=16, dot=_arm),
+)
+PORTABLE = InstructionSet("portable", lanes=4, accumulators=8, dot=_portable)
+
+
+def best_for(features: str) -> InstructionSet:
+    """`features` is LLVM's list, such as "+avx2,-avx512f"."""
+    return next((found for found in INSTRUCTION_SETS if f"+{found.feature}" in features.split(",")), PORTABLE)

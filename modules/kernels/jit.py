@@ -1,0 +1,52 @@
+"""How the CPU kernels are compiled: once for this processor, and then kept on disk."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+# torch comes first so that both libraries share one OpenMP runtime.
+import torch  # isort: skip
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_FOLDER = Path(__file__).parent
+# Numba notices a change only in a kernel's own file, so the cache is named after all of them.
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
+numba.config.CACHE_DIR = str(_FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12])  # type: ignore[attr-defined]
+
+# Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+def kernel(*, parallel: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return numba.njit(parallel=parallel, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True)
+
+
+def match_torch_threads() -> None:
+    """One thread a physical core, as torch chooses. Call it on the thread that computes."""
+    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+
+
+def bits_of(tensor: torch.Tensor) -> Array:
+    """Numba has no 16-bit floats: float16 travels as int16, and bfloat16 as uint16."""
+    raw = tensor.view(torch.int16).numpy()
+    return raw.view(np.uint16) if tensor.dtype == torch.bfloat16 else raw
+
+
+@intrinsic
+def widen(_: Any, value: Any) -> Any:
+    """The float32 that an element of `bits_of` stands for."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+        if value.signed:
+            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
+        word = ir.IntType(32)
+        return builder.bitcast(builder.shl(builder.zext(arguments[0], word), word(16)), ir.FloatType())
+
+    return numba.float32(value), emit

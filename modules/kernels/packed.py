@@ -1,0 +1,118 @@
+"""The one format in which low-bit weights are held, whatever file they came from.
+
+    weight[output, input] = scale[group, output] * (code[input, output] - zero[group, output])
+
+Outputs are stored in panels of 32 and inputs in blocks of 32, so that a product reads memory
+front to back. A 32-bit word holds parts of four neighbouring inputs, one in each byte, which is
+what processors' dot-product instructions take. The layout is the same on every machine.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import torch
+import torch.nn.functional as F
+
+PANEL = 32
+BLOCK = 32
+QUADS = BLOCK // 4
+
+# A code is cut into planes whose widths divide a byte, lowest bits first.
+PLANE_WIDTHS = {2: (2,), 3: (2, 1), 4: (4,), 5: (4, 1), 6: (4, 2), 8: (4, 4)}
+
+
+class Field(NamedTuple):
+    """Where one plane of four neighbouring inputs lies within a block."""
+
+    word: int
+    shift: int
+    mask: int
+    lowest_bit: int
+
+
+def fields(bits: int, quad: int) -> Iterator[Field]:
+    lowest_bit = 0
+    for width in PLANE_WIDTHS[bits]:
+        word, shift = divmod(quad * width, 8)
+        yield Field(lowest_bit + word, shift, (1 << width) - 1, lowest_bit)
+        lowest_bit += width
+
+
+@dataclass(frozen=True)
+class PackedWeight:
+    codes: torch.Tensor  # uint8 [panels, blocks, bits, PANEL, 4]
+    scales: torch.Tensor  # float16 [panels, groups, PANEL]
+    zeros: torch.Tensor  # float16 [panels, groups, PANEL]
+    # The input at each stored position, with `inputs` for padding. Empty if they are the same.
+    order: torch.Tensor
+    blocks_per_group: int
+    inputs: int
+    outputs: int
+
+    @property
+    def bits(self) -> int:
+        return self.codes.shape[2]
+
+    @property
+    def nbytes(self) -> int:
+        return self.codes.nbytes + self.scales.nbytes + self.zeros.nbytes + self.order.nbytes
+
+    def to(self, device: torch.device) -> Self:
+        return replace(
+            self,
+            codes=self.codes.to(device),
+            scales=self.scales.to(device),
+            zeros=self.zeros.to(device),
+            order=self.order.to(device),
+        )
+
+
+def pack(
+    codes: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor, group_of: torch.Tensor, bits: int
+) -> PackedWeight:
+    """Pack uint8 `codes` [inputs, outputs], with `scales` and `zeros` [groups, outputs].
+
+    `group_of` [inputs] may put any input in any group, as act-order files do.
+    """
+    inputs, outputs = codes.shape
+    order, blocks_per_group = _order_by_group(group_of)
+    if torch.equal(order, torch.arange(inputs)):
+        order = order[:0].clone()
+    else:
+        codes = codes[order.clamp(max=inputs - 1)]
+
+    quads = _in_panels(codes).unflatten(1, (-1, QUADS, 4))  # [panels, blocks, QUADS, 4, PANEL]
+    words = torch.zeros((*quads.shape[:2], bits, 4, PANEL), dtype=torch.uint8)
+    for quad in range(QUADS):
+        for field in fields(bits, quad):
+            words[:, :, field.word] |= (quads[:, :, quad] >> field.lowest_bit & field.mask) << field.shift
+    return PackedWeight(
+        codes=words.transpose(3, 4).contiguous(),
+        scales=_in_panels(scales.half()).contiguous(),
+        zeros=_in_panels(zeros.half()).contiguous(),
+        order=order.int(),
+        blocks_per_group=blocks_per_group,
+        inputs=inputs,
+        outputs=outputs,
+    )
+
+
+def _order_by_group(group_of: torch.Tensor) -> tuple[torch.Tensor, int]:
+    """Bring each group's inputs together, and pad the groups to the same whole number of blocks."""
+    inputs = len(group_of)
+    groups, members = group_of.long().sort(stable=True)
+    sizes = groups.bincount()
+    blocks_per_group = -(-int(sizes.max()) // BLOCK)
+    first_member = sizes.cumsum(0) - sizes
+    positions = groups * blocks_per_group * BLOCK + torch.arange(inputs) - first_member[groups]
+    order = torch.full(((int(positions[-1]) // BLOCK + 1) * BLOCK,), inputs)
+    order[positions] = members
+    return order, blocks_per_group
+
+
+def _in_panels(matrix: torch.Tensor) -> torch.Tensor:
+    """[rows, outputs] as [panels, rows, PANEL]."""
+    if missing := -matrix.shape[1] % PANEL:
+        matrix = F.pad(matrix, (0, missing))
+    return matrix.unflatten(1, (-1, PANEL)).transpose(0, 1)

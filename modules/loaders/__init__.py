@@ -1,0 +1,1 @@
+"""One file a loader, and the readers that they share."""

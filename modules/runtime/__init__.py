@@ -1,0 +1,1 @@
+"""Runs the worker process and turns its tokens into text."""
