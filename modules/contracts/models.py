@@ -78,7 +78,7 @@ class Progress:
     fraction: float | None = None
 
 
-Report = Callable[[Progress], None]
+Report = Callable[[Progress], object]
 
 
 class Tokenizer(Protocol):

@@ -1,0 +1,137 @@
+"""Fetches the files that a model needs from the hub, and no others. An interrupted file resumes."""
+
+import io
+import shutil
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import httpx2
+from huggingface_hub import HfApi, hf_hub_url
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    OfflineModeIsEnabled,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+from huggingface_hub.file_download import http_get
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
+
+from ..config.paths import Paths, inside
+from ..contracts.errors import BadModel, Cancelled, StorageError
+from ..contracts.generation import Cancel
+from ..contracts.models import Progress, Report
+from .describe import in_words
+from .files import gguf_sets, shards_of, weight_sets
+from .source import HubSource
+
+SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+LORA_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+BYTES = (" kB", " MB", " GB")
+
+
+@dataclass(frozen=True)
+class Downloaded:
+    name: str
+    is_lora: bool
+
+
+def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -> Downloaded:
+    try:
+        return _download(source, paths, report, cancel)
+    except GatedRepoError as error:
+        raise BadModel(
+            f"{source.repository} is gated; accept its terms on huggingface.co, put your access token "
+            "in the HF_TOKEN environment variable, and start Longtalk again."
+        ) from error
+    except RevisionNotFoundError as error:
+        raise BadModel(f"{source.repository} has no branch named {source.branch}; check the spelling.") from error
+    except (RepositoryNotFoundError, HFValidationError) as error:
+        raise BadModel(f"No model named {source.repository} is on this computer or on the hub; check the spelling.") from error
+    except HfHubHTTPError as error:
+        raise BadModel(
+            f"The hub refused {source.repository} (HTTP {error.response.status_code}); check the name, or try again later."
+        ) from error
+    except (httpx2.TransportError, OfflineModeIsEnabled) as error:
+        raise BadModel(
+            f"The hub cannot be reached to download {source.repository}; check the internet connection "
+            "and try again, and the download goes on where it stopped."
+        ) from error
+    except OSError as error:
+        raise StorageError(f"The download of {source.repository} failed ({error.strerror or error}); try it again.") from error
+
+
+def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
+    """In the order of download: the file that makes a folder count as a model comes last."""
+    top_level = [name for name in names if "/" not in name]
+    small = sorted((name for name in top_level if name.endswith(SMALL_FILES)), key=lambda name: name == "config.json")
+    if source.gguf_file:
+        files = shards_of(source.gguf_file)[::-1]
+    elif "config.json" in names and (copies := weight_sets(top_level)):
+        files = [*copies[0], *small]
+    elif ggufs := gguf_sets(names):
+        files = ggufs[0][::-1]
+    elif "adapter_config.json" in names:
+        files = [next((name for name in LORA_FILES if name in names), LORA_FILES[0]), "adapter_config.json"]
+    else:
+        raise BadModel(f"{source.repository} holds no model on its {source.branch} branch; try another, as in name:branch.")
+    if missing := [name for name in files if name not in names]:
+        raise BadModel(f"{source.repository} has no file named {missing[0]}; check the list of files on its page.")
+    return files
+
+
+def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -> Downloaded:
+    report(Progress("Asking the hub"))
+    listing = HfApi().model_info(source.repository, revision=source.branch, files_metadata=True)
+    remote = {file.rfilename: file for file in listing.siblings or ()}
+    names = needed_files(source, remote)
+    is_lora = "adapter_config.json" in names and "config.json" not in names
+    folder = inside(paths.loras if is_lora else paths.models, source.folder_name)
+
+    # A partial file carries the id of its content, so that two versions are never joined.
+    targets = {name: inside(folder, name) for name in names if not inside(folder, name).exists()}
+    parts = {name: file.with_name(f".{file.name}.{str(remote[name].blob_id or listing.sha)[:12]}.part") for name, file in targets.items()}
+    total = sum(remote[name].size or 0 for name in targets)
+    done = sum(part.stat().st_size for part in parts.values() if part.exists())
+    if total - done > (free := shutil.disk_usage(paths.models).free):
+        raise StorageError(
+            f"{source.repository} needs {in_words(total - done, BYTES)} and the disk has {in_words(free, BYTES)} free; make some room."
+        )
+
+    def arrived(count: int) -> None:
+        nonlocal done
+        if cancel.is_set():
+            raise Cancelled
+        done += count
+        report(Progress(f"Downloading {in_words(done, BYTES)} of {in_words(total, BYTES)}", min(1, done / max(1, total))))
+
+    for part in parts.values():  # marks the folder as unfinished until the last file is whole
+        part.parent.mkdir(parents=True, exist_ok=True)
+        part.touch()
+    for name, part in parts.items():
+        url = hf_hub_url(source.repository, name, revision=listing.sha)
+        stream: Any
+        with _WatchedFile(part, arrived) as stream:
+            http_get(url, stream, resume_size=stream.tell(), headers=build_hf_headers(), expected_size=remote[name].size, displayed_filename=name)
+        part.replace(targets[name])
+    for name in names:
+        for outdated in inside(folder, name).parent.glob(f".{Path(name).name}.*.part"):
+            outdated.unlink()
+    return Downloaded(replace(source, gguf_file=names[-1] if names[-1].endswith(".gguf") else None).name, is_lora)
+
+
+class _WatchedFile(io.BufferedWriter):
+    """The hub's own cache starts an interrupted file again, and has no way to cancel."""
+
+    def __init__(self, path: Path, arrived: Callable[[int], None]) -> None:
+        super().__init__(io.FileIO(path, "a"))
+        self._arrived = arrived
+
+    def write(self, data: Any) -> int:
+        self._arrived(len(data))
+        written = super().write(data)
+        self.flush()
+        return written

@@ -1,0 +1,84 @@
+"""The names and shapes of the tensors in a weight file, read without torch and without the weights."""
+
+import pickle
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import IO, Any
+
+from safetensors import SafetensorError, safe_open
+
+from ..contracts.errors import BadModel
+
+Shapes = dict[str, tuple[int, ...]]
+
+GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg")
+
+
+def read_shapes(file: Path) -> Shapes:
+    check_is_weights(file)
+    try:
+        if file.suffix == ".safetensors":
+            with safe_open(file, "numpy") as tensors:
+                return {name: tuple(tensors.get_slice(name).get_shape()) for name in tensors.keys()}  # noqa: SIM118
+        return _pickled_shapes(file)
+    except (SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile, EOFError, ValueError, LookupError) as error:
+        raise damaged(file) from error
+
+
+def check_is_weights(file: Path) -> None:
+    if not file.is_file():
+        raise BadModel(f"The file {file.name} is missing from {file.parent}; download the model again.")
+    with file.open("rb") as stream:
+        start = stream.read(64)
+    if start.startswith(b"version https://git-lfs"):
+        raise BadModel(
+            f"{file.name} is only a Git LFS pointer to the weights; run `git lfs pull` in its folder, "
+            "or download the model from the Model tab."
+        )
+    if start.startswith(GGML_MAGICS):
+        raise BadModel(f"{file.name} is in the GGML format, which llama.cpp no longer reads; download a GGUF copy.")
+
+
+def damaged(file: Path) -> BadModel:
+    return BadModel(f"{file.name} is cut short or damaged; delete it and download it again.")
+
+
+def _pickled_shapes(file: Path) -> Shapes:
+    with file.open("rb") as stream:
+        if stream.read(2) == b"PK":
+            with zipfile.ZipFile(stream) as archive:
+                index = [name for name in archive.namelist() if name.endswith("data.pkl")]
+                content = _ShapeUnpickler(archive.open(index[0]), file).load()
+        else:  # before 2020: a magic number, a version and a description of the system come first
+            stream.seek(0)
+            *_, content = (_ShapeUnpickler(stream, file).load() for _ in range(4))
+    if not isinstance(content, dict):
+        raise damaged(file)
+    return {name: shape for name, shape in content.items() if isinstance(shape, tuple)}
+
+
+class _ShapeUnpickler(pickle.Unpickler):
+    """Imports nothing: each tensor becomes its shape, and any other kind of object is refused."""
+
+    def __init__(self, stream: IO[bytes], file: Path) -> None:
+        super().__init__(stream)
+        self._file = file
+
+    def find_class(self, module: str, name: str) -> Any:
+        match module, name:
+            case "collections", "OrderedDict":
+                return OrderedDict
+            case "torch._utils", "_rebuild_tensor_v2" | "_rebuild_tensor_v3":
+                return lambda _storage, _offset, shape, *_: tuple(shape)
+            case "torch._utils", "_rebuild_parameter":
+                return lambda shape, *_: shape
+            case ("torch" | "torch.storage"), _:  # the type of a storage or of its elements
+                return name
+        raise BadModel(
+            f"{self._file.name} holds a Python object ({module}.{name}) that could run code when loaded; "
+            "use a .safetensors copy of the model."
+        )
+
+    def persistent_load(self, _storage: Any) -> None:
+        return None

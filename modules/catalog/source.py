@@ -1,0 +1,42 @@
+"""The ways in which people write down a model on the hub."""
+
+import re
+from dataclasses import dataclass
+from typing import Self
+from urllib.parse import unquote
+
+_REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
+_FORMS = (
+    rf"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/{_REPOSITORY}"
+    r"(?:/(?:tree|blob|resolve)/(?P<branch>[^/?#]+)(?:/(?P<file>[^?#]+))?)?/?(?:[?#].*)?",
+    rf"{_REPOSITORY}(?:[:@](?P<branch>[\w.-]+))?(?:/(?P<file>.+\.gguf))?",
+)
+
+
+@dataclass(frozen=True)
+class HubSource:
+    repository: str
+    branch: str = "main"
+    gguf_file: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        """`owner/name`, `owner/name:branch`, `owner/name/file.gguf`, or the address of any of these."""
+        for form in _FORMS:
+            if found := re.fullmatch(form, text, re.ASCII):
+                file = unquote(found["file"] or "")
+                return cls(found["repository"], unquote(found["branch"] or "main"), file if file.endswith(".gguf") else None)
+        return None
+
+    @property
+    def folder_name(self) -> str:
+        """Windows has no colons in names."""
+        return self.repository if self.branch == "main" else f"{self.repository}@{self.branch.replace('/', '-')}"
+
+    @property
+    def name(self) -> str:
+        return f"{self.folder_name}/{self.gguf_file}" if self.gguf_file else self.folder_name
+
+
+def is_remote_server(text: str) -> bool:
+    return text.startswith(("http://", "https://")) and not re.match(r"https?://(www\.)?(huggingface|hf)\.co/", text)

@@ -1,0 +1,129 @@
+"""The command line. A flag wins over the saved setting for one run, and is never saved."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..contracts.errors import BadInput
+from .paths import default_root
+from .schema import ModelSettings, Schema, Settings
+from .settings_file import Place
+from .store import EVERY_MODEL, validated
+
+
+@dataclass(frozen=True)
+class Flags:
+    model: str | None = None
+    model_menu: bool = False
+    model_dir: Sequence[Path] = ()
+    precision: str | None = None
+    lora: Sequence[tuple[str, float]] | None = None
+    rope_freq_base: float | None = None
+    alpha_value: float | None = None
+    compress_pos_emb: float | None = None
+    cpu: bool = False
+    trust_remote_code: bool = False
+    remote_api_key: str | None = None
+    max_prompt_tokens: int | None = None
+    listen_port: int = 7860
+    user_data_dir: Path | None = None
+
+    @property
+    def root(self) -> Path:
+        return (self.user_data_dir or default_root()).expanduser().resolve()
+
+    def overrides(self, model: str | None) -> dict[Place, Any]:
+        """LoRAs and rope values suit one model, so they hold only for the one that loads at start."""
+        one_model = ("models", model or EVERY_MODEL)
+        values = {
+            ("max_prompt_tokens",): self.max_prompt_tokens,
+            ("models", EVERY_MODEL, "precision"): self.precision,
+            (*one_model, "loras"): None if self.lora is None else dict(self.lora),
+            (*one_model, "rope_freq_base"): self.rope_freq_base,
+            (*one_model, "alpha_value"): self.alpha_value,
+            (*one_model, "compress_pos_emb"): self.compress_pos_emb,
+        }
+        return {place: value for place, value in values.items() if value is not None}
+
+
+def parse_flags(arguments: Sequence[str] | None = None) -> Flags:
+    return Flags(**vars(build_parser().parse_args(arguments)))
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="longtalk",
+        description="Chat for hours with language models on your own computer.",
+        argument_default=argparse.SUPPRESS,
+    )
+
+    model = parser.add_argument_group("choosing a model")
+    model.add_argument("--model", help="a name under models/, a path, a hub name, or a remote server's address")
+    model.add_argument("--model-menu", action="store_true", help="choose from a numbered list in the terminal")
+    model.add_argument("--model-dir", type=Path, nargs="+", metavar="DIR", help="more folders that hold models")
+    model.add_argument("--lora", type=_lora, nargs="+", metavar="NAME[:WEIGHT]", help="names under loras/, or paths")
+    model.add_argument("--trust-remote-code", action="store_true", help="let models run their own Python code")
+    model.add_argument("--remote-api-key", metavar="KEY", help="for a remote server that asks for one")
+
+    memory = parser.add_argument_group("memory")
+    _add_setting(memory, "--max-prompt-tokens", Settings, "the most that the model sees of a chat")
+    memory.add_argument("--cpu", action="store_true", help="do not use the graphics card")
+    precision = memory.add_mutually_exclusive_group()
+    precision.add_argument("--quantize", dest="precision", type=_bits, metavar="4|8", help="pack the weights as they load")
+    for bits in (4, 8):
+        precision.add_argument(
+            f"--load-in-{bits}bit",
+            dest="precision",
+            action="store_const",
+            const=f"bnb-{bits}-bit",
+            help=f"load at {bits} bits with bitsandbytes",
+        )
+
+    rope = parser.add_argument_group("position encoding (the model's own unless given)")
+    _add_setting(rope, "--rope_freq_base", ModelSettings, "the base of the rotary frequencies")
+    _add_setting(rope, "--alpha_value", ModelSettings, "stretch the context by raising that base")
+    _add_setting(rope, "--compress_pos_emb", ModelSettings, "stretch the context by linear scaling")
+
+    server = parser.add_argument_group("server")
+    server.add_argument("--listen-port", type=_port, metavar="PORT", help=f"default: {Flags.listen_port}")
+    server.add_argument("--user-data-dir", type=Path, metavar="DIR", help="where settings, chats and models are kept")
+    return parser
+
+
+def _add_setting(group: argparse._ArgumentGroup, flag: str, schema: type[Schema], description: str) -> None:
+    key = flag.removeprefix("--").replace("-", "_")
+    group.add_argument(flag, type=_checked(schema, key), metavar="N", help=description)
+
+
+def _checked(schema: type[Schema], key: str) -> Callable[[Any], Any]:
+    def check(value: Any) -> Any:
+        try:
+            return validated(schema, {key: value})[key]
+        except BadInput as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return check
+
+
+def _lora(text: str) -> tuple[str, float]:
+    name, _, weight = text.rpartition(":")
+    try:
+        adapter = {name: float(weight)} if name else {text: 1.0}
+    except ValueError:  # the colon of a Windows path
+        adapter = {text: 1.0}
+    _checked(ModelSettings, "loras")(adapter)
+    return adapter.popitem()
+
+
+def _bits(text: str) -> str:
+    if text not in ("4", "8"):
+        raise argparse.ArgumentTypeError("choose 4 or 8")
+    return f"{text}-bit"
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or int(text) > 65535:
+        raise argparse.ArgumentTypeError("choose a number from 0 (any free port) to 65535")
+    return int(text)

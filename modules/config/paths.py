@@ -1,0 +1,65 @@
+"""Where the user's files are, and the only code that turns a name into a path."""
+
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+import platformdirs
+
+from ..contracts.errors import BadInput, StorageError
+
+
+@dataclass(frozen=True)
+class Paths:
+    root: Path
+
+    @property
+    def settings(self) -> Path:
+        return self.root / "settings.yaml"
+
+    @property
+    def chats(self) -> Path:
+        return self.root / "chats.sqlite3"
+
+    @property
+    def last_model(self) -> Path:
+        return self.root / "last-model.txt"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def loras(self) -> Path:
+        return self.root / "loras"
+
+    @property
+    def cache(self) -> Path:
+        return self.root / "cache"
+
+    def create(self) -> None:
+        try:
+            for folder in (self.models, self.loras):
+                folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot use {self.root} for Longtalk's files ({error.strerror}); choose another folder with --user-data-dir."
+            ) from error
+
+
+def default_root() -> Path:
+    checkout = Path(__file__).resolve().parents[2]
+    is_checkout = (checkout / "server.py").is_file() and (checkout / "pyproject.toml").is_file()
+    return checkout if is_checkout else platformdirs.user_data_path("longtalk", appauthor=False)
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether `name` stays inside any folder that it is joined to, on every system."""
+    path = PureWindowsPath(name)  # the stricter reading: either slash, and drive letters
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def inside(folder: Path, name: str) -> Path:
+    """Links that the user placed in `folder` are followed; a name cannot lead out by itself."""
+    if not is_plain_name(name):
+        raise BadInput(f"{name!r} is not the name of something inside {folder}.")
+    return folder / name

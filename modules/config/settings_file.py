@@ -1,0 +1,104 @@
+"""settings.yaml as the user wrote it: comments, order and unknown keys survive every change."""
+
+import io
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from ..contracts.errors import StorageError
+
+# The keys that lead to a value, such as ("models", "my-model", "precision").
+Place = tuple[Any, ...]
+
+MAX_BYTES = 1 << 20
+
+
+class SettingsFile:
+    """One reading of the file. A missing file is an empty one; an unreadable file is an error."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._yaml = YAML()
+        self._yaml.preserve_quotes = True
+        self._yaml.width = 1 << 16
+        text = self._read()
+        content = self._parse(text)
+        # ruamel has nothing to attach comments to in a file without keys.
+        comments = [line for line in text.splitlines() if not line.strip() or line.lstrip().startswith("#")]
+        self._preamble = "".join(f"{line}\n" for line in comments) if content is None else ""
+        self.content = CommentedMap() if content is None else content
+
+    def line_of(self, place: Place) -> int:
+        line, node = 0, self.content
+        for key in place:
+            if isinstance(node, CommentedMap) and key in (node.lc.data or {}):
+                line, node = node.lc.key(key)[0], node[key]
+        return line + 1
+
+    def save(self, changes: Mapping[Place, Any]) -> None:
+        """Either the whole new file is on the disk afterwards, or the whole old one."""
+        for place, value in changes.items():
+            put(self.content, place, value)
+        text = io.StringIO()
+        self._yaml.dump(self.content, text)
+        try:
+            _replace(self._path.resolve(), self._preamble + text.getvalue())
+        except OSError as error:
+            raise StorageError(f"Cannot write {self._path} ({error.strerror}).") from error
+
+    def _read(self) -> str:
+        try:
+            if self._path.stat().st_size > MAX_BYTES:
+                raise StorageError(f"{self._path} is larger than 1 MB, so it is not a settings file.")
+            return self._path.read_text(encoding="utf-8-sig")
+        except FileNotFoundError:
+            return ""
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise StorageError(f"{self._path}, line {line}: the file must be saved as UTF-8.") from error
+        except OSError as error:
+            raise StorageError(f"Cannot read {self._path} ({error.strerror}).") from error
+
+    def _parse(self, text: str) -> CommentedMap | None:
+        try:
+            content = self._yaml.load(text)
+        except MarkedYAMLError as error:
+            # An unclosed quote or bracket is noticed far below the line that opened it.
+            unclosed = error.context_mark and "block" not in error.context and "constructing" not in error.context
+            mark = error.context_mark if unclosed else error.problem_mark
+            raise StorageError(f"{self._path}, line {mark.line + 1}: {error.problem}.") from error
+        except (YAMLError, ValueError, RecursionError) as error:
+            line = text.count("\n", 0, getattr(error, "position", 0)) + 1
+            raise StorageError(f"{self._path}, line {line}: this is not YAML text in UTF-8.") from error
+        if content is not None and not isinstance(content, CommentedMap):
+            raise StorageError(f"{self._path}, line 1: settings are written as `name: value`, one a line.")
+        return content
+
+
+def put(tree: dict[Any, Any], place: Place, value: Any) -> None:
+    for key in place[:-1]:
+        if not isinstance(tree.get(key), dict):
+            tree[key] = {}
+        tree = tree[key]
+    tree[place[-1]] = value
+
+
+def _replace(path: Path, text: str) -> None:
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(descriptor)
+        if path.exists():
+            shutil.copymode(path, temporary)
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

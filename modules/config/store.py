@@ -1,0 +1,131 @@
+"""The one live copy of the settings, which the page and the API share."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..contracts.errors import BadInput, StorageError
+from ..contracts.signal import Signal
+from .schema import ModelSettings, Schema, Settings, problems
+from .settings_file import Place, SettingsFile, put
+
+log = logging.getLogger(__name__)
+
+# Stands for the model's name in the place of a flag that holds for every model.
+EVERY_MODEL = None
+
+
+class SettingsStore:
+    """A value comes from a change made in this run, else a flag, else the file, else the schema.
+
+    While the file is bad or cannot be written, `problem` says why, the file is left alone, and
+    changes wait in memory to be saved with the next one that succeeds.
+    """
+
+    def __init__(self, path: Path, changed: Signal, flags: Mapping[Place, Any] | None = None) -> None:
+        self.problem: str | None = None
+        self._path, self._changed = path, changed
+        self._flags = dict(flags or {})
+        self._edited: set[Place] = set()
+        self._unsaved: dict[Place, Any] = {}
+        self._lock = threading.RLock()
+        self._saved = Settings()
+        self._read()
+
+    @property
+    def current(self) -> Settings:
+        with self._lock:
+            if self._stamp != self._stamp_on_disk():  # edited by hand
+                self._read()
+            return self._current
+
+    def for_model(self, name: str) -> ModelSettings:
+        with self._lock:
+            saved = self.current.models.get(name, ModelSettings())
+            flagged = {
+                key: self._flags[place]
+                for key in ModelSettings.model_fields
+                for place in (("models", EVERY_MODEL, key), ("models", name, key))
+                if place in self._flags and ("models", name, key) not in self._edited
+            }
+            return saved.model_copy(update=flagged)
+
+    def update(self, **changes: Any) -> None:
+        self._save({(key,): value for key, value in validated(Settings, changes).items()})
+
+    def update_model(self, name: str, **changes: Any) -> None:
+        self._save({("models", name, key): value for key, value in validated(ModelSettings, changes).items()})
+
+    def _save(self, changes: dict[Place, Any]) -> None:
+        with self._lock:
+            self._edited |= changes.keys()
+            self._unsaved |= changes
+            if file := self._read():
+                try:
+                    file.save(self._unsaved)
+                except StorageError as error:
+                    self._report(error)
+                else:
+                    self._unsaved.clear()
+                    self._read()
+        self._changed.send()
+
+    def _read(self) -> SettingsFile | None:
+        """Return the file if it is good enough to be written to."""
+        self._stamp = self._stamp_on_disk()
+        file: SettingsFile | None
+        try:
+            file = SettingsFile(self._path)
+            self._take_values_from(file)
+            self.problem = None
+        except StorageError as error:
+            file = None
+            self._report(error)
+
+        values = self._saved.model_dump()
+        flags = {place: value for place, value in self._flags.items() if len(place) == 1 and place not in self._edited}
+        for place, value in (flags | self._unsaved).items():
+            put(values, place, value)
+        self._current = Settings.model_validate(values)
+        return file
+
+    def _take_values_from(self, file: SettingsFile) -> None:
+        """One bad value does not cost the good ones. A key with no value has its default."""
+        values = {key: value for key, value in file.content.items() if isinstance(key, str) and value is not None}
+        try:
+            self._saved = Settings.model_validate(values)
+        except ValidationError as error:
+            found = problems(error)
+            bad_keys = {place[0] for place, _ in found}
+            self._saved = Settings.model_validate({key: values[key] for key in values.keys() - bad_keys})
+            place, phrase = found[0]
+            name = ".".join(map(str, place))
+            raise StorageError(f"{self._path}, line {file.line_of(place)}: {name} {phrase}.") from error
+
+    def _report(self, error: StorageError) -> None:
+        problem = f"{error} Until that is put right, the file is left as it is and changes last only for this run."
+        if problem != self.problem:
+            log.error("%s", problem)
+        self.problem = problem
+
+    def _stamp_on_disk(self) -> tuple[int, int] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_mtime_ns, status.st_size
+
+
+def validated(schema: type[Schema], changes: Mapping[str, Any]) -> dict[str, Any]:
+    if unknown := changes.keys() - schema.model_fields.keys():
+        raise BadInput(f"There is no setting named {min(unknown)}.")
+    try:
+        return schema.model_validate(changes).model_dump(include=set(changes))
+    except ValidationError as error:
+        (key, *_), phrase = problems(error)[0]
+        control = schema.controls().get(key)
+        raise BadInput(f"{control.label if control else key} {phrase}.") from error

@@ -1,0 +1,71 @@
+"""The SQLite file that holds the chats: its schema, its versions and its failures."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..contracts.errors import StorageError
+
+# Entry N takes a database from version N to N + 1. A released entry never changes.
+MIGRATIONS = (
+    """
+    CREATE TABLE chats (
+        id TEXT PRIMARY KEY,
+        title TEXT NOT NULL,
+        head_id INTEGER,  -- the newest message of the branch on show
+        created_at REAL NOT NULL,
+        updated_at REAL NOT NULL
+    );
+    CREATE TABLE messages (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        chat_id TEXT NOT NULL REFERENCES chats ON DELETE CASCADE,
+        parent_id INTEGER,
+        role TEXT NOT NULL,
+        content TEXT NOT NULL,
+        model TEXT,
+        ending TEXT,  -- stop, length, cancelled or error; NULL until a reply is finished
+        problem TEXT,
+        created_at REAL NOT NULL
+    );
+    CREATE INDEX messages_by_chat ON messages (chat_id);
+    """,
+)
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        with self._explained():
+            self._connection = sqlite3.connect(path, check_same_thread=False)
+            self._migrate()
+            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")
+
+    @contextmanager
+    def transaction(self, *, survive_power_loss: bool = True) -> Iterator[sqlite3.Connection]:
+        """Every commit survives a crash of the program; waiting for the disk as well is optional."""
+        with self._lock, self._explained(), self._connection:
+            self._connection.execute(f"PRAGMA synchronous = {'FULL' if survive_power_loss else 'NORMAL'}")
+            yield self._connection
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def _migrate(self) -> None:
+        (version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if version > len(MIGRATIONS):
+            raise StorageError(f"{self._path} was written by a newer Longtalk; update this one to open it.")
+        for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
+            self._connection.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            damaged = getattr(error, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+            remedy = "restore it from a backup, or move it aside" if damaged else "check that the disk has room and can be written to"
+            raise StorageError(f"The chats in {self._path} cannot be used ({error}); {remedy}.") from error

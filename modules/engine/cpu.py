@@ -1,0 +1,43 @@
+"""Makes a model compute in float32 on the CPU while its large weights stay 16-bit or packed."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from ..kernels.jit import match_torch_threads
+from .layers import Experts, HalfLinear
+
+HALF = (torch.float16, torch.bfloat16)
+
+
+def prepare_for_cpu(model: nn.Module) -> None:
+    match_torch_threads()
+    for name, module in list(model.named_modules()):
+        if (replacement := _half_form(module)) is not None:
+            model.set_submodule(name, replacement)
+
+    for module in model.modules():
+        if isinstance(module, nn.Embedding):
+            module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
+        else:
+            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                # bitsandbytes may keep its packed bytes in a tensor of floats.
+                if tensor.dtype in HALF and not hasattr(tensor, "quant_state"):
+                    tensor.data = tensor.data.float()
+
+
+def _half_form(module: Any) -> nn.Module | None:
+    # Subclasses, such as bitsandbytes' layers and some routers, have a forward of their own.
+    if type(module) in (nn.Linear, Conv1D) and module.weight.dtype in HALF:
+        return HalfLinear(module.weight.T if isinstance(module, Conv1D) else module.weight, module.bias)
+    if Experts.can_replace(module):
+        experts = Experts(module)
+        for index, (gate_up, down) in enumerate(zip(module.gate_up_proj, module.down_proj, strict=True)):
+            for name, weight in zip(("gate_proj", "up_proj", "down_proj"), (*gate_up.chunk(2), down), strict=True):
+                layer = experts.get_submodule(f"{index}.{name}")
+                layer.weight = nn.Parameter(weight, requires_grad=False)
+                experts.set_submodule(f"{index}.{name}", _half_form(layer) or layer)
+        return experts
+    return None

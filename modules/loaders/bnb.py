@@ -1,0 +1,32 @@
+"""bitsandbytes' NF4 and int8: applied while loading, or as a checkpoint was saved."""
+
+import warnings
+
+import torch
+from bitsandbytes.nn import Linear4bit
+from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel
+
+from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
+from .pretrained import device_for, from_pretrained, load_with
+
+
+def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
+    # It says so for every int8 product, and there is nothing that a user could do about it.
+    warnings.filterwarnings("ignore", "MatMul8bitLt: inputs will be cast")
+    return load_with(_build, spec, report)
+
+
+def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> PreTrainedModel:
+    if getattr(config, "quantization_config", None):
+        model = from_pretrained(spec, config)
+    else:
+        four_bits = spec.precision == "bnb-4-bit"
+        wanted = BitsAndBytesConfig(load_in_4bit=four_bits, load_in_8bit=not four_bits, bnb_4bit_quant_type="nf4")  # type: ignore[no-untyped-call]
+        model = from_pretrained(spec, config, quantization_config=wanted)
+
+    # A checkpoint names the type that suited its author's machine.
+    dtype = torch.float32 if device_for(spec).type == "cpu" else model.dtype
+    for module in model.modules():
+        if isinstance(module, Linear4bit):
+            module.compute_dtype, module.compute_type_is_set = dtype, True
+    return model

@@ -1,0 +1,52 @@
+"""Reads a model's weight files one tensor at a time, leaving nothing else in memory."""
+
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from safetensors import safe_open
+
+# Pages of a mapped file count as the worker's memory until the file is let go.
+REMAP_AFTER_BYTES = 1 << 24
+
+
+class Checkpoint(Mapping[str, torch.Tensor]):
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._readers: dict[str, Callable[[], torch.Tensor]] = {}
+        for file in files:
+            source = safe_open(file, "pt", backend="pread") if file.suffix == ".safetensors" else _Pickle(file)
+            self._readers |= {name: partial(source.get_tensor, name) for name in source.keys()}  # noqa: SIM118
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        return self._readers[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._readers
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._readers)
+
+    def __len__(self) -> int:
+        return len(self._readers)
+
+
+class _Pickle:
+    """A .pt or .bin file, loaded weights-only so that it cannot run code."""
+
+    def __init__(self, file: Path) -> None:
+        self._mapped = zipfile.is_zipfile(file)  # torch cannot map its format of before 2020
+        self._open = partial(torch.load, file, map_location="cpu", weights_only=True, mmap=self._mapped)
+        self._tensors: dict[str, torch.Tensor] = self._open()
+        self._touched_bytes = 0
+
+    def keys(self) -> list[str]:
+        return list(self._tensors)
+
+    def get_tensor(self, name: str) -> torch.Tensor:
+        tensor = self._tensors[name].detach().clone()
+        self._touched_bytes += tensor.nbytes
+        if self._mapped and self._touched_bytes > REMAP_AFTER_BYTES:
+            self._tensors, self._touched_bytes = self._open(), 0
+        return tensor

@@ -1,0 +1,111 @@
+"""What hf, bnb and gptq share: everything but the way in which the torch model is built."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    CONFIG_MAPPING,
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+
+from ..contracts.errors import BadModel
+from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
+from ..engine.backend import TorchBackend
+from ..engine.cpu import prepare_for_cpu
+from ..engine.rope import override_rope
+from .tokenizer import PretrainedTokenizer
+
+Build = Callable[[ModelSpec, PreTrainedConfig, Report], PreTrainedModel]
+
+CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
+# For models that state no limit, such as BLOOM and Mamba: what most of them were trained on.
+UNSTATED_CONTEXT_TOKENS = 2048
+
+
+def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
+    config = read_config(spec)
+    tokenizer = _read_tokenizer(spec, config)
+    report(Progress("Reading the weights"))
+    model = build(spec, config, report).eval().requires_grad_(False)  # type: ignore[no-untyped-call]
+    on_cpu = device_for(spec).type == "cpu"
+    if on_cpu:
+        prepare_for_cpu(model)
+
+    text = config.get_text_config(decoder=True)
+    limits = (getattr(text, key, None) for key in CONTEXT_KEYS)
+    info = ModelInfo(
+        context_tokens=next((limit for limit in limits if limit and limit > 0), UNSTATED_CONTEXT_TOKENS),
+        device="CPU" if on_cpu else torch.cuda.get_device_name(),
+        has_template=tokenizer.has_template,
+    )
+    backend = TorchBackend(model, tokenizer, info, spec.reserve_tokens)
+    report(Progress("Tuning for this computer (slow only the first time)"))
+    backend.warm_up()
+    return tokenizer, backend
+
+
+def device_for(spec: ModelSpec) -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() and not spec.cpu else "cpu")
+
+
+def read_config(spec: ModelSpec) -> PreTrainedConfig:
+    stored = json.loads(Path(spec.location, "config.json").read_bytes())
+    family, has_own_code = stored.get("model_type"), "auto_map" in stored
+    known = family in CONFIG_MAPPING and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING
+    if not known and not has_own_code:
+        raise BadModel(f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; try a GGUF copy or another model.")
+    if not known and not spec.trust_remote_code:
+        raise BadModel(f"{spec.name} needs to run its own Python code; if you trust its author, start Longtalk with --trust-remote-code.")
+    config: PreTrainedConfig = AutoConfig.from_pretrained(spec.location, trust_remote_code=spec.trust_remote_code)
+    override_rope(config, spec.rope)
+    return config
+
+
+def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
+    """Let transformers read the weights, but never invent the ones that are missing."""
+    model: PreTrainedModel
+    model, loading = AutoModelForCausalLM.from_pretrained(
+        spec.location,
+        config=config,
+        dtype="auto",
+        device_map="cpu" if device_for(spec).type == "cpu" else "auto",
+        trust_remote_code=spec.trust_remote_code,
+        weights_only=True,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        **options,
+    )
+    if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"])]:
+        raise mismatch(spec, min(wrong))
+    return model
+
+
+def mismatch(spec: ModelSpec, tensor: str) -> BadModel:
+    return BadModel(
+        f"The weights of {spec.name} do not match its config.json ({tensor} is missing or has another size); "
+        "download both again from the same place."
+    )
+
+
+def _read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(spec.location, config=config, trust_remote_code=spec.trust_remote_code)
+        return PretrainedTokenizer(tokenizer, _declared_end_ids(spec, config))
+    except Exception as error:
+        raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error
+
+
+def _declared_end_ids(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[int]:
+    declarations = [getattr(part, "eos_token_id", None) for part in (config, config.get_text_config(decoder=True))]
+    if (file := Path(spec.location, "generation_config.json")).is_file():
+        declarations.append(json.loads(file.read_bytes()).get("eos_token_id"))
+    for declared in declarations:
+        yield from [declared] if isinstance(declared, int) else declared or []

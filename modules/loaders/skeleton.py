@@ -1,0 +1,91 @@
+"""A model without weights, to be filled a tensor or a packed layer at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from accelerate import init_empty_weights
+from torch import nn
+from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+
+from ..contracts.models import ModelSpec, Progress, Report
+from ..engine.layers import Experts, PackedEmbedding, PackedLinear, features
+from ..engine.lora import embedding_scale
+from ..engine.names import Names
+from ..kernels.packed import PackedWeight
+from .pretrained import device_for, mismatch
+
+
+class Skeleton:
+    def __init__(self, spec: ModelSpec, config: PreTrainedConfig) -> None:
+        self._spec = spec
+        self._device = device_for(spec)
+        # On the CPU, tensors keep the file's type until `prepare_for_cpu` decides on each.
+        self._dtype = None if self._device.type == "cpu" else _gpu_dtype(config)
+        if hasattr(config, "quantization_config"):
+            del config.quantization_config
+        with init_empty_weights(include_buffers=False):
+            self.model: PreTrainedModel = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+                config, dtype=self._dtype or torch.float32, trust_remote_code=spec.trust_remote_code
+            )
+        for name, module in list(self.model.named_modules()):
+            if Experts.can_replace(module):
+                self.model.set_submodule(name, Experts(module))
+        self.names = Names(self.model)
+        self._modules = dict(self.model.named_modules())
+        self._shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
+        self._tied: dict[str, str] = self.model.all_tied_weights_keys
+
+    def features(self, layer: str) -> tuple[int, int] | None:
+        return features(self._modules[layer]) if layer in self._modules else None
+
+    def has(self, name: str) -> bool:
+        return name in self._shapes
+
+    def put_packed(self, layer: str, packed: PackedWeight) -> None:
+        """Comes before the layer's bias."""
+        packed, stock = packed.to(self._device), self._modules[layer]
+        if isinstance(stock, nn.Embedding):
+            dtype = self._dtype or torch.float32
+            self.model.set_submodule(layer, PackedEmbedding(packed, dtype, embedding_scale(stock)))
+        else:
+            self.model.set_submodule(layer, PackedLinear(packed, getattr(stock, "bias", None)))
+
+    def put_tensor(self, name: str, tensor: torch.Tensor) -> None:
+        """Tensors that the model has no place for, such as old files' rotary tables, are left out."""
+        owner, _, attribute = name.rpartition(".")
+        if not self.has(name):
+            if not (attribute == "bias" and self.features(owner) and tensor.any()):
+                return  # early GPTQ files give every layer a bias of zeros
+        elif tensor.shape != self._shapes[name]:
+            raise mismatch(self._spec, name)
+        module = self.model.get_submodule(owner)
+        tensor = tensor.to(self._device, self._dtype if tensor.is_floating_point() else None)
+        is_parameter = attribute in module._parameters
+        setattr(module, attribute, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
+
+    def tied_to(self, name: str) -> list[str]:
+        """The weights that are this one under another name."""
+        return [target for target, source in self._tied.items() if source == name]
+
+    def finish(self) -> PreTrainedModel:
+        tensors = self.model.state_dict(keep_vars=True)
+        for target, source in self._tied.items():
+            for empty, filled in ((target, source), (source, target)):
+                if empty in tensors and filled in tensors and tensors[empty].is_meta and not tensors[filled].is_meta:
+                    self.put_tensor(empty, tensors[filled])
+        for name, tensor in self.model.state_dict().items():
+            if tensor.is_meta:
+                raise mismatch(self._spec, name)
+        return self.model.to(self._device)  # type: ignore[arg-type]
+
+
+def _gpu_dtype(config: Any) -> torch.dtype:
+    wants_range = config.dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if wants_range else torch.float16
+
+
+def reporting(names: Sequence[str], step: str, report: Report) -> Iterator[str]:
+    for done, name in enumerate(names):
+        report(Progress(step, done / len(names)))
+        yield name

@@ -1,0 +1,170 @@
+"""Loads, switches and unloads models, one at a time, while the app stays up."""
+
+import logging
+import threading
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ..catalog.download import download
+from ..catalog.source import HubSource
+from ..contracts.errors import Cancelled, LongtalkError, NoModel
+from ..contracts.models import ModelInfo, Progress
+from ..contracts.signal import Signal
+from .chat_format import ChatFormat
+from .process import Launch, ModelProcess
+from .specs import Specs
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedModel:
+    name: str
+    loader: str
+    summary: str
+    process: ModelProcess
+    format: ChatFormat
+
+    @property
+    def info(self) -> ModelInfo:
+        return self.process.info
+
+
+@dataclass(frozen=True)
+class Status:
+    """During a download the old model goes on answering, so `model` and `loading` may both be set."""
+
+    model: LoadedModel | None = None
+    loras: dict[str, float] = field(default_factory=dict)
+    loading: str | None = None
+    progress: Progress = Progress("")
+    problem: str | None = None
+
+
+class Models:
+    def __init__(self, specs: Specs, launch: Launch, changed: Signal) -> None:
+        self.status = Status()
+        self._specs, self._launch, self._changed = specs, launch, changed
+        self._library = specs.library
+        self._settled = threading.Condition()
+        # Set once a later load or unload has taken over from the one under way.
+        self._superseded = threading.Event()
+        # Held while a worker starts or ends, so that two models are never in memory together.
+        self._switching = threading.Lock()
+
+    def require(self) -> LoadedModel:
+        """The loaded model. If there is none but one is on its way, wait for it."""
+        with self._settled:
+            self._settled.wait_for(lambda: self.status.model or not self.status.loading)
+            if self.status.model is None:
+                raise NoModel(self.status.problem or "No model is loaded; choose one in the Model tab.")
+            return self.status.model
+
+    def load(self, name: str) -> None:
+        """Return at once; `status` tells how it goes. A hub model that is not here is downloaded."""
+        superseded = self._take_over(loading=name, progress=Progress("Starting"))
+        threading.Thread(target=self._load, args=(name, superseded), daemon=True).start()
+
+    def cancel_loading(self) -> None:
+        self._take_over(loading=None)
+
+    def unload(self) -> None:
+        self.close()
+        self._library.note_used(None)
+
+    def close(self) -> None:
+        self.cancel_loading()
+        with self._switching:
+            self._end_worker()
+
+    def set_loras(self, name: str, weights: dict[str, float]) -> None:
+        """Remember them for this model. If it is loaded they apply now, or are refused and not saved."""
+        model = self.status.model
+        if model and model.name == name:
+            model.process.set_adapters(self._specs.adapters(weights))
+            self._set(loras=weights, problem=None)
+        self._specs.settings.update_model(name, loras=weights)
+
+    def _load(self, name: str, superseded: threading.Event) -> None:
+        update = partial(self._set_unless, superseded)
+        try:
+            source = HubSource.parse(name)
+            if source and self._library.find(name) is None:
+                fetched = download(source, self._library.paths, lambda progress: update(progress=progress), superseded)
+                if fetched.is_lora:
+                    update(loading=None)
+                    return
+                name = fetched.name
+            self._start(self._library.own_name(name), superseded)
+        except Cancelled:
+            return
+        except Exception as error:
+            expected = isinstance(error, LongtalkError)
+            problem = str(error) if expected else f"{name} could not be loaded ({error!r}); the log has the details."
+            log.error("%s", problem, exc_info=not expected)
+            update(loading=None, problem=problem)
+
+    def _start(self, name: str, superseded: threading.Event) -> None:
+        update = partial(self._set_unless, superseded)
+        spec, summary = self._specs.for_model(name)  # a bad folder is found while the old model still runs
+        with self._switching:
+            if superseded.is_set():
+                raise Cancelled
+            self._end_worker()
+            log.info("Loading %s (%s)", name, summary)
+            update(loading=name, progress=Progress("Starting the engine"))
+            process: ModelProcess = self._launch(lambda cause: self._note_death(process, cause))
+            try:
+                process.load(spec, lambda progress: update(progress=progress), superseded)
+                model = LoadedModel(name, spec.loader, summary, process, ChatFormat(process, process.info.has_template))
+                loras, problem = self._apply_saved_loras(model)
+                if not update(model=model, loras=loras, loading=None, problem=problem):
+                    raise Cancelled
+            except BaseException:
+                process.close()
+                raise
+            self._library.note_used(name)
+        log.info("Loaded %s on %s, with room for %d tokens", name, model.info.device, model.info.context_tokens)
+
+    def _apply_saved_loras(self, model: LoadedModel) -> tuple[dict[str, float], str | None]:
+        weights = self._specs.settings.for_model(model.name).loras
+        try:
+            if weights:
+                model.process.set_adapters(self._specs.adapters(weights))
+        except NoModel:
+            raise
+        except LongtalkError as error:
+            log.error("%s", error)
+            return {}, f"{error} The model is running without LoRAs."
+        return weights, None
+
+    def _take_over(self, **changes: Any) -> threading.Event:
+        with self._settled:
+            self._superseded.set()
+            self._superseded = threading.Event()
+            self._set(problem=None, **changes)
+            return self._superseded
+
+    def _end_worker(self) -> None:
+        if model := self.status.model:
+            model.process.close()
+            self._set(model=None, loras={})
+
+    def _note_death(self, process: ModelProcess, cause: str) -> None:
+        with self._settled:
+            if self.status.model and self.status.model.process is process:
+                log.error("%s", cause)
+                self._set(model=None, loras={}, problem=cause)
+
+    def _set_unless(self, superseded: threading.Event, **changes: Any) -> bool:
+        with self._settled:
+            if not superseded.is_set():
+                self._set(**changes)
+            return not superseded.is_set()
+
+    def _set(self, **changes: Any) -> None:
+        with self._settled:
+            self.status = replace(self.status, **changes)
+            self._settled.notify_all()
+        self._changed.send()

@@ -1,0 +1,124 @@
+"""The process that holds a model. It ends when its pipe closes, and every byte goes with it."""
+
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import psutil
+
+from .contracts.errors import BadModel, LongtalkError
+from .contracts.generation import Request
+from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
+from .contracts.wire import Abandon, Answer, Call, Wire
+from .loaders.registry import find_loader
+
+# Served beside the model's own thread, so that they never wait for a reply to be written.
+TOKENIZER_METHODS = frozenset({"render", "encode", "count", "decode"})
+
+
+@dataclass(frozen=True)
+class Job:
+    call: Call
+    abandoned: threading.Event
+
+
+class Worker:
+    tokenizer: Tokenizer
+    backend: Backend
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+        self._jobs: dict[int, Job] = {}
+        self._model_queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
+
+    def serve(self) -> NoReturn:
+        threading.Thread(target=self._listen, daemon=True).start()
+        while True:
+            self._run(self._model_queue.get())
+
+    def _listen(self) -> NoReturn:
+        tokenizer_thread = ThreadPoolExecutor(max_workers=1)
+        for message in self._wire.receive():
+            if isinstance(message, Abandon):
+                if job := self._jobs.get(message.id):
+                    job.abandoned.set()
+                continue
+            job = self._jobs[message.id] = Job(message, threading.Event())
+            if message.method in TOKENIZER_METHODS:
+                tokenizer_thread.submit(self._run, job)
+            else:
+                self._model_queue.put(job)
+        for child in psutil.Process().children(recursive=True):
+            child.kill()
+        os._exit(0)  # the model's thread may be deep in a computation
+
+    def _run(self, job: Job) -> None:
+        try:
+            result = None if job.abandoned.is_set() else self._perform(job)
+        except LongtalkError as error:
+            result = error
+        except Exception as error:
+            traceback.print_exc()
+            result = explain(error)
+        del self._jobs[job.call.id]
+        self._wire.send(Answer(job.call.id, result, last=True))
+
+    def _perform(self, job: Job) -> Any:
+        method, arguments = job.call.method, job.call.arguments
+        if method == "load":
+            return self._load(job, *arguments)
+        if method == "generate":
+            return self._generate(job, *arguments)
+        return getattr(self.tokenizer if method in TOKENIZER_METHODS else self.backend, method)(*arguments)
+
+    def _load(self, job: Job, spec: ModelSpec) -> ModelInfo:
+        keep_libraries_offline(spec)
+        self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(job, progress))
+        return self.backend.info
+
+    def _generate(self, job: Job, request: Request) -> None:
+        for event in self.backend.generate(request, job.abandoned):
+            self._emit(job, event)
+
+    def _emit(self, job: Job, event: object) -> None:
+        self._wire.send(Answer(job.call.id, event, last=False))
+
+
+def explain(error: Exception) -> LongtalkError:
+    """Libraries' exceptions stay here: unpickling one would import torch into the server."""
+    summary = str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    out_of_memory = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
+    if isinstance(error, MemoryError) or any(words in summary.lower() for words in out_of_memory):
+        return BadModel(
+            "There is not enough memory; lower the maximum prompt size, close other programs, "
+            "or load the model at 4 bits."
+        )
+    return BadModel(f"The model failed ({summary}); download it again or try another. The log has the details.")
+
+
+def keep_libraries_offline(spec: ModelSpec) -> None:
+    # transformers installs `kernels`, and bitsandbytes uses that to fetch and run code on import.
+    sys.modules["kernels"] = None  # type: ignore[assignment]
+    os.environ.update(USE_HUB_KERNELS="NO", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    if not spec.trust_remote_code:
+        os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+def main() -> None:
+    # Ctrl+C reaches the whole terminal; the server decides when this process ends.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # The pipe moves off the standard streams, so that no library can print into it or read from it.
+    wire = Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    Worker(wire).serve()
+
+
+if __name__ == "__main__":
+    main()
