@@ -1,1 +1,7 @@
 """Longtalk: chat for hours with language models on your own computer."""
+
+import os
+
+# Both libraries read these when they are first imported.
+os.environ["GRADIO_ANALYTICS_ENABLED"] = "False"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Description:
     format: str
     bits: int | None
     parameters: int | None
-    context_tokens: int | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
 
     @property
     def is_packed(self) -> bool:
@@ -100,7 +100,7 @@ def _describe_gguf(file: Path) -> Description:
     headers = [read_gguf(part) for part in files]
     weights = sum((header.weights_by_bits for header in headers), Counter[int]())
     bits = max(weights, key=weights.__getitem__, default=None)
-    return Description(file.parent, files, "gguf", "GGUF", bits, weights.total(), headers[0].context_tokens)
+    return Description(file.parent, files, "gguf", "GGUF", bits, weights.total(), headers[0].metadata)
 
 
 def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description:

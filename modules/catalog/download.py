@@ -50,7 +50,9 @@ def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) ->
     except RevisionNotFoundError as error:
         raise BadModel(f"{source.repository} has no branch named {source.branch}; check the spelling.") from error
     except (RepositoryNotFoundError, HFValidationError) as error:
-        raise BadModel(f"No model named {source.repository} is on this computer or on the hub; check the spelling.") from error
+        raise BadModel(
+            f"No model named {source.repository} is on this computer or on the hub; check the spelling."
+        ) from error
     except HfHubHTTPError as error:
         raise BadModel(
             f"The hub refused {source.repository} (HTTP {error.response.status_code}); check the name, or try again later."
@@ -61,7 +63,9 @@ def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) ->
             "and try again, and the download goes on where it stopped."
         ) from error
     except OSError as error:
-        raise StorageError(f"The download of {source.repository} failed ({error.strerror or error}); try it again.") from error
+        raise StorageError(
+            f"The download of {source.repository} failed ({error.strerror or error}); try it again."
+        ) from error
 
 
 def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
@@ -77,7 +81,9 @@ def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
     elif "adapter_config.json" in names:
         files = [next((name for name in LORA_FILES if name in names), LORA_FILES[0]), "adapter_config.json"]
     else:
-        raise BadModel(f"{source.repository} holds no model on its {source.branch} branch; try another, as in name:branch.")
+        raise BadModel(
+            f"{source.repository} holds no model on its {source.branch} branch; try another, as in name:branch."
+        )
     if missing := [name for name in files if name not in names]:
         raise BadModel(f"{source.repository} has no file named {missing[0]}; check the list of files on its page.")
     return files
@@ -93,7 +99,10 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
 
     # A partial file carries the id of its content, so that two versions are never joined.
     targets = {name: inside(folder, name) for name in names if not inside(folder, name).exists()}
-    parts = {name: file.with_name(f".{file.name}.{str(remote[name].blob_id or listing.sha)[:12]}.part") for name, file in targets.items()}
+    parts = {
+        name: file.with_name(f".{file.name}.{str(remote[name].blob_id or listing.sha)[:12]}.part")
+        for name, file in targets.items()
+    }
     total = sum(remote[name].size or 0 for name in targets)
     done = sum(part.stat().st_size for part in parts.values() if part.exists())
     if total - done > (free := shutil.disk_usage(paths.models).free):
@@ -106,7 +115,9 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
         if cancel.is_set():
             raise Cancelled
         done += count
-        report(Progress(f"Downloading {in_words(done, BYTES)} of {in_words(total, BYTES)}", min(1, done / max(1, total))))
+        report(
+            Progress(f"Downloading {in_words(done, BYTES)} of {in_words(total, BYTES)}", min(1, done / max(1, total)))
+        )
 
     for part in parts.values():  # marks the folder as unfinished until the last file is whole
         part.parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +126,14 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
         url = hf_hub_url(source.repository, name, revision=listing.sha)
         stream: Any
         with _WatchedFile(part, arrived) as stream:
-            http_get(url, stream, resume_size=stream.tell(), headers=build_hf_headers(), expected_size=remote[name].size, displayed_filename=name)
+            http_get(
+                url,
+                stream,
+                resume_size=stream.tell(),
+                headers=build_hf_headers(),
+                expected_size=remote[name].size,
+                displayed_filename=name,
+            )
         part.replace(targets[name])
     for name in names:
         for outdated in inside(folder, name).parent.glob(f".{Path(name).name}.*.part"):

@@ -31,10 +31,6 @@ class GgufHeader:
     metadata: dict[str, Any]  # without its arrays
     weights_by_bits: Counter[int]
 
-    @property
-    def context_tokens(self) -> int | None:
-        return self.metadata.get(f"{self.metadata.get('general.architecture')}.context_length")
-
 
 def read_gguf(file: Path) -> GgufHeader:
     check_is_weights(file)
@@ -66,7 +62,8 @@ class _Parser:
             least_data_bytes = max(least_data_bytes, offset + math.prod(shape) * bits // 8)
         if self._data.tell() + least_data_bytes > len(self._data):
             raise ValueError("the tensors end after the file does")
-        return GgufHeader(metadata, weights)
+        family = f"{metadata.get('general.architecture')}."
+        return GgufHeader({key.removeprefix(family): value for key, value in metadata.items()}, weights)
 
     def _numbers(self, formats: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{formats}", self._data.read(struct.calcsize(f"<{formats}")))

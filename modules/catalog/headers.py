@@ -73,7 +73,7 @@ class _ShapeUnpickler(pickle.Unpickler):
                 return lambda _storage, _offset, shape, *_: tuple(shape)
             case "torch._utils", "_rebuild_parameter":
                 return lambda shape, *_: shape
-            case ("torch" | "torch.storage"), _:  # the type of a storage or of its elements
+            case (("torch" | "torch.storage"), _):  # the type of a storage or of its elements
                 return name
         raise BadModel(
             f"{self._file.name} holds a Python object ({module}.{name}) that could run code when loaded; "

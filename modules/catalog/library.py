@@ -45,13 +45,12 @@ class Library:
 
     def own_name(self, name: str) -> str:
         """One name for a model however it was asked for, so that its settings are found again."""
-        path = self.find(name)
+        path, source = self.find(name), HubSource.parse(name)
         if path is None:
-            return name
+            return source.name if source else name
         for root in self._roots():
             if root in path.parents:
                 return path.relative_to(root).as_posix()
-        source = HubSource.parse(name)
         return source.name if source and path == _in_hub_cache(source) else str(path)
 
     def last_used(self) -> str | None:
@@ -142,4 +141,8 @@ def _hub_cache_models() -> Iterator[tuple[str, Path]]:
 def _can_chat(config: Path) -> bool:
     """The cache is shared, and also holds models for speech, pictures and search."""
     text = config.read_bytes() if config.is_file() else b""
-    return b"ForCausalLM" in text or b"LMHeadModel" in text or (b"ForConditionalGeneration" in text and b"text_config" in text)
+    return (
+        b"ForCausalLM" in text
+        or b"LMHeadModel" in text
+        or (b"ForConditionalGeneration" in text and b"text_config" in text)
+    )

@@ -25,7 +25,9 @@ class HubSource:
         for form in _FORMS:
             if found := re.fullmatch(form, text, re.ASCII):
                 file = unquote(found["file"] or "")
-                return cls(found["repository"], unquote(found["branch"] or "main"), file if file.endswith(".gguf") else None)
+                return cls(
+                    found["repository"], unquote(found["branch"] or "main"), file if file.endswith(".gguf") else None
+                )
         return None
 
     @property

@@ -71,7 +71,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_setting(memory, "--max-prompt-tokens", Settings, "the most that the model sees of a chat")
     memory.add_argument("--cpu", action="store_true", help="do not use the graphics card")
     precision = memory.add_mutually_exclusive_group()
-    precision.add_argument("--quantize", dest="precision", type=_bits, metavar="4|8", help="pack the weights as they load")
+    precision.add_argument(
+        "--quantize", dest="precision", type=_bits, metavar="4|8", help="pack the weights as they load"
+    )
     for bits in (4, 8):
         precision.add_argument(
             f"--load-in-{bits}bit",

@@ -20,6 +20,7 @@ class Control:
     step: float | None = None  # makes a number a slider
     slider_end: float | None = None  # where the slider stops short of the largest legal value
     choices: tuple[str, ...] = ()  # a label for each value of a Literal
+    multiline_items: bool = False  # the items of a list may hold line breaks
 
 
 class Schema(BaseModel):
@@ -63,7 +64,9 @@ class SamplerSettings(Schema):
     repetition_penalty_range: Annotated[
         int,
         Field(ge=0, le=MAX_TOKENS),
-        Control("Wording", "Penalty range", "How many recent tokens count as repeats. 0 is all.", step=1, slider_end=8192),
+        Control(
+            "Wording", "Penalty range", "How many recent tokens count as repeats. 0 is all.", step=1, slider_end=8192
+        ),
     ] = 1024
 
     @property
@@ -113,7 +116,13 @@ class Settings(SamplerSettings):
     max_new_tokens: Annotated[
         int,
         Field(ge=1, le=MAX_TOKENS),
-        Control("Memory", "Maximum reply size in tokens", "A token is about three quarters of a word.", step=1, slider_end=4096),
+        Control(
+            "Memory",
+            "Maximum reply size in tokens",
+            "A token is about three quarters of a word.",
+            step=1,
+            slider_end=4096,
+        ),
     ] = 512
     history_step: Annotated[
         float,
@@ -130,7 +139,12 @@ class Settings(SamplerSettings):
     ] = "You are a helpful assistant."
     stop_strings: Annotated[
         list[Annotated[str, Field(min_length=1)]],
-        Control("Instructions", "Stop strings", r"A reply ends before any of these. One a line; write \n for a line break."),
+        Control(
+            "Instructions",
+            "Stop strings",
+            r"A reply ends before any of these. One a line; write \n for a line break.",
+            multiline_items=True,
+        ),
     ] = []
     seed: Annotated[
         int,

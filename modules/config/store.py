@@ -26,10 +26,10 @@ class SettingsStore:
     changes wait in memory to be saved with the next one that succeeds.
     """
 
-    def __init__(self, path: Path, changed: Signal, flags: Mapping[Place, Any] | None = None) -> None:
+    def __init__(self, path: Path, changed: Signal) -> None:
         self.problem: str | None = None
         self._path, self._changed = path, changed
-        self._flags = dict(flags or {})
+        self._flags: Mapping[Place, Any] = {}
         self._edited: set[Place] = set()
         self._unsaved: dict[Place, Any] = {}
         self._lock = threading.RLock()
@@ -53,6 +53,11 @@ class SettingsStore:
                 if place in self._flags and ("models", name, key) not in self._edited
             }
             return saved.model_copy(update=flagged)
+
+    def override(self, flags: Mapping[Place, Any]) -> None:
+        with self._lock:
+            self._flags = flags
+            self._read()
 
     def update(self, **changes: Any) -> None:
         self._save({(key,): value for key, value in validated(Settings, changes).items()})

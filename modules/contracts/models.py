@@ -1,9 +1,9 @@
 """The one interface behind which every loader stands."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from .generation import Cancel, Event, Request, Sampling
 
@@ -54,6 +54,8 @@ class ModelSpec:
     # The folder that holds the configuration and the tokenizer, or a remote server's address.
     location: str
     weights: tuple[Path, ...] = ()
+    # A GGUF file's own description, without the architecture's name in front of each key.
+    metadata: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = "as-saved"
     rope: Rope = Rope()
     # The longest prompt plus the longest reply: the KV cache is allocated for this many.

@@ -41,7 +41,9 @@ class Database:
         with self._explained():
             self._connection = sqlite3.connect(path, check_same_thread=False)
             self._migrate()
-            self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")
+            self._connection.executescript(
+                "PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+            )
 
     @contextmanager
     def transaction(self, *, survive_power_loss: bool = True) -> Iterator[sqlite3.Connection]:
@@ -67,5 +69,9 @@ class Database:
             yield
         except sqlite3.Error as error:
             damaged = getattr(error, "sqlite_errorname", None) in ("SQLITE_CORRUPT", "SQLITE_NOTADB")
-            remedy = "restore it from a backup, or move it aside" if damaged else "check that the disk has room and can be written to"
+            remedy = (
+                "restore it from a backup, or move it aside"
+                if damaged
+                else "check that the disk has room and can be written to"
+            )
             raise StorageError(f"The chats in {self._path} cannot be used ({error}); {remedy}.") from error

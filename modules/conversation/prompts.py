@@ -64,14 +64,23 @@ class Prompts:
         self._branch_of = lru_cache(REMEMBERED_CHATS)(lambda model, _chat_id: _Branch(model))
         self._build = lru_cache(REMEMBERED_PROMPTS)(self._build_afresh)
 
-    def build(self, model: LoadedModel, settings: Settings, chat_id: str | None, after_id: int | None, text: str) -> Prompt:
+    def build(
+        self, model: LoadedModel, settings: Settings, chat_id: str | None, after_id: int | None, text: str
+    ) -> Prompt:
         """The prompt that answers `text`, when the user says it after the message `after_id`."""
         with self._lock:
             limits = limits_for(model, settings)
             return self._build(model, limits, settings.system_prompt, settings.history_step, chat_id, after_id, text)
 
     def _build_afresh(
-        self, model: LoadedModel, limits: Limits, system: str, step_share: float, chat_id: str | None, after_id: int | None, text: str
+        self,
+        model: LoadedModel,
+        limits: Limits,
+        system: str,
+        step_share: float,
+        chat_id: str | None,
+        after_id: int | None,
+        text: str,
     ) -> Prompt:
         branch = self._branch_of(model, chat_id)
         branch.move_to(after_id, self._store, [Message("user", text)])

@@ -42,7 +42,9 @@ class Chats:
         if not text.strip():
             raise BadInput("Type a message first.")
         if len(text) > MAX_MESSAGE_CHARACTERS:
-            raise BadInput(f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters, and this has {len(text):,}; shorten it.")
+            raise BadInput(
+                f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters, and this has {len(text):,}; shorten it."
+            )
         self.wait(chat_id)
         model = self._models.require()
         with self._turn:

@@ -44,7 +44,9 @@ class ChatStore:
     def chats(self, limit: int = -1) -> list[Chat]:
         """The most recently used first."""
         with self._database.transaction() as db:
-            rows = db.execute("SELECT id, title, head_id, updated_at FROM chats ORDER BY updated_at DESC LIMIT ?", [limit])
+            rows = db.execute(
+                "SELECT id, title, head_id, updated_at FROM chats ORDER BY updated_at DESC LIMIT ?", [limit]
+            )
             return [Chat(*row) for row in rows]
 
     def chat(self, chat_id: str | None) -> Chat | None:
@@ -52,7 +54,9 @@ class ChatStore:
             row = db.execute("SELECT id, title, head_id, updated_at FROM chats WHERE id = ?", [chat_id]).fetchone()
         return Chat(*row) if row else None
 
-    def branch(self, head_id: int | None, *, limit: int | None = None, after: Container[int] = ()) -> list[StoredMessage]:
+    def branch(
+        self, head_id: int | None, *, limit: int | None = None, after: Container[int] = ()
+    ) -> list[StoredMessage]:
         """The messages that lead to `head_id`, oldest first: at most `limit`, and none up to one in `after`."""
         messages: list[StoredMessage] = []
         with self._database.transaction() as db:

@@ -71,7 +71,9 @@ class Window:
     dropped_messages: int
 
 
-def fit_window(pinned: Sequence[Message], history: History, encode: Encode, limits: Limits, step_share: float) -> Window:
+def fit_window(
+    pinned: Sequence[Message], history: History, encode: Encode, limits: Limits, step_share: float
+) -> Window:
     """Build a prompt of at most the budget, template included, from `pinned` and the newest turns.
 
     The cut falls on a grid that is anchored at the first message, so it stays put for several
@@ -93,7 +95,9 @@ def fit_window(pinned: Sequence[Message], history: History, encode: Encode, limi
     def earliest_cut(step_tokens: int) -> int:
         last_line = history.positions[newest] // step_tokens + 1
         guess = -(-(history.positions[newest] - (budget - needed)) // step_tokens)
-        line = _first_true(lambda line: len(prompt_from(history.cut_at(line * step_tokens))) <= budget, last_line, guess)
+        line = _first_true(
+            lambda line: len(prompt_from(history.cut_at(line * step_tokens))) <= budget, last_line, guess
+        )
         return history.cut_at(line * step_tokens)
 
     cut = earliest_cut(max(1, int(budget * step_share)))

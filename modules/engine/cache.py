@@ -69,7 +69,9 @@ class KVCache:
         self._empty_states: dict[int, Any] = {}
         for index, layer in enumerate(self.stock.layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
-                self._preallocated.append(PreallocatedLayer(capacity, dtype, isinstance(layer, DynamicSlidingWindowLayer)))
+                self._preallocated.append(
+                    PreallocatedLayer(capacity, dtype, isinstance(layer, DynamicSlidingWindowLayer))
+                )
                 self.stock.layers[index] = self._preallocated[-1]
             elif not isinstance(layer, DummyLayer):
                 self._empty_states[index] = copy.deepcopy(layer)

@@ -20,7 +20,9 @@ from .layers import features
 from .names import Names
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-FACTOR = re.compile(r"(?:base_model\.model\.)?(?P<layer>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.default)?(?:\.weight)?")
+FACTOR = re.compile(
+    r"(?:base_model\.model\.)?(?P<layer>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.default)?(?:\.weight)?"
+)
 # These were trained on weights that their set-up had altered, or apply to only some tokens.
 UNSUPPORTED_OPTIONS = ("use_dora", "alora_invocation_tokens", "target_parameters", "layer_replication")
 ALTERED_BASES = ("pissa", "olora", "corda")
@@ -74,7 +76,9 @@ class Adapters:
             if left_out:
                 raise _for_another_model(adapter, config, "it has fewer layers")
         if not any(up.any() for _, up in factors.values()):
-            raise BadModel(f"The LoRA {adapter.name} changes no layer of this model; it may be untrained, so try another.")
+            raise BadModel(
+                f"The LoRA {adapter.name} changes no layer of this model; it may be untrained, so try another."
+            )
         return deltas
 
 

@@ -18,7 +18,11 @@ class Names:
         self._known |= dict.fromkeys(model.state_dict(), True)
 
     def of_tensor(self, stored: str) -> str:
-        stored = re.sub(r"(?<=\d\.)w[123](?=\.)", lambda found: EXPERT_PARTS[found[0]], stored) if ".experts." in stored else stored
+        stored = (
+            re.sub(r"(?<=\d\.)w[123](?=\.)", lambda found: EXPERT_PARTS[found[0]], stored)
+            if ".experts." in stored
+            else stored
+        )
         name, _ = rename_source_key(stored, self._renamings, [], self._prefix, self._known)
         return name
 

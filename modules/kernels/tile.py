@@ -89,7 +89,9 @@ class TileWriter:
             for row, x_block in enumerate(x_blocks):
                 x = self._splat(self.operands.x_codes, I32, self._index(x_block, I64(QUADS), quad))
                 for column in columns:
-                    sums[row, column] = isa.dot(builder, sums[row, column], codes[column], builder.bitcast(x, self.bytes))
+                    sums[row, column] = isa.dot(
+                        builder, sums[row, column], codes[column], builder.bitcast(x, self.bytes)
+                    )
         return {cell: isa.finish(builder, value) for cell, value in sums.items()}
 
     def _load_digit(self, digit: int, block: ir.Value, quad: int, column: int) -> ir.Value:
@@ -125,7 +127,9 @@ class TileWriter:
     def _splat(self, base: ir.Value, element: ir.Type, index: ir.Value) -> ir.Value:
         empty = ir.Constant(ir.VectorType(element, self.isa.lanes), None)
         value = self.builder.load(self._address(base, element, index, element))
-        return self.builder.shuffle_vector(self.builder.insert_element(empty, value, I32(0)), empty, constant(self.words, 0))
+        return self.builder.shuffle_vector(
+            self.builder.insert_element(empty, value, I32(0)), empty, constant(self.words, 0)
+        )
 
     def _multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         return call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, c)

@@ -28,13 +28,17 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
     layout = _declared_layout(spec, config)
     if layout not in READABLE_LAYOUTS:
-        raise BadModel(f"{spec.name} is stored in the {layout} layout, which Longtalk cannot read; use a plain GPTQ, AWQ or GGUF copy.")
+        raise BadModel(
+            f"{spec.name} is stored in the {layout} layout, which Longtalk cannot read; use a plain GPTQ, AWQ or GGUF copy."
+        )
     skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
     packed_layers = [layer for layer, _, kind in (name.rpartition(".") for name in checkpoint) if kind in MAIN_TENSORS]
     unread = dict.fromkeys(checkpoint)
 
     for stored in reporting(packed_layers, "Reading the weights", report):
-        names = {kind: name for kind in (*MAIN_TENSORS, *OTHER_TENSORS, "bias") if (name := f"{stored}.{kind}") in unread}
+        names = {
+            kind: name for kind in (*MAIN_TENSORS, *OTHER_TENSORS, "bias") if (name := f"{stored}.{kind}") in unread
+        }
         tensors = {kind: checkpoint[name] for kind, name in names.items()}
         for name in names.values():
             del unread[name]

@@ -61,9 +61,13 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
     family, has_own_code = stored.get("model_type"), "auto_map" in stored
     known = family in CONFIG_MAPPING and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING
     if not known and not has_own_code:
-        raise BadModel(f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; try a GGUF copy or another model.")
+        raise BadModel(
+            f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; try a GGUF copy or another model."
+        )
     if not known and not spec.trust_remote_code:
-        raise BadModel(f"{spec.name} needs to run its own Python code; if you trust its author, start Longtalk with --trust-remote-code.")
+        raise BadModel(
+            f"{spec.name} needs to run its own Python code; if you trust its author, start Longtalk with --trust-remote-code."
+        )
     config: PreTrainedConfig = AutoConfig.from_pretrained(spec.location, trust_remote_code=spec.trust_remote_code)
     override_rope(config, spec.rope)
     return config
@@ -97,7 +101,9 @@ def mismatch(spec: ModelSpec, tensor: str) -> BadModel:
 
 def _read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
     try:
-        tokenizer = AutoTokenizer.from_pretrained(spec.location, config=config, trust_remote_code=spec.trust_remote_code)
+        tokenizer = AutoTokenizer.from_pretrained(
+            spec.location, config=config, trust_remote_code=spec.trust_remote_code
+        )
         return PretrainedTokenizer(tokenizer, _declared_end_ids(spec, config))
     except Exception as error:
         raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error

@@ -64,9 +64,8 @@ class Skeleton:
         is_parameter = attribute in module._parameters
         setattr(module, attribute, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
 
-    def tied_to(self, name: str) -> list[str]:
-        """The weights that are this one under another name."""
-        return [target for target, source in self._tied.items() if source == name]
+    def are_tied(self, *layers: str) -> bool:
+        return any({f"{layer}.weight" for layer in layers} == set(pair) for pair in self._tied.items())
 
     def finish(self) -> PreTrainedModel:
         tensors = self.model.state_dict(keep_vars=True)

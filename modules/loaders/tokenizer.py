@@ -60,6 +60,10 @@ class PretrainedTokenizer:
             return None
         controls = self._tokenizer.added_tokens_decoder
         for index, token in enumerate(ids):
-            if token in controls and controls[token].content.strip() and self.decode(ids[:index]).rstrip().endswith(reply):
+            if (
+                token in controls
+                and controls[token].content.strip()
+                and self.decode(ids[:index]).rstrip().endswith(reply)
+            ):
                 return token
         return None

@@ -12,7 +12,17 @@ Shape = Callable[[Sequence[Message]], list[Message]]
 OPENING = "(The conversation begins.)"
 SPEAKERS = {"system": "", "user": "User: ", "assistant": "Assistant: "}
 # Has everything that some template rejects or silently skips.
-AWKWARD_ROLES: tuple[Role, ...] = ("system", "system", "assistant", "user", "user", "assistant", "assistant", "system", "user")
+AWKWARD_ROLES: tuple[Role, ...] = (
+    "system",
+    "system",
+    "assistant",
+    "user",
+    "user",
+    "assistant",
+    "assistant",
+    "system",
+    "user",
+)
 
 
 class ChatFormat:

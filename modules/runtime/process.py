@@ -1,7 +1,6 @@
 """The server's end of the worker: a Tokenizer and a Backend whose calls cross a pipe."""
 
 import itertools
-
 import queue
 import subprocess
 import sys
@@ -48,7 +47,10 @@ class WorkerProcess:
 
     def __init__(self, on_death: Callable[[str], None]) -> None:
         self._process = subprocess.Popen(
-            [sys.executable, "-m", f"{PACKAGE.name}.worker"], cwd=PACKAGE.parent, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [sys.executable, "-m", f"{PACKAGE.name}.worker"],
+            cwd=PACKAGE.parent,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
         )
         assert self._process.stdin and self._process.stdout
         self._wire = Wire(self._process.stdout, self._process.stdin)

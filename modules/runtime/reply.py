@@ -28,7 +28,9 @@ def choose_seed(wanted: int | None) -> int:
     return secrets.randbelow(1 << 31) if wanted is None or wanted < 0 else wanted
 
 
-def write_reply(backend: Backend, request: Request, stop_strings: Sequence[str], cancel: Cancel) -> Iterator[ReplyEvent]:
+def write_reply(
+    backend: Backend, request: Request, stop_strings: Sequence[str], cancel: Cancel
+) -> Iterator[ReplyEvent]:
     """Yield the reply's tokens, then one Finished. No part of a stop string is ever yielded."""
     stops = StopFilter(stop_strings)
     started, cached_tokens, new_tokens = time.perf_counter(), 0, 0

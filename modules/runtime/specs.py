@@ -42,6 +42,7 @@ class Specs:
             loader="bnb" if precision.startswith("bnb") else found.loader,
             location=str(found.folder),
             weights=found.weights,
+            metadata=found.metadata,
             precision=precision,
             rope=own.rope,
             reserve_tokens=current.max_prompt_tokens + current.max_new_tokens,

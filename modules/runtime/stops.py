@@ -24,7 +24,9 @@ class StopFilter:
             rest = min(starts) - sum(len(released.text) for released in whole)
             last, self._held = self._held[0], []
             return [*whole, replace(last, text=last.text[:rest])] if rest else whole
-        doubtful = (start for start in range(len(text)) if any(stop.startswith(text[start:]) for stop in self._stop_strings))
+        doubtful = (
+            start for start in range(len(text)) if any(stop.startswith(text[start:]) for stop in self._stop_strings)
+        )
         return self._release(next(doubtful, len(text)))
 
     def flush(self) -> list[Token]:

@@ -1,0 +1,76 @@
+"""Wires the server together, and runs it."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from .catalog.library import Library
+from .catalog.menu import choose_model
+from .config.flags import Flags, parse_flags
+from .config.paths import Paths
+from .config.store import SettingsStore
+from .contracts.errors import BadInput, LongtalkError
+from .contracts.signal import Signal
+from .conversation.database import Database
+from .conversation.service import Chats
+from .conversation.store import ChatStore
+from .runtime.models import Models
+from .runtime.process import Launch, WorkerProcess
+from .runtime.specs import Specs
+from .web.services import Services
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def open_services(flags: Flags, launch: Launch = WorkerProcess) -> Iterator[Services]:
+    """Everything but HTTP. The model that loads at start is on its way when this yields."""
+    paths, changed = Paths(flags.root), Signal()
+    paths.create()
+    settings = SettingsStore(paths.settings, changed)
+    library = Library(paths, lambda: [*flags.model_dir, *settings.current.model_folders])
+    first_model = choose_model(library) if flags.model_menu else flags.model or library.last_used()
+    settings.override(flags.overrides(first_model and library.own_name(first_model)))
+
+    with ExitStack() as stack:
+        database = stack.enter_context(closing(Database(paths.chats)))
+        models = stack.enter_context(closing(Models(Specs(library, settings, flags), launch, changed)))
+        chats = stack.enter_context(closing(Chats(ChatStore(database, changed), models, settings, changed)))
+        if first_model:
+            models.load(first_model)
+        yield Services(settings, library, models, chats, changed)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    flags = parse_flags(arguments)
+    _set_up_logging()
+    try:
+        with _listen(flags.listen_port) as listener, open_services(flags) as services:
+            # Importing Gradio takes seconds, which the model spends loading.
+            from .web.server import serve
+
+            serve(services, listener)
+    except LongtalkError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        log.info("Longtalk has stopped.")
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        raise BadInput(
+            f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}); Longtalk may be running already. "
+            "Close it, or choose another port with --listen-port."
+        ) from error
+
+
+def _set_up_logging() -> None:
+    ours = logging.getLogger(__package__)
+    ours.addHandler(logging.StreamHandler(sys.stdout))
+    ours.setLevel(logging.INFO)
+    ours.propagate = False

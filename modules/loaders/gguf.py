@@ -1,0 +1,53 @@
+"""GGUF files, on a llama.cpp server of our own."""
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from ..contracts.generation import Cancel, Event, Request
+from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
+from .llama_client import LlamaClient, context_tokens
+from .llama_server import LlamaServer
+
+
+def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
+    report(Progress("Starting llama.cpp"))
+    model = GgufModel(spec)
+    return model, model
+
+
+class GgufModel(LlamaClient):
+    """The server's context is as large as the user's limits need, and grows if they are raised."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        self._server = LlamaServer(spec)
+        self._restarting = threading.Lock()
+        longest = int(spec.metadata.get("context_length", spec.reserve_tokens) * spec.rope.stretch)
+        # llama.cpp keeps one place free, and counts a reply that fills the rest as too long.
+        self._capacity = min(spec.reserve_tokens + 1, longest)
+        self._server.start(self._capacity)
+        if (granted := context_tokens(self._server.http)) < self._capacity:
+            longest = self._capacity = granted
+        has_template = "tokenizer.chat_template" in spec.metadata
+        super().__init__(self._server.http, ModelInfo(longest, "llama.cpp", has_template))
+
+    def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
+        needed = min(len(request.ids) + request.max_new_tokens + 1, self.info.context_tokens)
+        if needed > self._capacity:
+            with self._restarting:
+                capacity = min(needed * 3 // 2, self.info.context_tokens)  # so that restarts are few
+                self._server.start(capacity)
+                self._capacity = capacity
+        with self._restarting:
+            self._revive()
+        yield from super().generate(request, cancel)
+
+    def _post(self, path: str, **body: Any) -> Any:
+        with self._restarting:
+            self._revive()
+            return super()._post(path, **body)
+
+    def _revive(self) -> None:
+        """After a crash, or a larger context that did not fit."""
+        if not self._server.is_running:
+            self._server.start(self._capacity)

@@ -1,0 +1,118 @@
+"""A Tokenizer and a Backend on llama.cpp's server, whether it is ours or on another machine."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..contracts.errors import TemplateRefused
+from ..contracts.generation import Cancel, Done, Event, Request, Started, Token
+from ..contracts.models import Adapter, Message, ModelInfo
+from .bos import with_one_bos
+from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
+
+# Placed inside a control token that somebody typed; the prompt is tokenized in pieces around it.
+SEAM = "\U000f0000"
+# Our order. Left to itself, llama.cpp applies the temperature last.
+SAMPLER_ORDER = ("penalties", "temperature", "top_k", "top_p", "min_p")
+
+
+class LlamaClient:
+    def __init__(self, http: JsonClient, info: ModelInfo) -> None:
+        self.info = info
+        self._http = http
+        first = self._post("/tokenize", content="a", add_special=True)["tokens"][0]
+        self._bos = None if first in self._tokenize("a") else first
+
+    def render(self, messages: Sequence[Message]) -> list[int]:
+        turns = [{"role": message.role, "content": message.content.replace(SEAM, "")} for message in messages]
+        for control in self._control_tokens_in(" ".join(turn["content"] for turn in turns)):
+            for turn in turns:
+                turn["content"] = turn["content"].replace(control, control[0] + SEAM + control[1:])
+        try:
+            prompt = self._post("/apply-template", messages=turns)["prompt"]
+        except Refused as error:
+            raise TemplateRefused(str(error)) from error
+        return with_one_bos(
+            [token for piece in prompt.split(SEAM) for token in self._tokenize(piece)], self._bos, self.decode
+        )
+
+    def encode(self, text: str, literal: bool = False) -> list[int]:
+        return with_one_bos(self._tokenize(text, parse_special=not literal), self._bos, self.decode)
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        return [len(self._tokenize(text)) for text in texts]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self._post("/detokenize", tokens=list(ids))["content"]) if ids else ""
+
+    def set_adapters(self, adapters: Sequence[Adapter]) -> None:
+        refuse_adapters(adapters)
+
+    def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
+        refuse_scoring(request)
+        if not request.max_new_tokens:
+            yield from (Started(cached_tokens=0), Done("length"))
+            return
+        started, sent = False, 0
+        for event in self._http.events("/completion", **_completion(request)):
+            if not started:
+                started = True
+                yield Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))
+            if cancel.is_set():
+                yield Done("cancelled")
+                return
+            if event["content"] or event.get("stop_type") == "limit":
+                # Tokens that end inside a character are counted, but get no event of their own.
+                silent = event["tokens_predicted"] - sent - bool(event["content"])
+                yield from [Token("")] * silent + ([_token(event, request)] if event["content"] else [])
+                sent = event["tokens_predicted"]
+            if event["stop"]:
+                yield Done("length" if event["stop_type"] == "limit" else "stop")
+                return
+        raise self._http.lost()
+
+    def _post(self, path: str, **body: Any) -> Any:
+        return self._http.post(path, **body)
+
+    def _tokenize(self, text: str, **options: bool) -> list[Any]:
+        return list(self._post("/tokenize", content=text, **options)["tokens"])
+
+    def _control_tokens_in(self, text: str) -> set[str]:
+        suspects = " ".join(set(re.findall(r"<[^<>\s]+>|\[[^\[\]\s]+\]", text)))
+        if not suspects:
+            return set()
+        plain = set(self._tokenize(suspects, parse_special=False))
+        pieces = [token["piece"] for token in self._tokenize(suspects, with_pieces=True) if token["id"] not in plain]
+        return {piece for piece in pieces if isinstance(piece, str) and len(piece) > 2 and piece[0] in "<["}
+
+
+def context_tokens(http: JsonClient) -> int:
+    return int(http.get("/props")["default_generation_settings"]["n_ctx"])
+
+
+def _completion(request: Request) -> dict[str, Any]:
+    sampling = request.sampling
+    return {
+        "prompt": request.ids,
+        "n_predict": request.max_new_tokens,
+        "seed": request.seed,
+        "samplers": SAMPLER_ORDER,
+        "repeat_penalty": sampling.repetition_penalty,
+        "repeat_last_n": sampling.repetition_penalty_range or len(request.ids) + request.max_new_tokens,
+        "temperature": sampling.temperature,
+        "top_k": sampling.top_k,
+        "top_p": sampling.top_p,
+        "min_p": sampling.min_p,
+        "n_probs": 0 if request.top_logprobs is None else max(1, request.top_logprobs),
+        "stream": True,
+        "cache_prompt": True,
+        "return_progress": True,
+    }
+
+
+def _token(event: dict[str, Any], request: Request) -> Token:
+    if not event.get("completion_probabilities"):
+        return Token(event["content"])
+    scored = event["completion_probabilities"][-1]
+    alternatives = tuple((other["token"], other["logprob"]) for other in scored["top_logprobs"][: request.top_logprobs])
+    return Token(event["content"], scored["logprob"], alternatives)

@@ -1,0 +1,85 @@
+"""The bodies of OpenAI's requests. Unknown fields are ignored, and null means "not given"."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, StrictInt, model_validator
+
+from ...config.schema import MAX_SEED, MAX_TOKENS, SamplerSettings, Settings
+from ...contracts.generation import Sampling
+from ...contracts.models import Message
+
+# Each would silently give a wrong answer if it were ignored; with the value that asks for nothing.
+UNSUPPORTED = {"n": 1, "best_of": 1, "tools": [], "logit_bias": {}, "suffix": "", "response_format": {"type": "text"}}
+
+Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+Alternatives = Annotated[int, Field(ge=0, le=20)]
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool | None = False
+
+
+class Generation(SamplerSettings):
+    max_tokens: Tokens | None = None
+    max_prompt_tokens: Annotated[int, Field(ge=1)] | None = None
+    seed: int | None = None
+    stop: str | Annotated[list[str], Field(max_length=256)] = []
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            raise ValueError("the body must be a JSON object, sent as application/json")
+        body = {key: value for key, value in body.items() if value is not None}
+        for key, harmless in UNSUPPORTED.items():
+            if body.get(key, harmless) != harmless:
+                raise ValueError(f"{key} is not supported; leave it out")
+        if body.get("top_k") == -1:  # how vLLM's clients turn it off
+            body["top_k"] = 0
+        if isinstance(seed := body.get("seed"), int) and seed > MAX_SEED:
+            body["seed"] = seed % MAX_SEED
+        return body
+
+    @property
+    def stop_strings(self) -> list[str]:
+        return [self.stop] if isinstance(self.stop, str) else self.stop
+
+    def sampling_over(self, saved: Settings) -> Sampling:
+        given = self.model_dump(include=self.model_fields_set & SamplerSettings.model_fields.keys())
+        return saved.model_copy(update=given).sampling
+
+
+class CompletionRequest(Generation):
+    prompt: str | list[StrictInt] | list[str] | list[list[StrictInt]]
+    max_tokens: Tokens = 16
+    logprobs: Alternatives | None = None
+    echo: bool = False
+
+    @property
+    def prompts(self) -> list[Any]:
+        """Each a text or a list of ids."""
+        is_single = isinstance(self.prompt, str) or not self.prompt or isinstance(self.prompt[0], int)
+        return [self.prompt] if is_single else list(self.prompt)
+
+
+class TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[TextPart] | None = None
+
+    def plain(self) -> Message:
+        text = "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
+        return Message("system" if self.role == "developer" else self.role, text or "")
+
+
+class ChatRequest(Generation):
+    messages: Annotated[list[ChatMessage], Field(min_length=1)]
+    max_completion_tokens: Tokens | None = None
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0

@@ -1,0 +1,73 @@
+"""Keeps other websites away from this server, and this server's page away from other websites."""
+
+import re
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?P<port>(?::\d+)?)")
+# Gradio fetches whatever address is named in these routes.
+FETCHING_ROUTES = re.compile(r"/gradio_api/+(proxy=|file[=/]\s*[a-z][a-z0-9+.-]+:)", re.IGNORECASE)
+MAX_BODY_BYTES = 32 << 20
+TOO_LARGE = f"A request may have {MAX_BODY_BYTES >> 20} MB; send less."
+
+PAGE_HEADERS = {
+    # Gradio needs inline scripts and eval; what matters is that nothing loads from elsewhere.
+    "Content-Security-Policy": (
+        "default-src 'self' data: blob:; script-src 'self' 'unsafe-inline' 'unsafe-eval' blob:; "
+        "style-src 'self' 'unsafe-inline'; object-src 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+}
+
+
+class Guard:
+    """Wraps every route, Gradio's and WebSockets included."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._app(scope, receive, send)
+        if reason := refusal(scope):
+            return await PlainTextResponse(reason, status_code=403)(scope, receive, send)
+        received_bytes = 0
+
+        async def receive_within_limit() -> Message:
+            nonlocal received_bytes
+            message = await receive()
+            received_bytes += len(message.get("body", b""))
+            if received_bytes > MAX_BODY_BYTES:
+                raise HTTPException(413, TOO_LARGE)
+            return message
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(PAGE_HEADERS)
+            await send(message)
+
+        return await self._app(scope, receive_within_limit, send_with_headers)
+
+
+def refusal(scope: Scope) -> str | None:
+    headers = Headers(scope=scope)
+    # A foreign name that resolves to this machine is how DNS rebinding gets in.
+    host = LOOPBACK.fullmatch(headers.get("host", "").lower())
+    if not host:
+        return "Longtalk answers only on this computer; open it as http://127.0.0.1 or http://localhost, with its port."
+    if "origin" in headers:
+        origin = LOOPBACK.fullmatch(headers["origin"].removeprefix("http://"))
+        foreign = not origin or origin["port"] != host["port"]
+    else:  # pictures and scripts are fetched without an Origin; only following a link is allowed
+        foreign = (
+            headers.get("sec-fetch-site") in ("cross-site", "same-site") and headers.get("sec-fetch-dest") != "document"
+        )
+    if foreign:
+        return "Longtalk does not answer requests from other websites."
+    if FETCHING_ROUTES.match(scope["path"]):
+        return "Longtalk does not fetch other addresses."
+    return None

@@ -1,0 +1,82 @@
+"""Gradio controls made from the settings schema."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from html import escape
+from typing import Any, get_args, get_origin
+
+import gradio as gr
+
+from ...config.schema import Schema
+from ...contracts.errors import LongtalkError
+
+# No queue, spinner or public API: these events are small, and must not wait for one another.
+QUIET: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private", "preprocess": False}
+
+
+@dataclass(frozen=True)
+class Field:
+    """A setting's control, and the translation between its value and what the control shows."""
+
+    key: str
+    component: Any
+    to_shown: Callable[[Any], Any] = lambda value: value
+    from_shown: Callable[[Any], Any] = lambda shown: shown
+
+    def on_edit(self, handler: Callable[..., Any], *more_inputs: Any, outputs: Any = None) -> None:
+        """Only the user's own edits call `handler`, and of quick ones the last always does."""
+        triggers = [getattr(self.component, event) for event in ("input", "release") if event in self.component.EVENTS]
+        gr.on(triggers, handler, [self.component, *more_inputs], outputs, trigger_mode="always_last", **QUIET)
+
+    def showing(self, value: Any) -> dict[str, Any]:
+        if isinstance(self.component, gr.Slider):  # a saved value may lie beyond the slider's usual end
+            return gr.update(value=value, maximum=max(value, self.component.maximum))
+        return gr.update(value=self.to_shown(value))
+
+
+def field_for(schema: type[Schema], key: str) -> Field:
+    control, definition = schema.controls()[key], schema.model_fields[key]
+    kind, default = definition.annotation, definition.default
+    common: dict[str, Any] = {"label": control.label, "info": control.help or None, "interactive": True, "elem_id": key}
+    if control.choices:
+        return Field(key, gr.Radio(list(zip(control.choices, get_args(kind), strict=True)), value=default, **common))
+    if control.step:
+        bounds = {
+            name: getattr(note, name) for note in definition.metadata for name in ("ge", "le") if hasattr(note, name)
+        }
+        return Field(
+            key, gr.Slider(bounds["ge"], control.slider_end or bounds["le"], default, step=control.step, **common)
+        )
+    if kind in (int, float):
+        return Field(key, gr.Number(default, **common))
+    if get_origin(kind) is list:
+        line_break = r"\n" if control.multiline_items else "\n"
+        return Field(
+            key,
+            gr.Textbox(lines=2, **common),
+            lambda items: "\n".join(item.replace("\n", line_break) for item in items),
+            lambda text: [line.replace(line_break, "\n") for line in text.splitlines() if line],
+        )
+    return Field(key, gr.Textbox(default, lines=4, **common))
+
+
+def section(title: str) -> gr.Column:
+    with gr.Column(elem_classes="section") as column:
+        gr.HTML(f"<h2>{title}</h2>", js_on_load=None)
+    return column
+
+
+def slot(name: str) -> None:
+    """A place that the live connection keeps filled with the template of this name."""
+    gr.HTML(
+        f'<div data-slot="{name}"></div>', js_on_load=None, apply_default_css=False, elem_id=name, elem_classes="slot"
+    )
+
+
+@contextmanager
+def errors_as_toasts() -> Iterator[None]:
+    try:
+        yield
+    except LongtalkError as error:
+        raise gr.Error(escape(str(error)), title="That did not work", duration=20, print_exception=False) from error

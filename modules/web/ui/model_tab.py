@@ -1,0 +1,156 @@
+"""The Model tab: pick, download, load and unload, and the settings of the model that is picked."""
+
+from typing import Any
+
+import gradio as gr
+
+from ...catalog.library import summary
+from ...catalog.source import HubSource, is_remote_server
+from ...config.schema import ModelSettings
+from ...contracts.errors import BadInput
+from ..services import Services
+from .controls import QUIET, Field, errors_as_toasts, field_for, section, slot
+
+MAX_LORAS = 6
+SUGGESTIONS = {
+    "HuggingFaceTB/SmolLM2-360M-Instruct": "0.7 GB. Quick on any computer, and good for a first try.",
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": "3.4 GB. Noticeably better, and still needs no graphics card.",
+    "bartowski/Qwen2.5-7B-Instruct-GGUF": "4.7 GB. For an 8 GB graphics card, or 16 GB of memory.",
+}
+
+
+class ModelTab:
+    def __init__(self, services: Services, page_changes: gr.HTML) -> None:
+        self._services = services
+        with gr.Column(elem_classes="form-page"):
+            with gr.Column(elem_id="model-status"):
+                slot("model")
+                slot("cancel")
+            with gr.Row():
+                with gr.Column(min_width=320):
+                    self._add_picker()
+                    self._add_loras()
+                with gr.Column(min_width=320):
+                    self._add_download()
+
+        self._of_model = [*(field.component for field in self._fields), self._loras, *self._weights]
+        self._picker.input(self._show_model, self._picker, self._of_model, **QUIET)
+        everything = [self._picker, *self._of_model]
+        page_changes.input(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
+        self._look_again.click(self._refresh, self._picker, everything, **QUIET)
+
+    def _add_picker(self) -> None:
+        with section("On this computer"):
+            self._picker = gr.Dropdown([], label="Model", interactive=True, elem_id="model-picker")
+            self._fields = [field_for(ModelSettings, "precision")]
+            with gr.Accordion("Position encoding", open=False):
+                rope_keys = [key for key, control in ModelSettings.controls().items() if control.section == "Rope"]
+                self._fields += [field_for(ModelSettings, key) for key in rope_keys]
+            with gr.Row(elem_classes="buttons"):
+                gr.Button("Load", variant="primary", min_width=80).click(self._load, self._picker, **QUIET)
+                gr.Button("Unload", min_width=80).click(self._services.models.unload, **QUIET)
+                self._look_again = gr.Button("Look again", min_width=80)
+        for field in self._fields:
+            self._save_edits_of(field)
+
+    def _add_loras(self) -> None:
+        with section("LoRAs"):
+            info = "Add-ons from the loras folder. They apply at once, without loading the model again."
+            self._loras = gr.Dropdown(
+                [], label="LoRAs in use", info=info, multiselect=True, max_choices=MAX_LORAS, interactive=True
+            )
+            self._weights = [gr.Slider(-2, 2, 1, step=0.05, visible=False, interactive=True) for _ in range(MAX_LORAS)]
+        chosen = [self._picker, self._loras]
+        self._loras.input(
+            self._choose_loras, chosen, [self._loras, *self._weights], trigger_mode="always_last", **QUIET
+        )
+        releases = [slider.release for slider in self._weights]
+        gr.on(releases, self._weigh_loras, [*chosen, *self._weights], trigger_mode="always_last", **QUIET)
+
+    def _add_download(self) -> None:
+        with section("From the internet"):
+            address = gr.Textbox(
+                label="Name or address",
+                info="A model or LoRA on huggingface.co (owner/name, owner/name:branch or a link), "
+                "or the address of your own vLLM or llama.cpp server.",
+                placeholder="owner/name",
+                max_lines=1,
+            )
+            gr.on([gr.Button("Download").click, address.submit], self._fetch, address, **QUIET)
+        with section("Good first models"):
+            for name, words in SUGGESTIONS.items():
+                with gr.Row(elem_classes="suggestion"):
+                    gr.HTML(f"<strong>{name.partition('/')[2]}</strong><span>{words}</span>", js_on_load=None)
+                    button = gr.Button("Get", size="md", scale=0, min_width=72)
+                button.click(lambda name=name: self._fetch(name), **QUIET)
+
+    def _save_edits_of(self, field: Field) -> None:
+        def save(value: Any, name: str | None) -> dict[str, Any]:
+            try:
+                self._services.settings.update_model(_picked(name), **{field.key: value})
+            except BadInput as error:
+                return gr.update(info=f"**Not saved.** {error}")
+            return gr.update(info=field.component.info)
+
+        field.on_edit(save, self._picker, outputs=field.component)
+
+    def _load(self, name: str | None) -> None:
+        with errors_as_toasts():
+            if _picked(name) not in self._choices():
+                raise BadInput(f"{name} is no longer on this computer; press Look again.")
+            self._services.models.load(_picked(name))
+
+    def _fetch(self, text: str | None) -> None:
+        text = (text or "").strip()
+        with errors_as_toasts():
+            if not (HubSource.parse(text) or is_remote_server(text)):
+                raise BadInput(
+                    "Write it as owner/name, such as HuggingFaceTB/SmolLM2-360M-Instruct, or paste its link."
+                )
+        self._services.models.load(text)
+
+    def _choose_loras(self, name: str | None, chosen: list[str]) -> list[Any]:
+        saved = self._services.settings.for_model(name or "").loras
+        try:
+            with errors_as_toasts():
+                self._services.models.set_loras(_picked(name), {lora: saved.get(lora, 1.0) for lora in chosen})
+        except gr.Error as refusal:  # shown without raising, so that the list goes back to the truth
+            gr.Warning(refusal.message, duration=20)
+        return self._show_loras(name)
+
+    def _weigh_loras(self, name: str | None, chosen: list[str], *weights: float) -> None:
+        with errors_as_toasts():
+            self._services.models.set_loras(_picked(name), dict(zip(chosen, weights, strict=False)))
+
+    def _choices(self) -> dict[str, str]:
+        """Each model's name, and the model in plain words."""
+        choices = {name: summary(path) for name, path in self._services.library.models().items()}
+        if model := self._services.models.status.model:  # it may have come by path or address
+            choices.setdefault(model.name, model.summary)
+        return choices
+
+    def _refresh(self, picked: str | None, event: gr.EventData) -> list[Any]:
+        choices, model = self._choices(), self._services.models.status.model
+        if picked not in choices or getattr(event, "switched", False):
+            picked = model.name if model else picked if picked in choices else next(iter(choices), None)
+        labelled = [(f"{name} ({words})", name) for name, words in choices.items()]
+        return [gr.update(choices=labelled, value=picked), *self._show_model(picked)]
+
+    def _show_model(self, name: str | None) -> list[Any]:
+        own = self._services.settings.for_model(name or "")
+        return [*(field.showing(getattr(own, field.key)) for field in self._fields), *self._show_loras(name)]
+
+    def _show_loras(self, name: str | None) -> list[Any]:
+        status = self._services.models.status
+        is_loaded = status.model and status.model.name == name
+        weights = status.loras if is_loaded else self._services.settings.for_model(name or "").loras
+        sliders = [gr.update(label=f"Weight of {lora}", value=weight, visible=True) for lora, weight in weights.items()]
+        sliders += [gr.update(visible=False)] * MAX_LORAS
+        choices = sorted({*self._services.library.loras(), *weights})
+        return [gr.update(choices=choices, value=list(weights)), *sliders[:MAX_LORAS]]
+
+
+def _picked(name: str | None) -> str:
+    if not name:
+        raise BadInput("Pick a model first, or download one.")
+    return name
