@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def open_services(flags: Flags, launch: Launch = WorkerProcess) -> Iterator[Services]:
+def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     """Everything but HTTP. The model that loads at start is on its way when this yields."""
     paths, changed = Paths(flags.root), Signal()
     paths.create()
@@ -44,11 +44,11 @@ def open_services(flags: Flags, launch: Launch = WorkerProcess) -> Iterator[Serv
         yield Services(settings, library, models, chats, changed)
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def main(arguments: Sequence[str] | None = None, launch: Launch = WorkerProcess) -> None:
     flags = parse_flags(arguments)
     _set_up_logging()
     try:
-        with _listen(flags.listen_port) as listener, open_services(flags) as services:
+        with _listen(flags.listen_port) as listener, open_services(flags, launch) as services:
             # Importing Gradio takes seconds, which the model spends loading.
             from .web.server import serve
 

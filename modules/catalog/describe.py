@@ -53,7 +53,7 @@ def describe(path: Path) -> Description:
             path /= ggufs[0][0]
         if path.suffix.lower() == ".gguf":
             return _describe_gguf(path)
-        folder, weights = (path, _weights_of(path)) if path.is_dir() else (folder_of(path), _with_shards(path))
+        folder, weights = (path, weights_of(path)) if path.is_dir() else (folder_of(path), _with_shards(path))
         return _describe_checkpoint(folder, weights)
     except OSError as error:
         raise BadModel(f"Cannot read {error.filename} ({error.strerror}); check the file's permissions.") from error
@@ -76,7 +76,7 @@ def _with_shards(file: Path) -> tuple[Path, ...]:
     return tuple(file.with_name(name) for name in shards_of(file.name))
 
 
-def _weights_of(folder: Path) -> tuple[Path, ...]:
+def weights_of(folder: Path) -> tuple[Path, ...]:
     present = set(_names_in(folder))
     sets = weight_sets(present)
     for index in sorted(folder.glob("*.index.json"), key=lambda file: "safetensors" not in file.name):

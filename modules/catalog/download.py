@@ -55,7 +55,8 @@ def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) ->
         ) from error
     except HfHubHTTPError as error:
         raise BadModel(
-            f"The hub refused {source.repository} (HTTP {error.response.status_code}); check the name, or try again later."
+            f"The hub refused {source.repository} (HTTP {error.response.status_code}); "
+            "check the name, or try again later."
         ) from error
     except (httpx2.TransportError, OfflineModeIsEnabled) as error:
         raise BadModel(
@@ -107,7 +108,8 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
     done = sum(part.stat().st_size for part in parts.values() if part.exists())
     if total - done > (free := shutil.disk_usage(paths.models).free):
         raise StorageError(
-            f"{source.repository} needs {in_words(total - done, BYTES)} and the disk has {in_words(free, BYTES)} free; make some room."
+            f"{source.repository} needs {in_words(total - done, BYTES)} "
+            f"and the disk has {in_words(free, BYTES)} free; make some room."
         )
 
     def arrived(count: int) -> None:

@@ -9,7 +9,7 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from ..config.paths import Paths, inside, is_plain_name
 from ..contracts.errors import BadModel
-from .describe import describe, folder_of
+from .describe import describe, folder_of, weights_of
 from .files import gguf_sets, weight_sets
 from .source import HubSource
 
@@ -40,7 +40,7 @@ class Library:
                 if _is_complete_download(path := inside(root, known)):
                     return path
         if name and os.path.exists(path := Path(name).expanduser()):
-            return Path(os.path.abspath(path))
+            return Path(os.path.normpath(path.absolute()))  # not resolved: in the hub cache, links carry the names
         return _in_hub_cache(source) if source else None
 
     def own_name(self, name: str) -> str:
@@ -100,13 +100,19 @@ def _models_under(folder: Path, depth: int) -> Iterator[Path]:
     if is_model and (copies or not ggufs):
         yield folder
     yield from (folder / files[0] for files in ggufs)
-    for files in copies[is_model:]:
-        # Further copies count only if their names say that they differ, as in `x-4bit-128g.pt`.
-        if "bit" in files[0] and (is_model or folder_of(folder / files[0]) != folder):
-            yield folder / files[0]
+    yield from filter(_is_a_copy_of_its_own, (folder / files[0] for files in copies))
     if depth and not is_model:
         for entry in filter(os.path.isdir, entries):
             yield from _models_under(Path(entry), depth - 1)
+
+
+def _is_a_copy_of_its_own(file: Path) -> bool:
+    """Such as `x-4bit-128g.pt`, where the folder that it belongs to loads other weights."""
+    folder = folder_of(file)
+    try:
+        return "bit" in file.name and (folder / "config.json").is_file() and file not in weights_of(folder)
+    except (BadModel, OSError):
+        return False
 
 
 def _in_hub_cache(source: HubSource) -> Path | None:

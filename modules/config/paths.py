@@ -42,7 +42,8 @@ class Paths:
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise StorageError(
-                f"Cannot use {self.root} for Longtalk's files ({error.strerror}); choose another folder with --user-data-dir."
+                f"Cannot use {self.root} for Longtalk's files ({error.strerror}); "
+                "choose another folder with --user-data-dir."
             ) from error
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from ..contracts.errors import StorageError
 
@@ -27,6 +28,7 @@ class SettingsFile:
         self._path = path
         self._yaml = YAML()
         self._yaml.preserve_quotes = True
+        self._yaml.max_depth = 32
         self._yaml.width = 1 << 16
         text = self._read()
         content = self._parse(text)
@@ -45,7 +47,9 @@ class SettingsFile:
     def save(self, changes: Mapping[Place, Any]) -> None:
         """Either the whole new file is on the disk afterwards, or the whole old one."""
         for place, value in changes.items():
-            put(self.content, place, value)
+            # ruamel would keep the old value's style, which may have no way to write these characters.
+            needs_escapes = isinstance(value, str) and not value.isprintable()
+            put(self.content, place, DoubleQuotedScalarString(value) if needs_escapes else value)
         text = io.StringIO()
         self._yaml.dump(self.content, text)
         try:
@@ -73,7 +77,7 @@ class SettingsFile:
             # An unclosed quote or bracket is noticed far below the line that opened it.
             unclosed = error.context_mark and "block" not in error.context and "constructing" not in error.context
             mark = error.context_mark if unclosed else error.problem_mark
-            raise StorageError(f"{self._path}, line {mark.line + 1}: {error.problem}.") from error
+            raise StorageError(f"{self._path}, line {mark.line + 1}: {error.problem.partition(chr(10))[0]}.") from error
         except (YAMLError, ValueError, RecursionError) as error:
             line = text.count("\n", 0, getattr(error, "position", 0)) + 1
             raise StorageError(f"{self._path}, line {line}: this is not YAML text in UTF-8.") from error
@@ -93,12 +97,12 @@ def put(tree: dict[Any, Any], place: Place, value: Any) -> None:
 def _replace(path: Path, text: str) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
             file.flush()
             os.fsync(descriptor)
         if path.exists():
             shutil.copymode(path, temporary)
-        os.replace(temporary, path)
+        Path(temporary).replace(path)
     finally:
         Path(temporary).unlink(missing_ok=True)

@@ -23,7 +23,7 @@ class SettingsStore:
     """A value comes from a change made in this run, else a flag, else the file, else the schema.
 
     While the file is bad or cannot be written, `problem` says why, the file is left alone, and
-    changes wait in memory to be saved with the next one that succeeds.
+    changes wait in memory until it can be.
     """
 
     def __init__(self, path: Path, changed: Signal) -> None:
@@ -40,7 +40,7 @@ class SettingsStore:
     def current(self) -> Settings:
         with self._lock:
             if self._stamp != self._stamp_on_disk():  # edited by hand
-                self._read()
+                self._save({})
             return self._current
 
     def for_model(self, name: str) -> ModelSettings:
@@ -69,7 +69,7 @@ class SettingsStore:
         with self._lock:
             self._edited |= changes.keys()
             self._unsaved |= changes
-            if file := self._read():
+            if (file := self._read()) and self._unsaved:
                 try:
                     file.save(self._unsaved)
                 except StorageError as error:

@@ -111,7 +111,8 @@ class ChatStore:
 def _add(db: Connection, chat_id: str, parent_id: int | None, role: Role, content: str, model: str | None) -> int:
     now = time.time()
     (message_id,) = db.execute(
-        "INSERT INTO messages (chat_id, parent_id, role, content, model, created_at) VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
+        "INSERT INTO messages (chat_id, parent_id, role, content, model, created_at) "
+        "VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
         [chat_id, parent_id, role, content, model, now],
     ).fetchone()
     db.execute("UPDATE chats SET head_id = ?, updated_at = ? WHERE id = ?", [message_id, now, chat_id])

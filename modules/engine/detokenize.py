@@ -11,8 +11,7 @@ CONTEXT_TOKENS = 8
 class Detokenizer:
     def __init__(self, decode: Callable[[Sequence[int]], str], before: Sequence[int] = ()) -> None:
         self._decode = decode
-        self._ids = list(before[-CONTEXT_TOKENS:])
-        self._shown = len(self._whole_characters())
+        self._restart_from(before)
 
     def add(self, token: int) -> str:
         """The characters that `token` completes."""
@@ -20,17 +19,15 @@ class Detokenizer:
         text = self._whole_characters()
         fresh = text[self._shown :]
         self._shown = max(self._shown, len(text))
-        if len(self._ids) > 4 * CONTEXT_TOKENS and fresh:
-            self._forget_the_front()
+        if fresh and len(self._ids) > 4 * CONTEXT_TOKENS:
+            self._restart_from(self._ids)
         return fresh
 
-    def _forget_the_front(self) -> None:
+    def _restart_from(self, ids: Sequence[int]) -> None:
         # Cut between characters: some decoders give up on a whole run of bytes if one is missing.
-        for keep in range(CONTEXT_TOKENS, 2 * CONTEXT_TOKENS):
-            if not self._decode(self._ids[-keep:]).startswith(REPLACEMENT):
-                del self._ids[:-keep]
-                self._shown = len(self._whole_characters())
-                return
+        tails = [ids[-keep:] for keep in range(CONTEXT_TOKENS, 2 * CONTEXT_TOKENS)]
+        self._ids = list(next((tail for tail in tails if not self._decode(tail).startswith(REPLACEMENT)), tails[0]))
+        self._shown = len(self._whole_characters())
 
     def _whole_characters(self) -> str:
         return self._decode(self._ids).rstrip(REPLACEMENT)

@@ -17,7 +17,7 @@ from transformers.modeling_utils import load_state_dict
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter
 from .layers import features
-from .names import Names
+from .names import Names, kind_of
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 FACTOR = re.compile(
@@ -71,8 +71,8 @@ class Adapters:
             deltas.append(Delta(layer, *(part.to(self._model.device, dtype) for part in (down, up.float() * scale))))
 
         if _targets_every_block(config):
-            kinds = {_without_numbers(name) for name in layers.values()}
-            left_out = [name for name in modules.keys() - layers.values() if _without_numbers(name) in kinds]
+            kinds = {kind_of(name) for name in layers.values()}
+            left_out = [name for name in modules.keys() - layers.values() if kind_of(name) in kinds]
             if left_out:
                 raise _for_another_model(adapter, config, "it has fewer layers")
         if not any(up.any() for _, up in factors.values()):
@@ -107,7 +107,8 @@ def _read_files(adapter: Adapter) -> tuple[dict[str, Any], dict[str, tuple[torch
     unsupported += [f"half of {layer}" for layer, pair in sides.items() if len(pair) != 2]
     if unsupported:
         raise BadModel(
-            f"The adapter {adapter.name} is more than a plain LoRA ({unsupported[0]}); use a model that has it merged in."
+            f"The adapter {adapter.name} is more than a plain LoRA ({unsupported[0]}); "
+            "use a model that has it merged in."
         )
     return config, {layer: (pair["A"], pair["B"]) for layer, pair in sides.items()}
 
@@ -128,10 +129,6 @@ def _targets_every_block(config: dict[str, Any]) -> bool:
     targets = config.get("target_modules")
     by_kind_alone = isinstance(targets, list) and not re.search(r"(^|\.)\d+\.", "\n".join(targets), re.MULTILINE)
     return by_kind_alone and config.get("layers_to_transform") is None and not config.get("exclude_modules")
-
-
-def _without_numbers(name: str) -> str:
-    return re.sub(r"\.\d+\.", ".", name)
 
 
 def _for_another_model(adapter: Adapter, config: dict[str, Any], evidence: str) -> BadModel:

@@ -14,17 +14,26 @@ class Names:
     def __init__(self, model: PreTrainedModel) -> None:
         self._renamings = [rule for rule in get_model_conversion_mapping(model) if isinstance(rule, WeightRenaming)]
         self._prefix = model.base_model_prefix
-        self._known = {f"{name}.weight": True for name, _ in model.named_modules()}
-        self._known |= dict.fromkeys(model.state_dict(), True)
+        self._known = dict.fromkeys(
+            [*(f"{name}.weight" for name, _ in model.named_modules()), *model.state_dict()], True
+        )
+        self._kinds = set(map(kind_of, self._known))
+        self._unused_by_design = model._keys_to_ignore_on_load_unexpected or ()
 
     def of_tensor(self, stored: str) -> str:
-        stored = (
-            re.sub(r"(?<=\d\.)w[123](?=\.)", lambda found: EXPERT_PARTS[found[0]], stored)
-            if ".experts." in stored
-            else stored
-        )
+        stored = re.sub(r"(\.experts\.\d+\.)(w[123])\b", lambda found: found[1] + EXPERT_PARTS[found[2]], stored)
         name, _ = rename_source_key(stored, self._renamings, [], self._prefix, self._known)
         return name
 
     def of_layer(self, stored: str) -> str:
         return self.of_tensor(f"{stored}.weight").removesuffix(".weight")
+
+    def is_of_a_missing_block(self, name: str) -> bool:
+        """Whether the tensor is from a deeper model, and not just a part that chat does without."""
+        is_expected = any(re.search(pattern, name) for pattern in self._unused_by_design)
+        return name not in self._known and kind_of(name) in self._kinds and not is_expected
+
+
+def kind_of(name: str) -> str:
+    """What the same part of every block has in common."""
+    return re.sub(r"\.\d+(?=\.)", "", name)

@@ -19,7 +19,7 @@ GROWTH_TOKENS = 1024
 
 class Reader:
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
-        self._model = model
+        self.model = model
         self._device = model.device
         half = self._device.type == "cpu" and use_half_cache_attention(model)
         self.cache = KVCache(model.config, capacity, torch.float16 if half else None)
@@ -58,7 +58,7 @@ class Reader:
             arguments |= {self._cache_argument: self.cache.stock, "use_cache": True}
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
         try:
-            output = self._model(input_ids=torch.tensor([tokens], device=self._device), **arguments)
+            output = self.model(input_ids=torch.tensor([tokens], device=self._device), **arguments)
         except BaseException:
             self.cache.rewind(0)  # some layers took these tokens and some did not
             raise

@@ -29,7 +29,8 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrain
     layout = _declared_layout(spec, config)
     if layout not in READABLE_LAYOUTS:
         raise BadModel(
-            f"{spec.name} is stored in the {layout} layout, which Longtalk cannot read; use a plain GPTQ, AWQ or GGUF copy."
+            f"{spec.name} is stored in the {layout} layout, which Longtalk cannot read; "
+            "use a plain GPTQ, AWQ or GGUF copy."
         )
     skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
     packed_layers = [layer for layer, _, kind in (name.rpartition(".") for name in checkpoint) if kind in MAIN_TENSORS]
@@ -47,7 +48,7 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrain
         shapes = [shape for layer in layers if (shape := skeleton.features(layer))]
         widths = [outputs for _, outputs in shapes]
         if len(shapes) != len(layers):
-            raise mismatch(spec, stored)
+            continue  # a vision tower, say; `finish` notices if the model needed it
         try:
             parts = read_layer(tensors, shapes[0][0], sum(widths), zeros_less_one=layout != "gptq_v2").split(widths)
         except (WrongShape, KeyError) as error:

@@ -1,15 +1,22 @@
 """Any causal model that transformers knows: as it was saved, or packed as it loads."""
 
+import re
+
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
+from . import gptq
 from .pretrained import from_pretrained, load_with
 from .quantized import build_quantized
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
-    return load_with(_build if spec.precision == "as-saved" else build_quantized, spec, report)
+    return load_with(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> PreTrainedModel:
-    return from_pretrained(spec, config)
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
+    if spec.precision != "as-saved":
+        return build_quantized(spec, config, report)
+    if re.match(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)$", spec.weights[0].name):
+        return from_pretrained(spec, config)
+    return gptq.build(spec, config, report)  # transformers finds weights only under their usual names

@@ -20,6 +20,7 @@ from ..contracts.errors import BadModel
 from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
 from ..engine.backend import TorchBackend
 from ..engine.cpu import prepare_for_cpu
+from ..engine.names import Names
 from ..engine.rope import override_rope
 from .tokenizer import PretrainedTokenizer
 
@@ -62,11 +63,13 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
     known = family in CONFIG_MAPPING and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING
     if not known and not has_own_code:
         raise BadModel(
-            f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; try a GGUF copy or another model."
+            f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; "
+            "try a GGUF copy or another model."
         )
     if not known and not spec.trust_remote_code:
         raise BadModel(
-            f"{spec.name} needs to run its own Python code; if you trust its author, start Longtalk with --trust-remote-code."
+            f"{spec.name} needs to run its own Python code; "
+            "if you trust its author, start Longtalk with --trust-remote-code."
         )
     config: PreTrainedConfig = AutoConfig.from_pretrained(spec.location, trust_remote_code=spec.trust_remote_code)
     override_rope(config, spec.rope)
@@ -87,7 +90,8 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
         output_loading_info=True,
         **options,
     )
-    if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"])]:
+    surplus = filter(Names(model).is_of_a_missing_block, loading["unexpected_keys"])
+    if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"]), *surplus]:
         raise mismatch(spec, min(wrong))
     return model
 

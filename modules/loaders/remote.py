@@ -21,6 +21,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
             )
     except (Refused, LookupError, TypeError) as error:
         raise BadModel(
-            f"{http.address} is not a vLLM or llama.cpp server with a model ready ({error}); check the address, or wait for it."
+            f"{http.address} is not a vLLM or llama.cpp server with a model ready ({error}); "
+            "check the address, or wait for it."
         ) from error
     return client, client

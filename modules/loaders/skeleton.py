@@ -39,9 +39,6 @@ class Skeleton:
     def features(self, layer: str) -> tuple[int, int] | None:
         return features(self._modules[layer]) if layer in self._modules else None
 
-    def has(self, name: str) -> bool:
-        return name in self._shapes
-
     def put_packed(self, layer: str, packed: PackedWeight) -> None:
         """Comes before the layer's bias."""
         packed, stock = packed.to(self._device), self._modules[layer]
@@ -54,7 +51,9 @@ class Skeleton:
     def put_tensor(self, name: str, tensor: torch.Tensor) -> None:
         """Tensors that the model has no place for, such as old files' rotary tables, are left out."""
         owner, _, attribute = name.rpartition(".")
-        if not self.has(name):
+        if self.names.is_of_a_missing_block(name):
+            raise mismatch(self._spec, name)
+        if name not in self._shapes:
             if not (attribute == "bias" and self.features(owner) and tensor.any()):
                 return  # early GPTQ files give every layer a bias of zeros
         elif tensor.shape != self._shapes[name]:

@@ -38,7 +38,7 @@ class Status:
     model: LoadedModel | None = None
     loras: dict[str, float] = field(default_factory=dict)
     loading: str | None = None
-    progress: Progress = Progress("")
+    progress: Progress | None = None
     problem: str | None = None
 
 

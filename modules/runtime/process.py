@@ -28,7 +28,7 @@ CRASHED = (
     "The model stopped unexpectedly, most likely for lack of memory; lower the maximum prompt size "
     "or close other programs, then load it again."
 )
-STUCK = f"The model's chat template or tokenizer did not finish in {TOKENIZER_SECONDS} seconds; try another copy of the model."
+STUCK = f"The model's chat template did not finish in {TOKENIZER_SECONDS} seconds; try another copy of the model."
 
 
 class ModelProcess(Tokenizer, Backend, Protocol):

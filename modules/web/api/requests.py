@@ -1,5 +1,6 @@
 """The bodies of OpenAI's requests. Unknown fields are ignored, and null means "not given"."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StrictInt, model_validator
@@ -23,7 +24,7 @@ class Generation(SamplerSettings):
     max_tokens: Tokens | None = None
     max_prompt_tokens: Annotated[int, Field(ge=1)] | None = None
     seed: int | None = None
-    stop: str | Annotated[list[str], Field(max_length=256)] = []
+    stop: str | Annotated[list[str], Field(max_length=256)] = ""
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
@@ -32,6 +33,10 @@ class Generation(SamplerSettings):
     def _tidy(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             raise ValueError("the body must be a JSON object, sent as application/json")
+        try:
+            json.dumps(body, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise ValueError("the text holds half of a character (a lone surrogate); send whole characters") from None
         body = {key: value for key, value in body.items() if value is not None}
         for key, harmless in UNSUPPORTED.items():
             if body.get(key, harmless) != harmless:

@@ -37,8 +37,11 @@ def _highlighted(code: str, language: str) -> str:
 
 def _code_block(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
     language = next(iter(tokens[index].info.split()), "")
-    header = f'<figcaption><span>{escape(language)}</span><button type="button" data-action="copy">Copy</button></figcaption>'
-    return f'<figure class="code">{header}<pre tabindex="0"><code>{_highlighted(tokens[index].content, language)}</code></pre></figure>'
+    return (
+        f'<figure class="code"><figcaption><span>{escape(language)}</span>'
+        '<button type="button" data-action="copy">Copy</button></figcaption>'
+        f'<pre tabindex="0"><code>{_highlighted(tokens[index].content, language)}</code></pre></figure>'
+    )
 
 
 def _open_link(address: object) -> str:

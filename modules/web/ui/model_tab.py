@@ -33,11 +33,10 @@ class ModelTab:
                 with gr.Column(min_width=320):
                     self._add_download()
 
-        self._of_model = [*(field.component for field in self._fields), self._loras, *self._weights]
-        self._picker.input(self._show_model, self._picker, self._of_model, **QUIET)
-        everything = [self._picker, *self._of_model]
+        everything = [self._picker, *(field.component for field in self._fields), self._loras, *self._weights]
+        self._picker.select(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
         page_changes.input(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
-        self._look_again.click(self._refresh, self._picker, everything, **QUIET)
+        self._rescan.click(self._refresh, self._picker, everything, **QUIET)
 
     def _add_picker(self) -> None:
         with section("On this computer"):
@@ -49,7 +48,7 @@ class ModelTab:
             with gr.Row(elem_classes="buttons"):
                 gr.Button("Load", variant="primary", min_width=80).click(self._load, self._picker, **QUIET)
                 gr.Button("Unload", min_width=80).click(self._services.models.unload, **QUIET)
-                self._look_again = gr.Button("Look again", min_width=80)
+                self._rescan = gr.Button("Rescan", min_width=80)
         for field in self._fields:
             self._save_edits_of(field)
 
@@ -97,7 +96,7 @@ class ModelTab:
     def _load(self, name: str | None) -> None:
         with errors_as_toasts():
             if _picked(name) not in self._choices():
-                raise BadInput(f"{name} is no longer on this computer; press Look again.")
+                raise BadInput(f"{name} is no longer on this computer; press Rescan.")
             self._services.models.load(_picked(name))
 
     def _fetch(self, text: str | None) -> None:
@@ -134,11 +133,12 @@ class ModelTab:
         if picked not in choices or getattr(event, "switched", False):
             picked = model.name if model else picked if picked in choices else next(iter(choices), None)
         labelled = [(f"{name} ({words})", name) for name, words in choices.items()]
-        return [gr.update(choices=labelled, value=picked), *self._show_model(picked)]
-
-    def _show_model(self, name: str | None) -> list[Any]:
-        own = self._services.settings.for_model(name or "")
-        return [*(field.showing(getattr(own, field.key)) for field in self._fields), *self._show_loras(name)]
+        own = self._services.settings.for_model(picked or "")
+        return [
+            gr.update(choices=labelled, value=picked, info=choices.get(picked or "", "There are none here yet.")),
+            *(field.showing(getattr(own, field.key)) for field in self._fields),
+            *self._show_loras(picked),
+        ]
 
     def _show_loras(self, name: str | None) -> list[Any]:
         status = self._services.models.status

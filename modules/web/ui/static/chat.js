@@ -12,7 +12,7 @@ let shown = null; // the last view from the server
 let following = true; // whether the page moves down with a reply
 let sending = false;
 
-const server = new Connection({
+const connection = new Connection({
   connected() {
     tell("");
     const wanted = location.hash.slice(1);
@@ -23,7 +23,7 @@ const server = new Connection({
 });
 
 function ask(command) {
-  return server.ask({ chat: shown?.chat ?? null, ...command }).catch((words) => tell(words));
+  return connection.ask({ chat: shown?.chat ?? null, ...command }).catch((words) => tell(words));
 }
 
 function tell(words, kind = "alert") {
@@ -106,7 +106,7 @@ async function send() {
   tell("");
   const slow = setTimeout(() => tell("This will be sent as soon as the model is ready.", "note"), SLOW_MS);
   try {
-    await server.ask({ do: "send", chat: shown?.chat ?? null, text });
+    await connection.ask({ do: "send", chat: shown?.chat ?? null, text });
     tell("");
     if (box.value.startsWith(text)) setDraft(box.value.slice(text.length));
   } catch (words) {

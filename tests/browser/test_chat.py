@@ -1,0 +1,145 @@
+import threading
+
+from playwright.sync_api import expect
+
+from modules.contracts.errors import BadModel
+from tests.support.scripted import say, texts_of
+from tests.support.servers import serving
+
+
+def test_a_reply_streams_and_stop_keeps_it_through_a_reload(tab, model):
+    model.script = ["**One**", " two", threading.Event(), " three"]
+    tab.send("Count.")
+    expect(tab.messages).to_have_text(["Count.", "One two"])
+    expect(tab.messages.last.locator("strong")).to_have_text("One")
+    tab.button("Stop").click()
+    expect(tab.text("Stopped")).to_be_visible()
+    tab.box.fill("an unsent thought")
+    tab.reload()
+    expect(tab.messages).to_have_text(["Count.", "One two"])
+    expect(tab.box).to_have_value("an unsent thought")
+
+
+def test_text_that_does_not_fit_stays_in_the_box(tab, app):
+    app.settings.update(max_prompt_tokens=20)
+    tab.send("word " * 30)
+    expect(tab.text("and the limit is 20")).to_be_visible()
+    expect(tab.box).to_have_value("word " * 30)
+
+
+def test_the_chat_shows_what_the_model_sees(tab, app, model):
+    app.settings.update(max_prompt_tokens=50)
+    for turn in range(8):
+        tab.say(f"Question {turn}.")
+    expect(tab.text(f"{len(model.requests[-1].ids)} of 50 tokens")).to_be_visible()
+    first_seen = next(turn for turn in range(8) if f"Question {turn}." in model.last_prompt)
+    expect(tab.page.locator(".horizon + article")).to_have_text(f"Question {first_seen}.")
+    expect(tab.page.locator(".horizon")).to_contain_text(f"{2 * first_seen} earlier messages")
+    tab.button("Show prompt").click()
+    expect(tab.page.locator("dialog pre")).to_be_visible()
+    assert tab.page.locator("dialog pre").text_content() == model.last_prompt
+
+    app.settings.update(max_prompt_tokens=200_000)
+    expect(tab.page.locator(".horizon")).to_have_count(0)
+    expect(tab.text("of 99,488 tokens (this model's limit; yours is 200,000)")).to_be_visible()
+
+
+def test_chats_are_made_renamed_switched_in_mid_reply_and_deleted(tab, app, model):
+    tab.say("First")
+    tab.button("Rename").click()
+    tab.page.get_by_label("Chat name").fill("Lighthouses")
+    tab.page.keyboard.press("Enter")
+    expect(tab.button("Lighthouses")).to_be_visible()
+
+    model.script = ["Slow", gate := threading.Event(), " reply"]
+    tab.button("New chat").click()
+    expect(tab.messages).to_have_count(0)
+    tab.send("Second")
+    expect(tab.messages).to_have_text(["Second", "Slow"])
+    tab.button("Lighthouses").click()
+    expect(tab.messages).to_have_text(["First", "Very well."])
+    gate.set()
+    tab.button("Second").click()
+    expect(tab.messages).to_have_text(["Second", "Slow reply"])
+
+    tab.button("Delete").click()
+    tab.button("Cancel").click()
+    tab.button("Delete").click()
+    tab.button("Delete for good").click()
+    expect(tab.button("Second")).to_have_count(0)
+    (chat,) = app.chats.store.chats()
+    assert texts_of(app, chat.id) == ["First", "Very well."]
+
+
+def test_a_reply_outlives_its_tab_and_a_second_tab_follows_it(tab, url, open_tab, model):
+    model.script = ["Slow", gate := threading.Event(), " reply"]
+    tab.send("Hi")
+    expect(tab.messages).to_have_count(2)
+    other = open_tab(url)
+    tab.page.close()
+    gate.set()
+    expect(other.messages).to_have_text(["Hi", "Slow reply"])
+
+
+def test_a_tab_from_before_a_restart_carries_on(start_app, open_tab):
+    with start_app() as app, serving(app) as url:
+        tab = open_tab(url)
+        tab.say("Before")
+    expect(tab.text("Longtalk is not running")).to_be_visible()
+    tab.send("After")
+    expect(tab.box).to_have_value("After")
+    with start_app() as app, serving(app, port=int(url.rpartition(":")[2])):
+        expect(tab.text("Longtalk is not running")).to_have_count(0)
+        tab.say("After")
+        expect(tab.messages).to_have_text(["Before", "Very well.", "After", "Very well."])
+
+
+def test_what_is_written_stays_text(tab, model):
+    markup = "<img src=x onerror=window.flag=1> ${window.flag=1} {{x}}"
+    model.script = [markup, "\n\n![picture](http://127.0.0.1:1/a.png)\n\n```html\n", markup]
+    tab.say(markup)
+    expect(tab.text(markup)).to_have_count(5)  # the list, the heading, the message, the reply and its code
+    expect(tab.page.locator(".chat img")).to_have_count(0)
+    assert tab.page.evaluate("window.flag") is None
+
+
+def test_a_failed_reply_says_why_and_can_be_tried_again(tab, model):
+    model.script = ["Half", BadModel("There is not enough memory.")]
+    tab.say("Hi")
+    expect(tab.text("not enough memory")).to_be_visible()
+    model.script = ["Whole"]
+    tab.button("Try again").click()
+    expect(tab.messages).to_have_text(["Hi", "Whole"])
+
+
+def test_a_long_chat_opens_at_its_end_and_holds_still_while_read(app, url, open_tab, model):
+    chat = None
+    for turn in range(60):
+        chat = say(app, chat, f"Question {turn}.")
+    model.script = ["Start", gate := threading.Event(), "\n\nmore" * 50, "\n\nEnd"]
+    app.chats.send(chat, "Last")
+    tab = open_tab(url)
+    expect(tab.messages).to_have_count(40)
+    expect(tab.messages.last).to_be_in_viewport()
+
+    tab.button("Show earlier turns").scroll_into_view_if_needed()
+    marker = tab.text("Question 42.")
+    place = marker.bounding_box()["y"]
+    tab.button("Show earlier turns").click()
+    gate.set()
+    expect(tab.messages).to_have_count(80)
+    expect(tab.messages.last).to_contain_text("End")
+    assert abs(marker.bounding_box()["y"] - place) < 2
+
+
+def test_at_phone_width_everything_is_in_reach(app, url, open_tab):
+    say(app, None, "An older chat with a long title " * 3)
+    tab = open_tab(url, viewport={"width": 360, "height": 640})
+    tab.button("Chats").click()
+    tab.button("New chat").click()
+    expect(tab.messages).to_have_count(0)
+    tab.say("x" * 200)
+    expect(tab.button("Show prompt")).to_be_in_viewport(ratio=1)
+    for name in ("Chat", "Parameters", "Model"):
+        tab.go(name)
+        assert tab.page.evaluate("[...document.querySelectorAll('html, .tabitem')].every(e => e.scrollWidth <= 360)")

@@ -1,0 +1,134 @@
+import threading
+
+from playwright.sync_api import expect
+
+from modules.config.schema import Settings
+from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
+from tests.config.test_store import CHANGED
+from tests.support.browser import SLIDER
+from tests.support.scripted import wait_until
+from tests.support.servers import serving
+from tests.support.torch_models import save_tiny
+
+TYPED = CHANGED | {"stop_strings": "\\nYou:\n no \n1\nyes: #", "model_folders": CHANGED["model_folders"][0]}
+
+
+def control(tab, key):
+    return tab.page.locator(f"#{key}").locator("input[type=number], textarea, input[value=dark]")
+
+
+def expect_changed(tab):
+    tab.go("Parameters")
+    for key, value in TYPED.items():
+        expect(control(tab, key)).to_have_value(str(value))
+    expect(control(tab, "theme")).to_be_checked()
+    expect(tab.page.locator("body.dark")).to_be_visible()
+
+
+def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a_restart(start_app, open_tab):
+    with start_app() as app, serving(app) as url:
+        tab, other = open_tab(url), open_tab(url)
+        tab.go("Parameters")
+        for key, value in TYPED.items():
+            if key == "theme":
+                control(tab, key).check()
+            else:
+                control(tab, key).fill(str(value))
+        wait_until(lambda: tab.page.wait_for_timeout(20) or app.settings.current == Settings(**CHANGED))
+        expect_changed(other)
+        tab.reload()
+        expect_changed(tab)
+    with start_app() as app, serving(app) as url:
+        expect_changed(open_tab(url))
+
+
+def test_typing_dragging_and_resetting_all_save(tab, app):
+    def saved(key, value):
+        wait_until(lambda: tab.page.wait_for_timeout(20) or getattr(app.settings.current, key) == value, seconds=10)
+
+    tab.go("Parameters")
+    control(tab, "system_prompt").clear()
+    control(tab, "system_prompt").press_sequentially("You keep a lighthouse, and you like to talk.", delay=15)
+    saved("system_prompt", "You keep a lighthouse, and you like to talk.")
+    expect(control(tab, "system_prompt")).to_have_value("You keep a lighthouse, and you like to talk.")
+
+    tab.number(SLIDER).fill("3")
+    expect(tab.text("Not saved.")).to_be_visible()
+    tab.number(SLIDER).press_sequentially("00")
+    saved("max_prompt_tokens", 300)
+    expect(tab.text("Not saved.")).to_have_count(0)
+
+    tab.page.get_by_label(f"range slider for {SLIDER}").click()
+    assert int(tab.number(SLIDER).input_value()) > 10_000
+    saved("max_prompt_tokens", int(tab.number(SLIDER).input_value()))
+    tab.page.locator("#max_prompt_tokens").get_by_role("button").click()
+    saved("max_prompt_tokens", 8192)
+
+    tab.number(SLIDER).fill("100000")
+    tab.number(SLIDER).blur()
+    expect(tab.number(SLIDER)).to_have_value("100000")
+    saved("max_prompt_tokens", 100_000)
+
+
+def test_opening_the_page_saves_neither_flags_nor_defaults(start_app, open_tab, tmp_path):
+    with start_app("--max-prompt-tokens", "777", "--load-in-4bit") as app, serving(app) as url:
+        tab = open_tab(url)
+        tab.go("Parameters")
+        expect(tab.number(SLIDER)).to_have_value("777")
+        tab.number(SLIDER).click()
+        tab.go("Model")
+        expect(tab.page.get_by_label("4 bits (bitsandbytes)")).to_be_checked()
+    assert not (tmp_path / "settings.yaml").exists()
+
+
+def test_a_bad_settings_file_is_shown_with_its_line(start_app, open_tab, tmp_path):
+    (tmp_path / "settings.yaml").write_text("seed: 1\ntop_k: [\n")
+    with start_app() as app, serving(app) as url:
+        expect(open_tab(url).text("settings.yaml, line")).to_be_in_viewport(ratio=1)
+
+
+def test_from_no_model_to_a_loaded_one_and_back(start_app, open_tab, model, tmp_path):
+    save_tiny(tmp_path / "models" / "plain", "llama")
+    model.load_script = [Progress("Reading the weights", 0.5), gate := threading.Event()]
+    model.info = ModelInfo(1024, "a script", True, ALL_SAMPLERS - {"min_p"})
+    with start_app(load=False) as app, serving(app) as url:
+        tab = open_tab(url)
+        tab.send("Hi")
+        expect(tab.text("No model is loaded; choose one")).to_be_visible()
+        tab.button("Choose a model").click()
+        tab.choose("Model", "plain (124 thousand parameters, 32-bit")
+        expect(tab.page.locator("#model-picker")).to_contain_text("124 thousand")
+        tab.page.get_by_label("8 bits", exact=True).check()
+        tab.button("Load").click()
+        expect(tab.page.locator("#model progress")).to_have_attribute("value", "0.5")
+        gate.set()
+        expect(tab.text("loaded as 8-bit")).to_be_visible()
+
+        tab.choose("Model", "tiny")
+        expect(tab.page.get_by_label("As saved")).to_be_checked()
+        tab.go("Parameters")
+        expect(tab.text("This model takes 512")).to_be_visible()
+        expect(tab.number(SLIDER)).to_have_value("8192")
+        expect(tab.text("loader ignores: Min-p")).to_be_visible()
+        tab.go("Model")
+        tab.button("Unload").click()
+        expect(tab.text("No model is loaded")).to_be_visible()
+
+
+def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, model, tmp_path):
+    def applied(expected):
+        wait_until(lambda: tab.page.wait_for_timeout(20) or {a.name: a.weight for a in model.adapters} == expected, 10)
+
+    (tmp_path / "loras" / "pirate").mkdir()
+    (tmp_path / "loras" / "pirate" / "adapter_config.json").touch()
+    tab.go("Model")
+    tab.button("Rescan").click()
+    tab.choose("LoRAs in use", "pirate")
+    applied({"pirate": 1})
+    tab.page.keyboard.press("Escape")
+    tab.number("Weight of pirate").fill("0.5")
+    applied({"pirate": 0.5})
+    assert app.settings.for_model("tiny").loras == {"pirate": 0.5}
+    tab.page.get_by_role("button", name="Remove pirate").click()
+    applied({})
+    assert len(model.specs) == 1

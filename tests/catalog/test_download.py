@@ -1,0 +1,149 @@
+"""Against a small stand-in for the hub on loopback."""
+
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from modules.catalog.describe import describe
+from modules.catalog.download import download, needed_files
+from modules.catalog.library import Library
+from modules.catalog.source import HubSource
+from modules.config.paths import Paths
+from modules.contracts.errors import BadModel, Cancelled
+from tests.support.files import GPTQ_SAMPLES
+
+FILES = {file.name: file.read_bytes() for file in (GPTQ_SAMPLES / "4bit-128g").iterdir()}
+REFUSALS = {"gated": (403, "GatedRepo"), "nonesuch": (404, "RepoNotFound"), "no-branch": (404, "RevisionNotFound")}
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.asked.append((self.path.rpartition("/")[2], self.headers["Range"]))
+        refusal = next((answer for word, answer in REFUSALS.items() if word in self.path), None)
+        if self.path.startswith("/api/") and "gated" in self.path:
+            refusal = None  # a gated model's list of files is public
+        if refusal:
+            self.answer(refusal[0], b"{}", {"X-Error-Code": refusal[1]})
+        elif self.path.startswith("/api/"):
+            siblings = [{"rfilename": name, "size": len(data), "blobId": "b" * 40} for name, data in FILES.items()]
+            self.answer(200, json.dumps({"id": "a/b", "sha": "c" * 40, "siblings": siblings}).encode())
+        else:
+            start = int((self.headers["Range"] or "bytes=0-")[6:-1])
+            self.answer(206 if start else 200, FILES[self.path.rpartition("/")[2]][start:])
+
+    def answer(self, status, body, headers=None):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+def point_at(port, monkeypatch):
+    address = f"http://127.0.0.1:{port}"
+    monkeypatch.setattr(constants, "ENDPOINT", address)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", address + "/{repo_id}/resolve/{revision}/{filename}")
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.asked = []
+        point_at(server.server_port, monkeypatch)
+        monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100_000)
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def paths(tmp_path):
+    Paths(tmp_path).create()
+    return Paths(tmp_path)
+
+
+def test_a_cancelled_download_is_not_a_model_and_resumes_where_it_stopped(hub, paths):
+    source, cancel, library = HubSource.parse("owner/name:4bit"), threading.Event(), Library(paths)
+    with pytest.raises(Cancelled):
+        download(source, paths, lambda progress: (progress.fraction or 0) > 0.3 and cancel.set(), cancel)
+    assert library.find("owner/name:4bit") is None and "owner/name@4bit" not in library.models()
+
+    seen = []
+    assert download(source, paths, seen.append, threading.Event()).name == "owner/name@4bit"
+    folder = library.find("owner/name:4bit")
+    assert ("model.safetensors", "bytes=300000-") in hub.asked
+    assert seen[1].fraction > 0.3 and seen[-1].fraction == 1
+    assert {file.name: file.read_bytes() for file in folder.iterdir()} == {
+        name: data for name, data in FILES.items() if name != "reference.safetensors"
+    }
+    assert describe(folder).loader == "gptq"
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("a/gated", "gated; accept"), ("a/nonesuch", "No model named"), ("a/b:no-branch", "no branch")]
+)
+def test_the_hubs_refusals_name_the_remedy(name, words, hub, paths):
+    with pytest.raises(BadModel, match=words):
+        download(HubSource.parse(name), paths, print, threading.Event())
+
+
+def test_without_a_network(paths, monkeypatch):
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        point_at(not_listening.getsockname()[1], monkeypatch)
+        with pytest.raises(BadModel, match="internet connection"):
+            download(HubSource("a/b"), paths, print, threading.Event())
+
+
+def test_a_model_that_is_here_needs_no_network(hub, start_app):
+    for _ in range(2):
+        hub.asked.clear()
+        with start_app("--model", "owner/name", load=False) as app:
+            assert app.models.require().name == "owner/name"
+    assert not hub.asked
+
+
+@pytest.mark.parametrize(
+    ("text", "source"),
+    [
+        ("a/b-1.5", HubSource("a/b-1.5")),
+        ("a/b:gptq-4bit", HubSource("a/b", "gptq-4bit")),
+        ("a/b/q/m.gguf", HubSource("a/b", gguf_file="q/m.gguf")),
+        ("https://huggingface.co/a/b/", HubSource("a/b")),
+        ("huggingface.co/a/b/tree/dev", HubSource("a/b", "dev")),
+        ("https://hf.co/a/b/resolve/main/m%201.gguf?download=true", HubSource("a/b", gguf_file="m 1.gguf")),
+        ("gpt2", None),
+        ("../a", None),
+        ("/a/b", None),
+        ("https://example.org/a/b", None),
+    ],
+)
+def test_ways_to_name_a_hub_model(text, source):
+    assert HubSource.parse(text) == source
+
+
+@pytest.mark.parametrize(
+    ("offered", "wanted"),
+    [
+        (
+            "config.json model.safetensors pytorch_model.bin onnx/model.onnx onnx/config.json tokenizer.model README.md",
+            "model.safetensors tokenizer.model config.json",
+        ),
+        (
+            "config.json consolidated.safetensors model-1-of-2.safetensors model-2-of-2.safetensors",
+            "model-1-of-2.safetensors model-2-of-2.safetensors config.json",
+        ),
+        ("config.json m.Q2_K.gguf m.Q4_K_M.gguf m.Q8_0.gguf mmproj-q4_k_m.gguf", "m.Q4_K_M.gguf"),
+        ("f16.gguf q4_0/m-1-of-2.gguf q4_0/m-2-of-2.gguf", "q4_0/m-2-of-2.gguf q4_0/m-1-of-2.gguf"),
+        ("adapter_config.json adapter_model.bin training_args.bin", "adapter_model.bin adapter_config.json"),
+    ],
+)
+def test_only_the_files_that_are_needed(offered, wanted):
+    assert needed_files(HubSource("a/b"), offered.split()) == wanted.split()

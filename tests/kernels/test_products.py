@@ -1,0 +1,129 @@
+import os
+import subprocess
+import sys
+
+import llvmlite.binding as llvm
+import pytest
+import torch
+import torch.nn.functional as F
+from llvmlite import ir
+
+from modules.kernels import reference
+from modules.kernels.cpu_attention import attend
+from modules.kernels.cpu_half import HalfProduct
+from modules.kernels.cpu_packed import PackedProduct
+from modules.kernels.instructions import INSTRUCTION_SETS
+from modules.kernels.packed import PLANE_WIDTHS, pack
+from modules.kernels.rounding import round_weight
+from modules.kernels.tile import Operands, TileWriter
+from tests.support.files import ROOT
+from tests.support.torch_models import relative_error
+
+# What rounding the activations to 8 bits costs one product.
+ACTIVATION_ERROR = 0.01
+
+
+def random_weight(inputs, outputs, bits, group, shuffled=False):
+    torch.manual_seed(0)
+    groups = -(-inputs // group)
+    codes = torch.randint(1 << bits, (inputs, outputs), dtype=torch.uint8)
+    scales, zeros = (torch.rand(groups, outputs) / 100).half(), torch.randint(1 << bits, (groups, outputs))
+    group_of = (torch.randperm(inputs) if shuffled else torch.arange(inputs)) // group
+    return pack(codes, scales, zeros, group_of, bits), ((codes - zeros[group_of]) * scales.float()[group_of]).T
+
+
+@pytest.mark.parametrize("bits", PLANE_WIDTHS)
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "group", "shuffled"),
+    [(256, 64, 128, False), (256, 96, 32, True), (320, 33, 128, True), (100, 7, 48, False), (64, 32, 16, False)],
+)
+def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outputs, group, shuffled):
+    packed, dense = random_weight(inputs, outputs, bits, group, shuffled)
+    assert torch.equal(reference.dequantize(packed), dense)
+    for rows in (1, 4, 11):
+        x = torch.randn(rows, inputs)
+        assert relative_error(reference.packed_matmul(x, packed), x @ dense.T) < 1e-5
+        assert relative_error(PackedProduct(packed)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_the_largest_codes_and_activations_do_not_overflow(bits):
+    top = (1 << bits) - 1
+    codes = torch.full((64, 32), top, dtype=torch.uint8)
+    packed = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(64), bits)
+    x = torch.tensor([[1.0], [-1.0]]).expand(2, 64)
+    assert torch.allclose(PackedProduct(packed)(x), x[:, :32] * 64 * top)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_value_that_is_no_number_is_not_rounded_away(bad):
+    x = torch.ones(1, 64)
+    x[0, 5] = bad
+    assert not PackedProduct(random_weight(64, 32, 4, 32)[0])(x).isfinite().any()
+
+
+def test_each_bit_costs_its_share_of_memory():
+    sizes = {bits: random_weight(256, 64, bits, 128)[0].codes.nbytes for bits in PLANE_WIDTHS}
+    assert sizes == {bits: 256 * 64 * bits // 8 for bits in PLANE_WIDTHS}
+
+
+def test_a_processor_without_dot_products_gives_the_same_answers():
+    test = f"{__file__}::test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-3]"
+    environment = os.environ | {"NUMBA_CPU_FEATURES": "+f16c,+avx", "NUMBA_CPU_NAME": "x86-64"}
+    if "x86" not in llvm.get_default_triple():
+        pytest.skip("names x86 features")
+    subprocess.run([sys.executable, "-m", "pytest", "-q", test], cwd=ROOT, env=environment, check=True)
+
+
+@pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.feature)
+def test_every_instruction_set_compiles_to_its_dot_product(isa):
+    triple, instruction = {
+        "avx512vnni": ("x86_64-unknown-linux-gnu", "vpdpbusd"),
+        "avx2": ("x86_64-unknown-linux-gnu", "vpmaddubsw"),
+        "dotprod": ("aarch64-unknown-linux-gnu", "sdot"),
+    }[isa.feature]
+    module = ir.Module()
+    signature = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer()] * 7 + [ir.IntType(64)] * 3)
+    function = ir.Function(module, signature, "tile")
+    builder = ir.IRBuilder(function.append_basic_block())
+    TileWriter(builder, isa, 4, 4, Operands(*function.args)).write()
+    builder.ret_void()
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    try:
+        machine = llvm.Target.from_triple(triple).create_target_machine(features=f"+{isa.feature}")
+    except RuntimeError:
+        pytest.skip(f"this build of LLVM has no {triple}")
+    compiled = llvm.parse_assembly(str(module))
+    compiled.verify()
+    assert instruction in machine.emit_assembly(compiled)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("rows", [1, 3, 40])
+def test_half_weights_give_the_float32_product(dtype, rows):
+    weight, x = torch.randn(9001, 130).to(dtype), torch.randn(rows, 130)
+    assert relative_error(HalfProduct(weight)(x), x @ weight.float().T) < 1e-5
+
+
+def test_one_token_attention_matches_torch():
+    query, keys, values = torch.randn(6, 40), torch.randn(2, 90, 40).half(), torch.randn(2, 90, 40).half()
+    keys, values = keys[:, 10:77], values[:, 10:77]
+    expected = F.scaled_dot_product_attention(query[:, None], keys.float(), values.float(), scale=0.2, enable_gqa=True)
+    assert relative_error(attend(query, keys, values, 0.2), expected[:, 0]) < 1e-5
+
+
+def test_rounding_spends_its_precision_on_the_inputs_that_matter():
+    torch.manual_seed(0)
+    weight, importance = torch.randn(70, 200), torch.ones(200)
+    importance[::32] = 1000
+    even, weighted = (reference.dequantize(round_weight(weight, costs, 4)) for costs in (torch.ones(200), importance))
+    assert relative_error(even, weight) < 0.09
+    assert relative_error(weighted[:, ::32], weight[:, ::32]) < relative_error(even[:, ::32], weight[:, ::32]) / 3
+
+
+@pytest.mark.parametrize("value", [0.0, 0.25, -3.0])
+def test_rounding_keeps_a_constant_weight(value):
+    weight = torch.full((32, 64), value)
+    assert torch.allclose(reference.dequantize(round_weight(weight, torch.ones(64), 4)), weight, rtol=0.01, atol=1e-5)

@@ -1,0 +1,106 @@
+import json
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+from modules.catalog.describe import describe
+from modules.contracts.errors import BadModel
+from modules.contracts.generation import Done, Token
+from modules.contracts.models import Message
+from tests.support.files import hub_folder
+from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, stock_logits, text_of
+
+IDS = list(range(5, 45))
+
+
+@pytest.mark.parametrize("name", ["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
+def test_real_weights_give_transformers_logits_and_greedy_text(name):
+    folder = hub_folder(name)
+    tokenizer, backend = load(folder)
+    ids = tokenizer.encode("The keeper climbed the stairs of the lighthouse, as he did every night. " * 20)
+    assert relative_error(logits_of(backend, ids), stock_logits(folder, ids)) < 1e-3
+
+    stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = stock.generate(torch.tensor([ids[:9]]), max_new_tokens=20, do_sample=False)[0, 9:]
+    assert text_of(events_of(backend, ids[:9], 20)) == AutoTokenizer.from_pretrained(folder).decode(expected)
+
+
+def test_a_real_gptq_model_gives_auto_gptqs_logits(smol_gptq):
+    reference = load_file(smol_gptq / "reference.safetensors")
+    logits = logits_of(load(smol_gptq)[1], reference["input_ids"][0].tolist())
+    assert relative_error(logits, reference["logits"][0]) < 0.04
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
+    folder = save_tiny(tmp_path / "plain", "llama", torch.float16)
+    wanted = BitsAndBytesConfig(load_in_4bit=bits == 4, load_in_8bit=bits == 8, bnb_4bit_quant_type="nf4")
+    stock = AutoModelForCausalLM.from_pretrained(folder, quantization_config=wanted, device_map="cpu")
+    stock.save_pretrained(tmp_path / "saved")
+    for file in folder.glob("tokenizer*"):
+        shutil.copy(file, tmp_path / "saved")
+    with torch.no_grad():
+        expected = stock(torch.tensor([IDS])).logits[0].float()
+
+    assert (describe(tmp_path / "saved").loader, describe(tmp_path / "saved").bits) == ("bnb", bits)
+    for _, backend in (load(folder, "bnb", precision=f"bnb-{bits}-bit"), load(tmp_path / "saved")):
+        assert relative_error(logits_of(backend, IDS), expected) < 0.02
+
+
+def test_every_declared_end_token_ends_a_reply(tmp_path):
+    folder = save_tiny(tmp_path, "llama")
+    _, backend = load(folder)
+    events_of(backend, IDS, 6)
+    third = backend.reader.cache.ids[len(IDS) + 2]
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, third]}))
+
+    events = events_of(load(folder)[1], IDS, 6)
+    assert events[-1] == Done("stop")
+    assert sum(isinstance(event, Token) for event in events) == 2
+
+
+def test_weights_are_never_made_up(tmp_path):
+    folder = save_tiny(tmp_path, "llama")
+    config = json.loads((folder / "config.json").read_text())
+    for change in ({"num_hidden_layers": 3}, {"intermediate_size": 64}, {"num_hidden_layers": 1}):
+        (folder / "config.json").write_text(json.dumps(config | change))
+        with pytest.raises(BadModel, match=r"do not match its config\.json"):
+            load(folder)
+
+
+@pytest.mark.parametrize("name", ["pytorch_model.bin", "renamed-fp16.safetensors"])
+def test_other_names_for_ordinary_weights(name, tmp_path):
+    folder = save_tiny(tmp_path, "llama")
+    expected = stock_logits(folder, IDS)
+    if name.endswith(".bin"):
+        torch.save(load_file(folder / "model.safetensors"), folder / name)
+        (folder / "model.safetensors").unlink()
+    else:
+        (folder / "model.safetensors").rename(folder / name)
+    assert relative_error(logits_of(load(folder)[1], IDS), expected) < 2e-3
+
+
+def test_a_models_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder, mark = save_tiny(tmp_path / "m", "llama"), tmp_path / "ran"
+    code = f"from transformers import LlamaForCausalLM\nopen({str(mark)!r}, 'w')\nclass Own(LlamaForCausalLM): pass\n"
+    (folder / "own.py").write_text(code)
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModelForCausalLM": "own.Own"}}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    load(folder)
+    assert not mark.exists()
+    _, backend = load(folder, trust_remote_code=True)
+    assert mark.exists()
+    assert type(backend.reader.model).__name__ == "Own"
+
+
+def test_a_template_cannot_reach_into_python(tmp_path):
+    folder = save_tiny(tmp_path, "llama")
+    (folder / "chat_template.jinja").write_text("{{ ''.__class__.__mro__ }}")
+    tokenizer, _ = load(folder)
+    with pytest.raises(Exception, match="unsafe"):
+        tokenizer.render([Message("user", "hi")])

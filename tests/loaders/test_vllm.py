@@ -1,0 +1,89 @@
+"""Against a stand-in that answers as vLLM's documentation says. vLLM itself is not run."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from modules.contracts.errors import BadModel
+from modules.contracts.generation import Done, Sampling, Token
+from modules.contracts.models import Message, ModelSpec
+from modules.loaders import remote
+from tests.support.torch_models import events_of
+
+BOS = 1
+
+
+def chunk(text, tokens, finish_reason=None):
+    logprobs = {"tokens": tokens, "token_logprobs": [-0.5] * len(tokens), "top_logprobs": [{t: -0.5} for t in tokens]}
+    return {"choices": [{"index": 0, "text": text, "logprobs": logprobs, "finish_reason": finish_reason}]}
+
+
+class Vllm(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(json.dumps({"data": [{"id": "served", "owned_by": "vllm", "max_model_len": 4096}]}))
+
+    def do_POST(self):
+        body = self.server.last = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        assert body["model"] == "served"
+        if self.path == "/tokenize":
+            text = body.get("prompt") or "".join(message["content"] for message in body.get("messages", []))
+            self.answer(json.dumps({"tokens": [BOS] * body["add_special_tokens"] + list(text.encode())}))
+        elif self.path == "/detokenize":
+            self.answer(json.dumps({"prompt": bytes(body["tokens"]).decode()}))
+        else:
+            self.answer("".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in self.server.events))
+
+    def answer(self, text):
+        self.send_response(200 if self.headers["Authorization"] == "Bearer key" else 401)
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Vllm) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+def connect(server, key="key"):
+    return remote.load(ModelSpec("m", "remote", f"http://127.0.0.1:{server.server_port}/v1/", api_key=key), print)[1]
+
+
+def test_the_servers_tokenizer_and_limits_are_used(server):
+    client = connect(server)
+    assert client.render([Message("user", "hi")]) == client.encode("hi") == [BOS, *b"hi"]
+    assert (client.count(["hi"]), client.decode(b"hi"), client.info.context_tokens) == ([2], "hi", 4096)
+    assert "repetition_penalty_range" not in client.info.samplers
+
+
+def test_chunks_of_several_tokens_are_counted_and_the_end_token_is_not(server):
+    server.events = [
+        chunk("a\u2028b", ["a\u2028", "b"]),
+        chunk("🦜", ["\ufffd", "\ufffd"]),
+        chunk("", ["</s>"], "stop"),
+    ]
+    events = events_of(connect(server), [BOS, 5], 9, Sampling(top_p=0, min_p=0.1), seed=3)
+    assert events[1:] == [Token("a\u2028"), Token("b"), Token(""), Token("🦜"), Done("stop")]
+    wanted = {"prompt": [BOS, 5], "max_tokens": 9, "seed": 3, "top_k": -1, "min_p": 0.1, "stream": True}
+    assert wanted.items() <= server.last.items() and server.last["top_p"] > 0
+
+
+@pytest.mark.parametrize(
+    ("ending", "words"), [([], "does not answer"), ([{"error": {"message": "full"}}], "said: full")]
+)
+def test_a_stream_that_breaks_is_an_error_not_a_short_reply(ending, words, server):
+    server.events = [chunk("a", ["a"]), *ending]
+    with pytest.raises(BadModel, match=words):
+        events_of(connect(server), [BOS])
+
+
+def test_a_wrong_key_names_the_flag(server):
+    with pytest.raises(BadModel, match="--remote-api-key"):
+        connect(server, key="wrong")

@@ -1,0 +1,45 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import httpx2
+import pytest
+
+from scripts.bootstrap import torch_build
+from tests.support.files import GPTQ_SAMPLES, ROOT
+from tests.support.servers import running
+
+
+@pytest.mark.parametrize(
+    ("report", "build"),
+    [
+        ("", "cpu"),
+        ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "cpu"),
+        ("580.65.06, 8.6\n", "cu130"),
+        ("581.15, 12.0\n", "cu130"),
+        ("550.54.14, 8.9\n", "cu126"),
+        ("580.65.06, 8.6\n580.65.06, 6.1\n", "cu126"),
+    ],
+)
+def test_torchs_build_follows_the_card(report, build):
+    assert torch_build(report) == build
+
+
+def test_the_wheel_gives_a_command_that_works_outside_the_checkout(tmp_path, monkeypatch):
+    source, installed = tmp_path / "source", tmp_path / "installed"
+    shutil.copytree(ROOT / "modules", source / "modules", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, source)
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
+    )
+    shutil.rmtree(source)
+    assert (installed / "longtalk" / "loaders" / "calibration.txt").is_file()
+
+    monkeypatch.setenv("PYTHONPATH", os.fspath(installed))
+    command = [installed / "bin" / "longtalk"]
+    with running(tmp_path, "--model", GPTQ_SAMPLES / "4bit-128g", command=command, cwd=tmp_path) as program:
+        answer = httpx2.post(f"{program.url}/v1/completions", json={"prompt": "a", "max_tokens": 2}, timeout=120)
+        assert answer.json()["usage"]["prompt_tokens"] == 1
+        assert "data-slot" in httpx2.get(f"{program.url}/config").text

@@ -1,0 +1,122 @@
+"""Real workers: switching, crashing and ending leave nothing behind, and memory stays flat."""
+
+import socket
+import subprocess
+import sys
+from itertools import cycle, islice
+
+import httpx2
+import psutil
+import pytest
+
+from modules.runtime import process
+from modules.runtime.process import WorkerProcess
+from tests.support.files import ROOT
+from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
+from tests.support.servers import running
+from tests.support.torch_models import save_tiny
+
+STORY = "Tell me a very long story about a lighthouse."
+MB = 1 << 20
+
+
+def alive(processes):
+    return [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE]
+
+
+def start_a_long_reply(app):
+    app.settings.update(temperature=0)
+    chat = app.chats.send(None, STORY)
+    wait_until(lambda: texts_of(app, chat)[-1])
+    return chat
+
+
+@pytest.mark.parametrize("switches", [4, pytest.param(30, marks=pytest.mark.soak)])
+def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, smol, smol_gptq, smol_gguf):
+    me = psutil.Process()
+    earlier, seen = set(me.children(recursive=True)), set()
+    kinds = [
+        ("hf", smol, "as-saved"),
+        ("bnb", smol, "bnb-4-bit"),
+        ("gguf", smol_gguf, "as-saved"),
+        ("gptq", smol_gptq, "as-saved"),
+    ]
+    with start_app(load=False, launch=WorkerProcess) as app:
+        before = me.memory_info().rss
+        for number, (loader, path, precision) in enumerate(islice(cycle(kinds), switches)):
+            app.settings.update_model(str(path), precision=precision)
+            app.models.load(str(path))
+            assert settle(app).model.loader == loader
+            assert not alive(seen)
+            seen |= set(me.children(recursive=True)) - earlier
+            chat = start_a_long_reply(app)
+            if number % 3 == 1:  # the others are switched away from in mid-reply
+                app.chats.stop(chat)
+        app.models.unload()
+        growth = me.memory_info().rss - before
+        print(f"{switches} switches, {len(seen)} processes, server grew by {growth / MB:.1f} MB")
+        assert len(seen) > switches and not alive(seen)
+        assert growth < 50 * MB
+        assert all(texts_of(app, chat.id)[-1] for chat in app.chats.store.chats())
+
+
+def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, smol_gguf):
+    earlier = set(psutil.Process().children())
+    with start_app("--model", str(smol_gguf), launch=WorkerProcess) as app:
+        chat = start_a_long_reply(app)
+        (worker,) = set(psutil.Process().children()) - earlier
+        (llama,) = worker.children()
+        worker.kill()
+        app.chats.wait(chat)
+        assert texts_of(app, chat)[-1] and "stopped unexpectedly" in messages_of(app, chat)[-1].problem
+        wait_until(lambda: not app.models.status.model and not alive([llama]))
+
+        app.models.load(str(smol_gguf))
+        app.settings.update(max_new_tokens=3)
+        assert texts_of(app, say(app, chat, "Go on."))[-1]
+
+
+def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_gguf):
+    with running(tmp_path, "--model", smol_gguf) as program:
+        program.wait_for_model()
+        server = psutil.Process(program.process.pid)
+        family = server.children(recursive=True)
+        listening = [c.laddr for one in (server, *family) for c in one.net_connections() if c.status == "LISTEN"]
+        assert [address.ip for address in listening] == ["127.0.0.1"] * 2
+        assert httpx2.post(f"http://127.0.0.1:{listening[1].port}/completion", json={"prompt": "a"}).status_code == 401
+        assert not any("torch" in mapped.path for mapped in server.memory_maps())
+        server.kill()
+        wait_until(lambda: not alive(family), seconds=10)
+
+
+def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch):
+    monkeypatch.setattr(process, "TOKENIZER_SECONDS", 1)
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
+    (save_tiny(tmp_path / "models" / "endless", "llama") / "chat_template.jinja").write_text(template)
+    with start_app("--model", "endless", load=False, launch=WorkerProcess) as app:
+        assert "did not finish" in settle(app).problem
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        flags = ["--listen-port", str(taken.getsockname()[1]), "--user-data-dir", tmp_path]
+        result = subprocess.run([sys.executable, "server.py", *flags], cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 1 and "--listen-port" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.soak
+def test_memory_is_flat_over_three_hundred_turns(start_app, smol):
+    me, sizes, chat = psutil.Process(), [], None
+    baseline = me.memory_info().rss  # the tests themselves would hide growth
+    with start_app("--model", str(smol), "--max-prompt-tokens", "1024", launch=WorkerProcess) as app:
+        app.settings.update(max_new_tokens=24)
+        for turn in range(300):
+            chat = say(app, chat, f"Tell me about lighthouse number {turn}, and {'what it saw, ' * (turn % 7)}please.")
+            stored = app.chats.store.chat(chat)
+            if app.chats.prompt_for(stored, app.chats.newest_question(stored), app.models.require()).dropped_messages:
+                sizes.append(sum(one.memory_info().rss for one in (me, *me.children())) - baseline)
+    print(
+        f"full for {len(sizes)} turns: first {sizes[0] / MB:.0f} MB, most {max(sizes) / MB:.0f}, last {sizes[-1] / MB:.0f}"
+    )
+    assert len(sizes) > 250 and max(sizes) < 1.03 * sizes[0]

@@ -1,0 +1,45 @@
+from playwright.sync_api import expect
+
+SLIDER = "Maximum prompt size in tokens"
+
+
+class Tab:
+    """The page, in a user's words."""
+
+    def __init__(self, page):
+        self.page = page
+        self.box = page.get_by_label("Message")
+        self.messages = page.locator("article .text")
+        self.wait_until_live()
+
+    def wait_until_live(self):
+        expect(self.page.locator(".badge")).to_be_visible()
+
+    def reload(self):
+        self.page.reload()
+        self.wait_until_live()
+
+    def go(self, name):
+        self.page.get_by_role("tab", name=name).click()
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def text(self, words):
+        return self.page.get_by_text(words).locator("visible=true")
+
+    def number(self, label):
+        return self.page.get_by_label(f"number input for {label}")
+
+    def choose(self, label, option):
+        self.page.get_by_role("combobox", name=label, exact=True).click()
+        self.page.get_by_role("option", name=option).click()
+
+    def send(self, text):
+        self.box.fill(text)
+        self.box.press("Enter")
+
+    def say(self, text):
+        self.send(text)
+        expect(self.box).to_have_value("")
+        expect(self.button("Send")).to_be_visible()

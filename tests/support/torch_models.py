@@ -1,0 +1,85 @@
+"""Tiny models on disk, and the loaders run in this process so that tests can see logits."""
+
+import json
+import shutil
+import threading
+
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from modules.catalog.describe import describe
+from modules.contracts.generation import Request, Sampling, Token
+from modules.contracts.models import ModelSpec
+from modules.loaders.registry import find_loader
+from tests.support.files import GPTQ_SAMPLES
+
+SMALL = {
+    "vocab_size": 320,
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.08,
+    "bos_token_id": 0,
+    "eos_token_id": 1,
+    "pad_token_id": 1,
+}
+GREEDY = Sampling(temperature=0)
+
+
+def save_tiny(folder, family, dtype=torch.float32, **settings):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(family, **SMALL | settings)
+    AutoModelForCausalLM.from_config(config).to(dtype).save_pretrained(folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        shutil.copyfile(GPTQ_SAMPLES / "4bit-128g" / name, folder / name)
+    return folder
+
+
+def stock_logits(folder, ids):
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    with torch.no_grad():
+        return model(torch.tensor([ids])).logits[0]
+
+
+def load(path, loader=None, **options):
+    """Returns the tokenizer and the backend."""
+    found = describe(path)
+    spec = ModelSpec(path.name, loader or found.loader, str(found.folder), found.weights, cpu=True, **options)
+    return find_loader(spec.loader)(spec, lambda progress: None)
+
+
+@torch.inference_mode()
+def logits_of(backend, ids):
+    backend.reader.prepare([], len(ids))
+    return torch.cat(list(backend.reader.read_prompt(ids, every_position=True)))
+
+
+def events_of(backend, ids, max_new_tokens=12, sampling=GREEDY, **options):
+    return list(backend.generate(Request(ids, max_new_tokens, sampling, **options), threading.Event()))
+
+
+def text_of(events):
+    return "".join(event.text for event in events if isinstance(event, Token))
+
+
+def relative_error(actual, expected):
+    return float((actual - expected).norm() / expected.norm())
+
+
+def copy_sample(name, folder, change_tensors=None, **config_changes):
+    """A GPTQ sample that a test may alter. A config value of None removes the key."""
+    shutil.copytree(GPTQ_SAMPLES / name, folder, ignore=shutil.ignore_patterns("reference.*"))
+    if change_tensors:
+        tensors = change_tensors(load_file(folder / "model.safetensors", backend="pread"))
+        save_file({key: value.contiguous().clone() for key, value in tensors.items()}, folder / "model.safetensors")
+    config = json.loads((folder / "config.json").read_text()) | config_changes
+    (folder / "config.json").write_text(json.dumps({key: value for key, value in config.items() if value is not None}))
+    return folder
+
+
+def reference_of(name):
+    reference = load_file(GPTQ_SAMPLES / name / "reference.safetensors")
+    return reference["input_ids"][0].tolist(), reference["logits"][0].float()
