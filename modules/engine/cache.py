@@ -16,7 +16,7 @@ class PreallocatedLayer(DynamicLayer):
     """
 
     def __init__(self, capacity: int, dtype: torch.dtype | None, is_sliding: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.is_sliding = is_sliding
         self._capacity, self._dtype = capacity, dtype
         self._storage: list[torch.Tensor] = []

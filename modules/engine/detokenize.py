@@ -9,6 +9,9 @@ CONTEXT_TOKENS = 8
 
 
 class Detokenizer:
+    _ids: list[int]
+    _shown: int  # how many characters of their text have been given out
+
     def __init__(self, decode: Callable[[Sequence[int]], str], before: Sequence[int] = ()) -> None:
         self._decode = decode
         self._restart_from(before)

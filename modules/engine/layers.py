@@ -19,6 +19,8 @@ Product = Callable[[torch.Tensor], torch.Tensor]
 class KernelLinear(nn.Module):
     """A linear layer whose product is one of ours."""
 
+    bias: torch.Tensor | None
+
     def __init__(self, product: Product, inputs: int, outputs: int, bias: torch.Tensor | None) -> None:
         super().__init__()
         self.product = product

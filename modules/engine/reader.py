@@ -16,6 +16,11 @@ CHUNK_TOKENS = 256
 SNAPSHOT_MARGIN_TOKENS = 16
 GROWTH_TOKENS = 1024
 
+# In transformers, these take up their recurrent state only when given one token at a time.
+ONE_AT_A_TIME_FAMILIES = frozenset({"mamba", "falcon_mamba", "jamba", "zamba"})
+# These accept a cache, but keep a part of their state elsewhere.
+UNCACHED_FAMILIES = frozenset({"recurrent_gemma", "cpmant", "xlm"})
+
 
 class Reader:
     def __init__(self, model: PreTrainedModel, capacity: int) -> None:
@@ -28,7 +33,10 @@ class Reader:
         accepted = inspect.signature(model.forward).parameters
         self._trims_logits = "logits_to_keep" in accepted
         # Models with a private kind of cache, or none, read everything again for each token.
-        names = ("cache", "past_key_values") if model._supports_default_dynamic_cache() else ()  # type: ignore[operator]
+        family = model.config.model_type
+        takes_our_cache = family not in UNCACHED_FAMILIES and model._supports_default_dynamic_cache()  # type: ignore[operator]
+        names = ("cache", "past_key_values") if takes_our_cache else ()
+        self._resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
         self._cache_argument = next((name for name in names if name in accepted), None)
 
     def prepare(self, ids: Sequence[int], total_tokens: int) -> int:
@@ -44,7 +52,8 @@ class Reader:
         """Read what the cache lacks of `ids`, yielding each chunk's logits."""
         snapshot_at = len(ids) - SNAPSHOT_MARGIN_TOKENS if self.cache.is_recurrent else 0
         while (start := len(self.cache.ids)) < len(ids):
-            end = min(start + CHUNK_TOKENS, snapshot_at if start < snapshot_at else len(ids))
+            chunk = CHUNK_TOKENS if self._resumes_in_chunks or not start else 1
+            end = min(start + chunk, snapshot_at if start < snapshot_at else len(ids))
             logits = self.read(ids[start:end], every_position)
             if end == snapshot_at:
                 self.cache.snapshot()

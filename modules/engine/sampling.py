@@ -21,7 +21,7 @@ def distribution(
     """The tokens that may follow `history`, and their probabilities."""
     logits = _penalise(logits, history, sampling)
     if sampling.temperature == 0:
-        return logits.argmax(keepdims=True), np.ones(1)
+        return logits.argmax(axis=0, keepdims=True), np.ones(1)
 
     if 0 < sampling.top_k < len(logits):
         tokens = np.argpartition(logits, -sampling.top_k)[-sampling.top_k :]

@@ -49,7 +49,7 @@ def _matmul(x: Array, weight: Array) -> Array:
     out = np.empty((len(x), len(weight)), np.float32)
     quarter, last = (len(weight) + 3) // 4, len(weight) - 1
     for index in numba.prange(quarter):
-        a = np.int64(index)
+        a = numba.int64(index)
         b, c, d = min(a + quarter, last), min(a + 2 * quarter, last), min(a + 3 * quarter, last)
         for row in range(len(x)):
             sums = _dot_four(x[row], weight[a], weight[b], weight[c], weight[d])

@@ -6,10 +6,9 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
-from numba.extending import intrinsic
 
 from .instructions import best_for
-from .jit import Array, bits_of, kernel
+from .jit import Array, bits_of, intrinsic, kernel
 from .packed import BLOCK, PANEL, PackedWeight
 from .tile import Operands, TileWriter
 

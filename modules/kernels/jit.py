@@ -8,9 +8,9 @@ from typing import Any
 # torch comes first so that both libraries share one OpenMP runtime.
 import torch  # isort: skip
 import numba
+import numba.extending
 import numpy as np
 from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -18,19 +18,24 @@ Array = NDArray[Any]
 _FOLDER = Path(__file__).parent
 # Numba notices a change only in a kernel's own file, so the cache is named after all of them.
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
-numba.config.CACHE_DIR = str(_FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12])  # type: ignore[attr-defined]
+numba.config.CACHE_DIR = str(_FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12])
 
 # Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 
-def kernel(*, parallel: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return numba.njit(parallel=parallel, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True)
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+intrinsic: Decorator = numba.extending.intrinsic
+
+
+def kernel(*, parallel: bool = False) -> Decorator:
+    jit: Decorator = numba.njit(parallel=parallel, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True)
+    return jit
 
 
 def match_torch_threads() -> None:
     """One thread a physical core, as torch chooses. Call it on the thread that computes."""
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
 
 
 def bits_of(tensor: torch.Tensor) -> Array:

@@ -115,4 +115,4 @@ def _in_panels(matrix: torch.Tensor) -> torch.Tensor:
     """[rows, outputs] as [panels, rows, PANEL]."""
     if missing := -matrix.shape[1] % PANEL:
         matrix = F.pad(matrix, (0, missing))
-    return matrix.unflatten(1, (-1, PANEL)).transpose(0, 1)
+    return torch.unflatten(matrix, 1, (-1, PANEL)).transpose(0, 1)

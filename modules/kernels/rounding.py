@@ -45,7 +45,7 @@ def _for_panels(part: torch.Tensor, panels: int) -> torch.Tensor:
 
 @kernel()
 def _code(value: np.float32, scale: np.float32, zero: np.float32, top: np.float32) -> np.float32:
-    return min(max(np.rint(value / scale + zero), np.float32(0)), top)  # type: ignore[no-any-return]
+    return min(max(np.rint(value / scale + zero), np.float32(0)), top)
 
 
 @kernel()

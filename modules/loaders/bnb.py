@@ -21,7 +21,7 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> PreTrainedMo
         model = from_pretrained(spec, config)
     else:
         four_bits = spec.precision == "bnb-4-bit"
-        wanted = BitsAndBytesConfig(load_in_4bit=four_bits, load_in_8bit=not four_bits, bnb_4bit_quant_type="nf4")  # type: ignore[no-untyped-call]
+        wanted = BitsAndBytesConfig(load_in_4bit=four_bits, load_in_8bit=not four_bits, bnb_4bit_quant_type="nf4")
         model = from_pretrained(spec, config, quantization_config=wanted)
 
     # A checkpoint names the type that suited its author's machine.

@@ -9,8 +9,10 @@ import torch
 from transformers import (
     CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoTokenizer,
     PreTrainedConfig,
     PreTrainedModel,
@@ -35,7 +37,7 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     config = read_config(spec)
     tokenizer = _read_tokenizer(spec, config)
     report(Progress("Reading the weights"))
-    model = build(spec, config, report).eval().requires_grad_(False)  # type: ignore[no-untyped-call]
+    model = build(spec, config, report).eval().requires_grad_(False)
     on_cpu = device_for(spec).type == "cpu"
     if on_cpu:
         prepare_for_cpu(model)
@@ -60,7 +62,10 @@ def device_for(spec: ModelSpec) -> torch.device:
 def read_config(spec: ModelSpec) -> PreTrainedConfig:
     stored = json.loads(Path(spec.location, "config.json").read_bytes())
     family, has_own_code = stored.get("model_type"), "auto_map" in stored
-    known = family in CONFIG_MAPPING and CONFIG_MAPPING[family] in MODEL_FOR_CAUSAL_LM_MAPPING
+    known = family in CONFIG_MAPPING and any(
+        CONFIG_MAPPING[family] in mapping
+        for mapping in (MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    )
     if not known and not has_own_code:
         raise BadModel(
             f"{spec.name} is of the architecture {family!r}, which Longtalk cannot chat with; "
@@ -76,10 +81,17 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
     return config
 
 
+def auto_class(config: PreTrainedConfig) -> Any:
+    """Some chat models, such as Mistral Small, exist only in a form that also takes pictures."""
+    with_pictures = (
+        type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING
+    )
+    return AutoModelForImageTextToText if with_pictures else AutoModelForCausalLM
+
+
 def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
     """Let transformers read the weights, but never invent the ones that are missing."""
-    model: PreTrainedModel
-    model, loading = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = auto_class(config).from_pretrained(
         spec.location,
         config=config,
         dtype="auto",
@@ -90,6 +102,8 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
         output_loading_info=True,
         **options,
     )
+    model: PreTrainedModel = loaded[0]
+    loading = loaded[1]
     surplus = filter(Names(model).is_of_a_missing_block, loading["unexpected_keys"])
     if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"]), *surplus]:
         raise mismatch(spec, min(wrong))

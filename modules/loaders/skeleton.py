@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from accelerate import init_empty_weights
 from torch import nn
-from transformers import AutoModelForCausalLM, PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import ModelSpec, Progress, Report
 from ..engine.layers import Experts, PackedEmbedding, PackedLinear, features
 from ..engine.lora import embedding_scale
 from ..engine.names import Names
 from ..kernels.packed import PackedWeight
-from .pretrained import device_for, mismatch
+from .pretrained import auto_class, device_for, mismatch
 
 
 class Skeleton:
@@ -25,7 +25,7 @@ class Skeleton:
         if hasattr(config, "quantization_config"):
             del config.quantization_config
         with init_empty_weights(include_buffers=False):
-            self.model: PreTrainedModel = AutoModelForCausalLM.from_config(  # type: ignore[no-untyped-call]
+            self.model: PreTrainedModel = auto_class(config).from_config(
                 config, dtype=self._dtype or torch.float32, trust_remote_code=spec.trust_remote_code
             )
         for name, module in list(self.model.named_modules()):
@@ -75,7 +75,8 @@ class Skeleton:
         for name, tensor in self.model.state_dict().items():
             if tensor.is_meta:
                 raise mismatch(self._spec, name)
-        return self.model.to(self._device)  # type: ignore[arg-type]
+        self.model.to(self._device)  # the tables that the model computes for itself
+        return self.model
 
 
 def _gpu_dtype(config: Any) -> torch.dtype:

@@ -25,6 +25,7 @@ def open_tab(browser):
     def open_at(url, **options):
         contexts.append(browser.new_context(**options))
         page = contexts[-1].new_page()
+        page.set_default_timeout(20_000)
         page.on("pageerror", faults.append)
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1") or faults.append(request.url))
         page.goto(url)

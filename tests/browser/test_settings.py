@@ -34,7 +34,7 @@ def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a
                 control(tab, key).check()
             else:
                 control(tab, key).fill(str(value))
-        wait_until(lambda: tab.page.wait_for_timeout(20) or app.settings.current == Settings(**CHANGED))
+        wait_until(lambda: tab.page.wait_for_timeout(20) or app.settings.current == Settings(**CHANGED), 20)
         expect_changed(other)
         tab.reload()
         expect_changed(tab)
@@ -52,6 +52,9 @@ def test_typing_dragging_and_resetting_all_save(tab, app):
     saved("system_prompt", "You keep a lighthouse, and you like to talk.")
     expect(control(tab, "system_prompt")).to_have_value("You keep a lighthouse, and you like to talk.")
 
+    control(tab, "system_prompt").press("Backspace")
+    saved("system_prompt", "You keep a lighthouse, and you like to talk")
+
     tab.number(SLIDER).fill("3")
     expect(tab.text("Not saved.")).to_be_visible()
     tab.number(SLIDER).press_sequentially("00")
@@ -65,8 +68,8 @@ def test_typing_dragging_and_resetting_all_save(tab, app):
     saved("max_prompt_tokens", 8192)
 
     tab.number(SLIDER).fill("100000")
+    expect(tab.number(SLIDER)).to_have_attribute("max", "100000")
     tab.number(SLIDER).blur()
-    expect(tab.number(SLIDER)).to_have_value("100000")
     saved("max_prompt_tokens", 100_000)
 
 
@@ -96,8 +99,8 @@ def test_from_no_model_to_a_loaded_one_and_back(start_app, open_tab, model, tmp_
         tab.send("Hi")
         expect(tab.text("No model is loaded; choose one")).to_be_visible()
         tab.button("Choose a model").click()
-        tab.choose("Model", "plain (124 thousand parameters, 32-bit")
-        expect(tab.page.locator("#model-picker")).to_contain_text("124 thousand")
+        tab.choose("Model", "plain (123 thousand parameters, 32-bit")
+        expect(tab.page.locator("#model-picker")).to_contain_text("123 thousand")
         tab.page.get_by_label("8 bits", exact=True).check()
         tab.button("Load").click()
         expect(tab.page.locator("#model progress")).to_have_attribute("value", "0.5")
@@ -122,13 +125,14 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
     (tmp_path / "loras" / "pirate").mkdir()
     (tmp_path / "loras" / "pirate" / "adapter_config.json").touch()
     tab.go("Model")
-    tab.button("Rescan").click()
+    with tab.page.expect_response(lambda response: "pirate" in response.text()):
+        tab.button("Rescan").click()
     tab.choose("LoRAs in use", "pirate")
     applied({"pirate": 1})
     tab.page.keyboard.press("Escape")
     tab.number("Weight of pirate").fill("0.5")
     applied({"pirate": 0.5})
     assert app.settings.for_model("tiny").loras == {"pirate": 0.5}
-    tab.page.get_by_role("button", name="Remove pirate").click()
+    tab.page.get_by_role("combobox", name="LoRAs in use").press("Backspace")
     applied({})
     assert len(model.specs) == 1

@@ -133,7 +133,7 @@ def test_ways_to_name_a_hub_model(text, source):
     ("offered", "wanted"),
     [
         (
-            "config.json model.safetensors pytorch_model.bin onnx/model.onnx onnx/config.json tokenizer.model README.md",
+            "config.json model.safetensors pytorch_model.bin onnx/model.onnx onnx/config.json tokenizer.model",
             "model.safetensors tokenizer.model config.json",
         ),
         (

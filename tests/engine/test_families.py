@@ -41,6 +41,8 @@ FAMILIES = {
         "shared_expert_intermediate_size": 32,
     },
     "mamba": {"state_size": 4},
+    "falcon_mamba": {"state_size": 4},
+    "recurrent_gemma": GROUPED | {"num_hidden_layers": 3, "attention_window_size": 24},
     "rwkv": {"attention_hidden_size": 64, "context_length": 1024},
 }
 # What keeping keys and values in 16 bits costs.

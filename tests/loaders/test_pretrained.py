@@ -4,14 +4,29 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+)
 
 from modules.catalog.describe import describe
 from modules.contracts.errors import BadModel
 from modules.contracts.generation import Done, Token
 from modules.contracts.models import Message
 from tests.support.files import hub_folder
-from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, stock_logits, text_of
+from tests.support.torch_models import (
+    SMALL,
+    events_of,
+    load,
+    logits_of,
+    relative_error,
+    save_tiny,
+    stock_logits,
+    text_of,
+)
 
 IDS = list(range(5, 45))
 
@@ -104,3 +119,14 @@ def test_a_template_cannot_reach_into_python(tmp_path):
     tokenizer, _ = load(folder)
     with pytest.raises(Exception, match="unsafe"):
         tokenizer.render([Message("user", "hi")])
+
+
+@pytest.mark.parametrize("family", ["gemma3", "mistral3"])
+def test_a_model_that_also_takes_pictures_chats(family, tmp_path):
+    vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = SMALL | {"num_key_value_heads": 2, "head_dim": 16, "sliding_window": 24}
+    config = AutoConfig.for_model(family, text_config=text, vision_config=vision | {"image_size": 224})
+    stock = AutoModelForImageTextToText.from_config(config).eval()
+    stock.save_pretrained(save_tiny(tmp_path, "llama"))
+    with torch.no_grad():
+        assert relative_error(logits_of(load(tmp_path)[1], IDS), stock(torch.tensor([IDS])).logits[0]) < 2e-3

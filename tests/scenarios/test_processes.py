@@ -116,7 +116,5 @@ def test_memory_is_flat_over_three_hundred_turns(start_app, smol):
             stored = app.chats.store.chat(chat)
             if app.chats.prompt_for(stored, app.chats.newest_question(stored), app.models.require()).dropped_messages:
                 sizes.append(sum(one.memory_info().rss for one in (me, *me.children())) - baseline)
-    print(
-        f"full for {len(sizes)} turns: first {sizes[0] / MB:.0f} MB, most {max(sizes) / MB:.0f}, last {sizes[-1] / MB:.0f}"
-    )
+    print(f"full for {len(sizes)} turns: {sizes[0] // MB} MB at first, {max(sizes) // MB} MB at most")
     assert len(sizes) > 250 and max(sizes) < 1.03 * sizes[0]

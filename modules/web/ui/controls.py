@@ -9,7 +9,7 @@ from typing import Any, get_args, get_origin
 import gradio as gr
 
 from ...config.schema import Schema
-from ...contracts.errors import LongtalkError
+from ...contracts.errors import BadInput, LongtalkError
 
 # No queue, spinner or public API: these events are small, and must not wait for one another.
 QUIET: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private", "preprocess": False}
@@ -24,15 +24,34 @@ class Field:
     to_shown: Callable[[Any], Any] = lambda value: value
     from_shown: Callable[[Any], Any] = lambda shown: shown
 
-    def on_edit(self, handler: Callable[..., Any], *more_inputs: Any, outputs: Any = None) -> None:
-        """Only the user's own edits call `handler`, and of quick ones the last always does."""
-        triggers = [getattr(self.component, event) for event in ("input", "release") if event in self.component.EVENTS]
-        gr.on(triggers, handler, [self.component, *more_inputs], outputs, trigger_mode="always_last", **QUIET)
+    def save_edits(self, read: Callable[..., Any], write: Callable[..., None], *context: Any) -> None:
+        """Call `write(value, request, *context)` for the user's own edits; `read(*context)` is the value in force."""
+
+        def save(request: gr.Request, shown: Any, *values: Any) -> dict[str, Any]:
+            value = self.from_shown(shown)
+            try:
+                if value != read(*values):  # a mere click must not save a flag's value
+                    write(value, request, *values)
+            except BadInput as error:  # often just a number that is half typed, so no toast
+                return gr.update(info=f"**Not saved.** {error}")
+            return gr.update(info=self.component.info) | self._room_for(value)
+
+        def finish(request: gr.Request, shown: Any, *values: Any) -> dict[str, Any]:
+            """The slider has clamped what it shows, so it is told what really holds."""
+            return save(request, shown, *values) | self.showing(read(*values))
+
+        inputs = [self.component, *context]
+        self.component.input(save, inputs, self.component, trigger_mode="always_last", **QUIET)
+        if isinstance(self.component, gr.Slider):
+            self.component.release(finish, inputs, self.component, trigger_mode="always_last", **QUIET)
 
     def showing(self, value: Any) -> dict[str, Any]:
-        if isinstance(self.component, gr.Slider):  # a saved value may lie beyond the slider's usual end
-            return gr.update(value=value, maximum=max(value, self.component.maximum))
-        return gr.update(value=self.to_shown(value))
+        return gr.update(value=self.to_shown(value)) | self._room_for(value)
+
+    def _room_for(self, value: Any) -> dict[str, Any]:
+        """A legal value may lie beyond the slider's usual end."""
+        is_beyond = isinstance(self.component, gr.Slider) and value > self.component.maximum
+        return {"maximum": value} if is_beyond else {}
 
 
 def field_for(schema: type[Schema], key: str) -> Field:
@@ -62,7 +81,8 @@ def field_for(schema: type[Schema], key: str) -> Field:
 
 
 def section(title: str) -> gr.Column:
-    with gr.Column(elem_classes="section") as column:
+    column = gr.Column(elem_classes="section")
+    with column:
         gr.HTML(f"<h2>{title}</h2>", js_on_load=None)
     return column
 

@@ -35,7 +35,7 @@ class ModelTab:
 
         everything = [self._picker, *(field.component for field in self._fields), self._loras, *self._weights]
         self._picker.select(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
-        page_changes.input(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
+        page_changes.input(self._follow, self._picker, everything, trigger_mode="always_last", **QUIET)
         self._rescan.click(self._refresh, self._picker, everything, **QUIET)
 
     def _add_picker(self) -> None:
@@ -63,8 +63,8 @@ class ModelTab:
         self._loras.input(
             self._choose_loras, chosen, [self._loras, *self._weights], trigger_mode="always_last", **QUIET
         )
-        releases = [slider.release for slider in self._weights]
-        gr.on(releases, self._weigh_loras, [*chosen, *self._weights], trigger_mode="always_last", **QUIET)
+        edits = [event for slider in self._weights for event in (slider.input, slider.release)]
+        gr.on(edits, self._weigh_loras, [*chosen, *self._weights], trigger_mode="always_last", **QUIET)
 
     def _add_download(self) -> None:
         with section("From the internet"):
@@ -84,14 +84,12 @@ class ModelTab:
                 button.click(lambda name=name: self._fetch(name), **QUIET)
 
     def _save_edits_of(self, field: Field) -> None:
-        def save(value: Any, name: str | None) -> dict[str, Any]:
-            try:
-                self._services.settings.update_model(_picked(name), **{field.key: value})
-            except BadInput as error:
-                return gr.update(info=f"**Not saved.** {error}")
-            return gr.update(info=field.component.info)
-
-        field.on_edit(save, self._picker, outputs=field.component)
+        settings = self._services.settings
+        field.save_edits(
+            lambda name: getattr(settings.for_model(name or ""), field.key),
+            lambda value, _, name: settings.update_model(_picked(name), **{field.key: value}),
+            self._picker,
+        )
 
     def _load(self, name: str | None) -> None:
         with errors_as_toasts():
@@ -128,10 +126,15 @@ class ModelTab:
             choices.setdefault(model.name, model.summary)
         return choices
 
-    def _refresh(self, picked: str | None, event: gr.EventData) -> list[Any]:
+    def _follow(self, picked: str | None, change: gr.EventData) -> list[Any]:
+        """A model that has just been loaded becomes the one that is picked."""
+        model = self._services.models.status.model
+        return self._refresh(model.name if model and change.switched else picked)
+
+    def _refresh(self, picked: str | None) -> list[Any]:
         choices, model = self._choices(), self._services.models.status.model
-        if picked not in choices or getattr(event, "switched", False):
-            picked = model.name if model else picked if picked in choices else next(iter(choices), None)
+        if picked not in choices:
+            picked = model.name if model else next(iter(choices), None)
         labelled = [(f"{name} ({words})", name) for name, words in choices.items()]
         own = self._services.settings.for_model(picked or "")
         return [

@@ -6,7 +6,6 @@ import gradio as gr
 
 from ...config.schema import Settings
 from ...config.store import SettingsStore
-from ...contracts.errors import BadInput
 from .controls import QUIET, Field, field_for, section, slot
 
 COLUMNS = (("Memory", "Instructions", "Appearance"), ("Wording", "Folders"))
@@ -18,12 +17,13 @@ class ParametersTab:
         self._fields: list[Field] = []
         # The tab that last edited each setting. Its value is not sent back to it in mid-word.
         self._editors: dict[str, tuple[str | None, Any]] = {}
-        with gr.Row(elem_classes="form-page"):
+        # Controls are built with the defaults, to which they reset, and appear once they hold the real values.
+        with gr.Row(elem_classes="form-page", visible=False) as form:
             for titles in COLUMNS:
                 with gr.Column(min_width=320):
                     for title in titles:
                         self._add_section(title)
-        components = [field.component for field in self._fields]
+        components = [*(field.component for field in self._fields), form]
         page_changes.change(self._refresh, None, components, trigger_mode="multiple", **QUIET)
 
     def _add_section(self, title: str) -> None:
@@ -37,16 +37,11 @@ class ParametersTab:
                         slot("limits")
 
     def _add_field(self, field: Field) -> None:
-        def save(shown: Any, request: gr.Request) -> dict[str, Any]:
-            value = field.from_shown(shown)
+        def write(value: Any, request: gr.Request) -> None:
             self._editors[field.key] = (request.session_hash, value)
-            try:
-                self._settings.update(**{field.key: value})
-            except BadInput as error:  # often just a number that is half typed, so no toast
-                return gr.update(info=f"**Not saved.** {error}")
-            return gr.update(info=field.component.info)
+            self._settings.update(**{field.key: value})
 
-        field.on_edit(save, outputs=field.component)
+        field.save_edits(lambda: getattr(self._settings.current, field.key), write)
         self._fields.append(field)
 
     def _refresh(self, changed: gr.EventData, request: gr.Request) -> list[Any]:
@@ -57,4 +52,4 @@ class ParametersTab:
             is_own_edit = self._editors.get(field.key) == (request.session_hash, value)
             return field.showing(value) if field.key in changed.keys and not is_own_edit else gr.skip()
 
-        return [update(field) for field in self._fields]
+        return [*map(update, self._fields), gr.update(visible=True)]
