@@ -97,7 +97,7 @@ def explain(error: Exception) -> LongtalkError:
     if isinstance(error, MemoryError) or any(words in summary.lower() for words in out_of_memory):
         return BadModel(
             "There is not enough memory; lower the maximum prompt size, close other programs, "
-            "or load the model at 4 bits."
+            "load the model at 4 bits, or start with --cpu if it is too large for the graphics card."
         )
     return BadModel(f"The model failed ({summary}); download it again or try another. The log has the details.")
 

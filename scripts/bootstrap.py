@@ -12,8 +12,6 @@ import re
 import signal
 import subprocess
 import sys
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -43,26 +41,35 @@ def pip(*arguments: str) -> bool:
     return subprocess.run([str(PYTHON), "-m", "pip", "--disable-pip-version-check", *arguments]).returncode == 0
 
 
-def install_torch(build: str) -> bool:
+def set_up_torch() -> None:
     pins = (ROOT / "requirements.txt").read_text(encoding="utf-8").split()
     pin = next(line for line in pins if line.startswith("torch=="))
-    if sys.platform == "darwin":  # one build serves every Mac
-        return pip("install", pin)
-    if pip("install", "--retries", "1", f"{pin}+{build}", "--extra-index-url", TORCH_INDEX + build):
-        return True
-    print("PyTorch's own site cannot be reached, so the general build of torch is used.", flush=True)
-    return pip("install", pin)
-
-
-def once(name: str, fingerprint: str, install: Callable[[], bool]) -> None:
-    """Later starts need no network, until an update or a new graphics card changes the fingerprint."""
-    stamp = VENV / f"{name}.installed"
-    if stamp.is_file() and stamp.read_text() == fingerprint:
+    build = torch_build(ask_nvidia())
+    # The card may be there although nvidia-smi fails, as it does during a driver update.
+    if installed("torch") == f"{pin}+{build}" or (build == "cpu" and installed("torch").startswith(f"{pin}+")):
         return
-    print(f"Installing {name}. The first time, this takes a few minutes.", flush=True)
-    if not install():
+    print("Installing torch. The first time, this takes a few minutes.", flush=True)
+    if sys.platform == "darwin" or not pip("install", f"{pin}+{build}", "--extra-index-url", TORCH_INDEX + build):
+        must_install(pin)  # the general build: the only one for Macs, and on Linux it has CUDA too
+        if os.name == "nt" and build != "cpu":
+            print("torch for your graphics card could not be downloaded. The next start tries again.", flush=True)
+            return
+    note_installed("torch", f"{pin}+{build}")
+
+
+def must_install(*arguments: str) -> None:
+    if not pip("install", *arguments):
         sys.exit("The installation failed; check the internet connection and the free disk space, and start again.")
-    stamp.write_text(fingerprint)
+
+
+def installed(name: str) -> str:
+    """What was last installed under this name. While that stays right, a start needs no network."""
+    stamp = VENV / f"{name}.installed"
+    return stamp.read_text() if stamp.is_file() else ""
+
+
+def note_installed(name: str, version: str) -> None:
+    (VENV / f"{name}.installed").write_text(version)
 
 
 def set_up(requirement_files: list[str]) -> None:
@@ -72,11 +79,13 @@ def set_up(requirement_files: list[str]) -> None:
     if not has_pip and subprocess.run([sys.executable, "-m", "venv", "--clear", str(VENV)]).returncode:
         sys.exit("Python could not create .venv; on Debian or Ubuntu, install the package python3-venv.")
 
-    digests = {name: hashlib.sha256((ROOT / name).read_bytes()).hexdigest() for name in requirement_files}
-    build = torch_build(ask_nvidia())
-    once("torch", build + digests["requirements.txt"], partial(install_torch, build))
-    for name, digest in digests.items():
-        once(name, digest, partial(pip, "install", "-r", str(ROOT / name)))
+    set_up_torch()
+    for name in requirement_files:
+        digest = hashlib.sha256((ROOT / name).read_bytes()).hexdigest()
+        if installed(name) != digest:
+            print(f"Installing what {name} lists.", flush=True)
+            must_install("-r", str(ROOT / name))
+            note_installed(name, digest)
 
 
 def main(arguments: list[str]) -> None:

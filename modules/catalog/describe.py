@@ -11,7 +11,7 @@ from typing import Any
 from ..contracts.errors import BadModel
 from .files import WEIGHT_SUFFIXES, gguf_sets, shards_of, weight_sets
 from .gguf import read_gguf
-from .headers import Shapes, read_shapes
+from .headers import Shapes, check_is_weights, read_shapes
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*", "*.tiktoken", "tekken.json")
 # `llama-13b-4bit-128g.pt` belongs to the folder `llama-13b`, or `llama-13b-hf`, beside it.
@@ -49,14 +49,24 @@ def in_words(number: int, units: tuple[str, str, str]) -> str:
 def describe(path: Path) -> Description:
     """`path` is a model's folder, or one of its weight files. Raises BadModel with the remedy."""
     try:
-        if path.is_dir() and not weight_sets(_names_in(path)) and (ggufs := gguf_sets(_names_in(path))):
-            path /= ggufs[0][0]
+        path = gguf_in(path) or path
         if path.suffix.lower() == ".gguf":
             return _describe_gguf(path)
         folder, weights = (path, weights_of(path)) if path.is_dir() else (folder_of(path), _with_shards(path))
         return _describe_checkpoint(folder, weights)
     except OSError as error:
         raise BadModel(f"Cannot read {error.filename} ({error.strerror}); check the file's permissions.") from error
+    except (AttributeError, TypeError, LookupError) as error:  # well-formed files with the wrong things in them
+        raise BadModel(f"The files of {path.name} are not laid out as a model's are; download it again.") from error
+
+
+def gguf_in(folder: Path) -> Path | None:
+    """The file that a folder stands for if it holds GGUF files and no other weights."""
+    if not folder.is_dir() or weight_sets(_names_in(folder)):
+        return None
+    files = (file for pattern in ("*.gguf", "*/*.gguf") for file in folder.glob(pattern))
+    ggufs = gguf_sets([file.relative_to(folder).as_posix() for file in files])
+    return folder / ggufs[0][0] if ggufs else None
 
 
 def folder_of(file: Path) -> Path:
@@ -90,6 +100,8 @@ def weights_of(folder: Path) -> tuple[Path, ...]:
     for file in sorted(folder.parent.iterdir()):
         if file.suffix in WEIGHT_SUFFIXES and folder_of(file) == folder:
             return (file,)
+    for file in folder.glob("*.bin"):
+        check_is_weights(file)  # names the GGML format
     if "adapter_config.json" in present:
         raise BadModel(f"{folder.name} is a LoRA, not a model; move it to the loras folder and add it to a model.")
     raise BadModel(f"There are no weights (.safetensors, .pt, .bin or .gguf) in {folder}; download the model again.")

@@ -1,5 +1,6 @@
 """Fetches the files that a model needs from the hub, and no others. An interrupted file resumes."""
 
+import glob
 import io
 import shutil
 from collections.abc import Callable, Collection
@@ -73,8 +74,10 @@ def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
     """In the order of download: the file that makes a folder count as a model comes last."""
     top_level = [name for name in names if "/" not in name]
     small = sorted((name for name in top_level if name.endswith(SMALL_FILES)), key=lambda name: name == "config.json")
-    if source.gguf_file:
-        files = shards_of(source.gguf_file)[::-1]
+    if source.file:
+        files = (
+            shards_of(source.file)[::-1] if source.file.endswith(".gguf") else [*small, *shards_of(source.file)[::-1]]
+        )
     elif "config.json" in names and (copies := weight_sets(top_level)):
         files = [*copies[0], *small]
     elif ggufs := gguf_sets(names):
@@ -98,14 +101,12 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
     is_lora = "adapter_config.json" in names and "config.json" not in names
     folder = inside(paths.loras if is_lora else paths.models, source.folder_name)
 
-    # A partial file carries the id of its content, so that two versions are never joined.
-    targets = {name: inside(folder, name) for name in names if not inside(folder, name).exists()}
-    parts = {
-        name: file.with_name(f".{file.name}.{str(remote[name].blob_id or listing.sha)[:12]}.part")
-        for name, file in targets.items()
-    }
-    total = sum(remote[name].size or 0 for name in targets)
-    done = sum(part.stat().st_size for part in parts.values() if part.exists())
+    files = [
+        _File(name, inside(folder, name), remote[name].size or 0, remote[name].blob_id or listing.sha) for name in names
+    ]
+    files = [file for file in files if not file.is_here]
+    total = sum(file.size for file in files)
+    done = sum(file.part.stat().st_size for file in files if file.part.exists())
     if total - done > (free := shutil.disk_usage(paths.models).free):
         raise StorageError(
             f"{source.repository} needs {in_words(total - done, BYTES)} "
@@ -121,26 +122,48 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
             Progress(f"Downloading {in_words(done, BYTES)} of {in_words(total, BYTES)}", min(1, done / max(1, total)))
         )
 
-    for part in parts.values():  # marks the folder as unfinished until the last file is whole
-        part.parent.mkdir(parents=True, exist_ok=True)
-        part.touch()
-    for name, part in parts.items():
-        url = hf_hub_url(source.repository, name, revision=listing.sha)
+    for file in files:  # the parts mark the folder as unfinished until the last of them is whole
+        file.part.parent.mkdir(parents=True, exist_ok=True)
+        file.part.touch()
+    for file in files:
+        file.fetch(hf_hub_url(source.repository, file.name, revision=listing.sha), arrived)
+    chosen = names[-1] if names[-1].endswith(".gguf") else source.file
+    return Downloaded(replace(source, file=chosen).name, is_lora)
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    target: Path
+    size: int
+    content_id: str | None
+
+    @property
+    def part(self) -> Path:
+        """Named after its content, so that two versions of a file are never joined."""
+        return self.target.with_name(f".{self.target.name}.{str(self.content_id)[:12]}.part")
+
+    @property
+    def is_here(self) -> bool:
+        """Weights of another size are damaged. A small file may have been edited on purpose."""
+        if not self.target.exists():
+            return False
+        return self.name.endswith(SMALL_FILES) or self.size in (0, self.target.stat().st_size)
+
+    def fetch(self, url: str, arrived: Callable[[int], None]) -> None:
         stream: Any
-        with _WatchedFile(part, arrived) as stream:
+        with _WatchedFile(self.part, arrived) as stream:
             http_get(
                 url,
                 stream,
                 resume_size=stream.tell(),
                 headers=build_hf_headers(),
-                expected_size=remote[name].size,
-                displayed_filename=name,
+                expected_size=self.size or None,
+                displayed_filename=self.name,
             )
-        part.replace(targets[name])
-    for name in names:
-        for outdated in inside(folder, name).parent.glob(f".{Path(name).name}.*.part"):
+        self.part.replace(self.target)
+        for outdated in self.target.parent.glob(f".{glob.escape(self.target.name)}.*.part"):
             outdated.unlink()
-    return Downloaded(replace(source, gguf_file=names[-1] if names[-1].endswith(".gguf") else None).name, is_lora)
 
 
 class _WatchedFile(io.BufferedWriter):

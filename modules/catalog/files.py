@@ -6,17 +6,19 @@ from pathlib import PurePosixPath
 
 WEIGHT_SUFFIXES = (".safetensors", ".pt", ".bin", ".pth")
 SHARD = re.compile(r"-(?P<number>\d+)-of-(?P<count>\d+)(?=\.\w+$)")
-STANDARD = re.compile(r"(pytorch_)?model(-\d+-of-\d+)?\.\w+")
-NOT_A_MODEL = re.compile(r"adapter_model|training_args|optimizer|scheduler|rng_state|reference\.|mmproj|imatrix|\._")
+STANDARD = re.compile(r"(pytorch_)?model(\.safetensors)?(-\d+-of-\d+)?\.\w+")
+NOT_A_MODEL = re.compile(
+    r"adapter_model|training_args|optimizer|scheduler|rng_state|reference\.|mmproj|imatrix|\.|.*ggml.*\.bin"
+)
 # The usual balance of size and quality comes first.
 GGUF_PREFERENCE = ("q4_k_m", "q4_k", "q4_0", "iq4", "q5_k_m", "q5", "q6", "q8", "q3", "q2")
 
 
 def weight_sets(names: Collection[str]) -> list[list[str]]:
-    """Each copy of the weights that `names` holds any part of, as all of its files, best first."""
+    """Each copy of the weights that `names` holds any part of, as all of its files: whole ones and the best first."""
     candidates = [name for name in names if name.endswith(WEIGHT_SUFFIXES) and _is_model(name)]
     sets = {tuple(shards_of(name)) for name in candidates}
-    return [list(files) for files in sorted(sets, key=lambda files: _rank(files[0]))]
+    return [list(files) for files in sorted(sets, key=lambda files: (not set(files) <= set(names), _rank(files[0])))]
 
 
 def gguf_sets(names: Collection[str]) -> list[list[str]]:

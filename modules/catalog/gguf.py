@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .headers import check_is_weights, damaged
+from .headers import damaged, header_reader
 
 NUMBER_FORMATS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 STRING, ARRAY = 8, 9
@@ -32,8 +32,8 @@ class GgufHeader:
     weights_by_bits: Counter[int]
 
 
+@header_reader
 def read_gguf(file: Path) -> GgufHeader:
-    check_is_weights(file)
     try:
         with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             return _Parser(data).parse()

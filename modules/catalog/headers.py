@@ -3,20 +3,34 @@
 import pickle
 import zipfile
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from safetensors import SafetensorError, safe_open
 
 from ..contracts.errors import BadModel
 
+T = TypeVar("T")
 Shapes = dict[str, tuple[int, ...]]
 
 GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg")
 
 
+def header_reader(read: Callable[[Path], T]) -> Callable[[Path], T]:
+    """Checks the file first, and reads it again only once it has changed: the Model tab asks often."""
+    remembered = lru_cache(maxsize=256)(lambda file, _size, _time: read(file))
+
+    def checked(file: Path) -> T:
+        check_is_weights(file)
+        return remembered(file, file.stat().st_size, file.stat().st_mtime_ns)
+
+    return checked
+
+
+@header_reader
 def read_shapes(file: Path) -> Shapes:
-    check_is_weights(file)
     try:
         if file.suffix == ".safetensors":
             with safe_open(file, "numpy") as tensors:
@@ -73,6 +87,8 @@ class _ShapeUnpickler(pickle.Unpickler):
                 return lambda _storage, _offset, shape, *_: tuple(shape)
             case "torch._utils", "_rebuild_parameter":
                 return lambda shape, *_: shape
+            case "torch", "Size":
+                return list
             case (("torch" | "torch.storage"), _):  # the type of a storage or of its elements
                 return name
         raise BadModel(

@@ -9,7 +9,7 @@ from huggingface_hub import constants, try_to_load_from_cache
 
 from ..config.paths import Paths, inside, is_plain_name
 from ..contracts.errors import BadModel
-from .describe import describe, folder_of, weights_of
+from .describe import describe, folder_of, gguf_in, weights_of
 from .files import gguf_sets, weight_sets
 from .source import HubSource
 
@@ -48,10 +48,21 @@ class Library:
         path, source = self.find(name), HubSource.parse(name)
         if path is None:
             return source.name if source else name
-        for root in self._roots():
-            if root in path.parents:
-                return path.relative_to(root).as_posix()
-        return source.name if source and path == _in_hub_cache(source) else str(path)
+        if source and path == _in_hub_cache(source):
+            return source.name
+        path = gguf_in(path) or path
+        short_names = (path.relative_to(root).as_posix() for root in self._roots() if root in path.parents)
+        return next((short for short in short_names if self.find(short) == path), str(path))
+
+    def needs_download(self, name: str) -> HubSource | None:
+        """The hub's copy of a model that is not here, or of one of our downloads that is not whole."""
+        source, path = HubSource.parse(name), self.find(name)
+        if source and path and path == inside(self.paths.models, source.name):
+            with suppress(BadModel):
+                describe(path)
+                return None
+            return source
+        return None if path else source
 
     def last_used(self) -> str | None:
         try:
@@ -86,7 +97,7 @@ def summary(path: Path) -> str:
 
 
 def _is_complete_download(path: Path) -> bool:
-    return os.path.exists(path) and not (path.is_dir() and any(path.glob(".*.part")))
+    return os.path.exists(path) and not (path.is_dir() and any(path.rglob(".*.part")))
 
 
 def _models_under(folder: Path, depth: int) -> Iterator[Path]:
@@ -117,10 +128,10 @@ def _is_a_copy_of_its_own(file: Path) -> bool:
 
 def _in_hub_cache(source: HubSource) -> Path | None:
     """Other programs may have fetched only a part of a model, such as its tokenizer."""
-    cached = try_to_load_from_cache(source.repository, source.gguf_file or "config.json", revision=source.branch)
+    cached = try_to_load_from_cache(source.repository, source.file or "config.json", revision=source.branch)
     if not isinstance(cached, str):
         return None
-    path = Path(cached) if source.gguf_file else Path(cached).parent
+    path = Path(cached) if source.file else Path(cached).parent
     try:
         describe(path)
     except BadModel:
@@ -129,11 +140,11 @@ def _in_hub_cache(source: HubSource) -> Path | None:
 
 
 def _hub_cache_models() -> Iterator[tuple[str, Path]]:
-    for reference in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*/refs/*")):
+    for reference in sorted(Path(constants.HF_HUB_CACHE).glob("models--*--*/refs/[!.]*")):
         if not reference.is_file():
             continue
         repository = reference.parents[1].name.removeprefix("models--").replace("--", "/", 1)
-        snapshot = reference.parents[1] / "snapshots" / reference.read_text().strip()
+        snapshot = reference.parents[1] / "snapshots" / reference.read_text(errors="replace").strip()
         ggufs = gguf_sets([file.relative_to(snapshot).as_posix() for file in snapshot.rglob("*.gguf")])
         files: list[str | None] = [first for first, *_ in ggufs]
         if _can_chat(snapshot / "config.json"):

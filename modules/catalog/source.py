@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Self
 from urllib.parse import unquote
 
+from .files import WEIGHT_SUFFIXES
+
 _REPOSITORY = r"(?P<repository>\w[\w.-]*/\w[\w.-]*)"
 _FORMS = (
     rf"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/{_REPOSITORY}"
     r"(?:/(?:tree|blob|resolve)/(?P<branch>[^/?#]+)(?:/(?P<file>[^?#]+))?)?/?(?:[?#].*)?",
-    rf"{_REPOSITORY}(?:[:@](?P<branch>[\w.-]+))?(?:/(?P<file>.+\.gguf))?",
+    rf"{_REPOSITORY}(?:[:@](?P<branch>[\w.-]+))?(?:/(?P<file>.+\.(?:gguf|safetensors|pth?|bin)))?",
 )
 
 
@@ -17,7 +19,7 @@ _FORMS = (
 class HubSource:
     repository: str
     branch: str = "main"
-    gguf_file: str | None = None
+    file: str | None = None
 
     @classmethod
     def parse(cls, text: str) -> Self | None:
@@ -26,7 +28,9 @@ class HubSource:
             if found := re.fullmatch(form, text, re.ASCII):
                 file = unquote(found["file"] or "")
                 return cls(
-                    found["repository"], unquote(found["branch"] or "main"), file if file.endswith(".gguf") else None
+                    found["repository"],
+                    unquote(found["branch"] or "main"),
+                    file if file.endswith((".gguf", *WEIGHT_SUFFIXES)) else None,
                 )
         return None
 
@@ -37,7 +41,7 @@ class HubSource:
 
     @property
     def name(self) -> str:
-        return f"{self.folder_name}/{self.gguf_file}" if self.gguf_file else self.folder_name
+        return f"{self.folder_name}/{self.file}" if self.file else self.folder_name
 
 
 def is_remote_server(text: str) -> bool:

@@ -160,6 +160,10 @@ class Settings(SamplerSettings):
     ] = []
     models: dict[str, ModelSettings] = {}
 
+    @property
+    def reserve_tokens(self) -> int:
+        return self.max_prompt_tokens + self.max_new_tokens
+
 
 def problems(error: ValidationError) -> list[tuple[tuple[Any, ...], str]]:
     """Each problem's place, and a phrase such as "should be less than or equal to 5"."""

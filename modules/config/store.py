@@ -59,6 +59,11 @@ class SettingsStore:
             self._flags = flags
             self._read()
 
+    def move_flags(self, old_name: str, new_name: str) -> None:
+        """Which of a repository's files is the model is known only once it has been downloaded."""
+        old, new = ("models", old_name), ("models", new_name)
+        self.override({(new + place[2:] if place[:2] == old else place): value for place, value in self._flags.items()})
+
     def update(self, **changes: Any) -> None:
         self._save({(key,): value for key, value in validated(Settings, changes).items()})
 

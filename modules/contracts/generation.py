@@ -29,6 +29,8 @@ class Request:
     # How many alternatives to report beside each token's log-probability; None reports nothing.
     top_logprobs: int | None = None
     score_prompt: bool = False
+    # As in ModelSpec, under the settings of this moment. None leaves the cache as large as it is.
+    reserve_tokens: int | None = None
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ..config.schema import Settings
 from ..config.store import SettingsStore
-from ..contracts.errors import BadInput, LongtalkError, StorageError
-from ..contracts.generation import Request, Token
+from ..contracts.errors import BadInput, Cancelled, LongtalkError, StorageError
+from ..contracts.generation import Cancel, Request, Token
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from ..runtime.reply import Finished, choose_seed, without_leading_space, write_reply
@@ -34,9 +34,10 @@ class Chats:
         # Changes to chats take turns; each waits here for the reply under way in its own chat.
         self._turn = threading.Condition()
 
-    def send(self, chat_id: str | None, text: str) -> str:
+    def send(self, chat_id: str | None, text: str, withdrawn: Cancel | None = None) -> str:
         """Save `text` and start the reply; return the chat's id, which is new if there was no chat.
 
+        It waits for the model and for the reply before it, and meanwhile can be `withdrawn`.
         Nothing is saved if this raises, so the caller still has the only copy of the text.
         """
         if not text.strip():
@@ -49,6 +50,8 @@ class Chats:
         model = self._models.require()
         with self._turn:
             self.wait(chat_id)
+            if withdrawn and withdrawn.is_set():
+                raise Cancelled
             chat, settings = self.store.chat(chat_id), self._settings.current
             prompt = self._prompts.build(model, settings, chat_id, chat.head_id if chat else None, text)
             chat_id, reply_id = self.store.add_turn(chat, text, model.name)
@@ -96,7 +99,13 @@ class Chats:
 
     def _start(self, chat_id: str, reply_id: int, model: LoadedModel, prompt: Prompt, settings: Settings) -> None:
         max_new_tokens = limits_for(model, settings).reply_tokens(len(prompt.ids))
-        request = Request(prompt.ids, max_new_tokens, settings.sampling, choose_seed(settings.seed))
+        request = Request(
+            prompt.ids,
+            max_new_tokens,
+            settings.sampling,
+            choose_seed(settings.seed),
+            reserve_tokens=settings.reserve_tokens,
+        )
         stop_strings = [*settings.stop_strings, *model.format.stop_strings]
         self._writing[chat_id] = _Writing(reply_id, threading.Event())
         threading.Thread(target=self._write, args=(chat_id, model, request, stop_strings), daemon=True).start()

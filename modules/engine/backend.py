@@ -56,7 +56,8 @@ class TorchBackend:
             raise BadInput(f"Token ids must be from 0 to {self._vocabulary_size - 1} for this model.")
         # The last token is always read, because its logits are not kept.
         reusable = [] if request.score_prompt else ids[:-1]
-        yield Started(cached_tokens=self.reader.prepare(reusable, len(ids) + request.max_new_tokens))
+        capacity = request.reserve_tokens and min(request.reserve_tokens, self.info.context_tokens)
+        yield Started(cached_tokens=self.reader.prepare(reusable, len(ids) + request.max_new_tokens, capacity))
 
         prompt_text = Detokenizer(self._vocabulary.decode)
         scored = [Token(prompt_text.add(ids[0]))]

@@ -44,17 +44,17 @@ class PreallocatedLayer(DynamicLayer):
     def rewind(self, length: int) -> None:
         self._length = min(self._length, length)
 
-    def grow(self, capacity: int) -> None:
+    def resize(self, capacity: int) -> None:
         self.keys = self.values = None
-        for index, old in enumerate(self._storage):
-            new = self._allocate_like(old, capacity)
-            new[:, :, : self._length] = old[:, :, : self._length]
-            self._storage[index] = new
         self._capacity = capacity
+        for index, old in enumerate(self._storage):
+            if old.shape[2] != capacity:
+                self._storage[index] = self._allocate_like(old)
+                self._storage[index][:, :, : self._length] = old[:, :, : self._length]
 
-    def _allocate_like(self, states: torch.Tensor, capacity: int | None = None) -> torch.Tensor:
+    def _allocate_like(self, states: torch.Tensor) -> torch.Tensor:
         batch, heads, _, size = states.shape
-        return states.new_empty((batch, heads, capacity or self._capacity, size), dtype=self._dtype)
+        return states.new_empty((batch, heads, self._capacity, size), dtype=self._dtype)
 
 
 class KVCache:
@@ -105,7 +105,9 @@ class KVCache:
         del self.ids[length:]
         return length
 
-    def grow(self, capacity: int) -> None:
+    def resize(self, capacity: int) -> None:
+        """One layer at a time, so that little more than the larger size is ever needed."""
+        self.capacity = 0  # if memory runs out half way, the next request tries again
         for layer in self._preallocated:
-            layer.grow(capacity)
+            layer.resize(capacity)
         self.capacity = capacity

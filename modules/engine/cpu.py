@@ -1,22 +1,28 @@
 """Makes a model compute in float32 on the CPU while its large weights stay 16-bit or packed."""
 
+from itertools import product
 from typing import Any
 
 import torch
 from torch import nn
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from ..kernels.jit import match_torch_threads
-from .layers import Experts, HalfLinear
+from .layers import FUSED_EXPERT_PARTS, Experts, HalfLinear, KernelLinear
 
 HALF = (torch.float16, torch.bfloat16)
 
 
-def prepare_for_cpu(model: nn.Module) -> None:
+def prepare_for_cpu(model: PreTrainedModel) -> None:
     match_torch_threads()
     for name, module in list(model.named_modules()):
         if (replacement := _half_form(module)) is not None:
             model.set_submodule(name, replacement)
+
+    if isinstance(output := model.get_output_embeddings(), KernelLinear):
+        # Mamba looks up this weight's type for every token. Any real use of the stand-in shows as NaN.
+        output.read_weight = lambda: torch.tensor(torch.nan).expand(output.out_features, output.in_features)
 
     for module in model.modules():
         if isinstance(module, nn.Embedding):
@@ -34,8 +40,8 @@ def _half_form(module: Any) -> nn.Module | None:
         return HalfLinear(module.weight.T if isinstance(module, Conv1D) else module.weight, module.bias)
     if Experts.can_replace(module):
         experts = Experts(module)
-        for index, (gate_up, down) in enumerate(zip(module.gate_up_proj, module.down_proj, strict=True)):
-            for name, weight in zip(("gate_proj", "up_proj", "down_proj"), (*gate_up.chunk(2), down), strict=True):
+        for index, fused in product(range(len(module.down_proj)), FUSED_EXPERT_PARTS):
+            for name, weight in Experts.split(fused, getattr(module, fused), index).items():
                 layer = experts.get_submodule(f"{index}.{name}")
                 layer.weight = nn.Parameter(weight, requires_grad=False)
                 experts.set_submodule(f"{index}.{name}", _half_form(layer) or layer)

@@ -1,6 +1,6 @@
 """The layers that stand in for transformers' own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,17 +15,26 @@ from ..kernels.packed import PackedWeight
 
 Product = Callable[[torch.Tensor], torch.Tensor]
 
+FUSED_EXPERT_PARTS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
+
 
 class KernelLinear(nn.Module):
     """A linear layer whose product is one of ours."""
 
     bias: torch.Tensor | None
 
-    def __init__(self, product: Product, inputs: int, outputs: int, bias: torch.Tensor | None) -> None:
+    def __init__(
+        self, product: Product, read_weight: Callable[[], torch.Tensor], shape: Sequence[int], bias: torch.Tensor | None
+    ) -> None:
         super().__init__()
-        self.product = product
-        self.in_features, self.out_features = inputs, outputs
+        self.product, self.read_weight = product, read_weight
+        self.out_features, self.in_features = shape
         self.register_buffer("bias", bias)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """In float32, for the few architectures that read a layer's weight instead of calling the layer."""
+        return self.read_weight()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         out = self.product(x.reshape(-1, self.in_features))
@@ -38,25 +47,14 @@ class PackedLinear(KernelLinear):
     def __init__(self, packed: PackedWeight, bias: torch.Tensor | None = None) -> None:
         on_cpu = packed.codes.is_cpu
         product = PackedProduct(packed) if on_cpu else partial(reference.packed_matmul, weight=packed)
-        super().__init__(product, packed.inputs, packed.outputs, bias)
+        super().__init__(product, partial(reference.dequantize, packed), (packed.outputs, packed.inputs), bias)
         self.packed = packed
-
-    @property
-    def weight(self) -> torch.Tensor:
-        """For the few architectures that read a layer's weight instead of calling the layer."""
-        return reference.dequantize(self.packed)
 
 
 class HalfLinear(KernelLinear):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
         weight = weight.detach().contiguous()
-        super().__init__(HalfProduct(weight), weight.shape[1], weight.shape[0], bias)
-        self.half_weight = weight
-
-    @property
-    def weight(self) -> torch.Tensor:
-        """See PackedLinear.weight."""
-        return self.half_weight.float()
+        super().__init__(HalfProduct(weight), weight.float, weight.shape, bias)
 
 
 class PackedEmbedding(nn.Module):
@@ -95,6 +93,12 @@ class Experts(nn.Module):
         return all(getattr(module, name, False) for name in needed) and not any(
             getattr(module, name) for name in unsupported
         )
+
+    @staticmethod
+    def split(fused_name: str, stacked: torch.Tensor, index: int) -> dict[str, torch.Tensor]:
+        """One expert's weights, by layer, from transformers' `gate_up_proj` or `down_proj` of all experts."""
+        parts = FUSED_EXPERT_PARTS[fused_name]
+        return dict(zip(parts, stacked[index].chunk(len(parts)), strict=True))
 
     def forward(self, hidden: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> torch.Tensor:
         out = torch.zeros_like(hidden)

@@ -1,22 +1,22 @@
-"""PEFT LoRAs, added to the output of any kind of layer. The model's own weights never change."""
+"""PEFT LoRAs, added to the output of any kind of layer. Removing one restores the model exactly."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import nn
-from torch.utils.hooks import RemovableHandle
 from transformers import PreTrainedModel
 from transformers.modeling_utils import load_state_dict
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter
-from .layers import features
+from .layers import Experts, features
 from .names import Names, kind_of
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -34,6 +34,14 @@ class Delta:
     down: torch.Tensor  # [rank, inputs], or [rank, vocabulary] for an embedding
     up: torch.Tensor  # [outputs, rank], already scaled
 
+    def attach(self, undo: ExitStack) -> None:
+        if _is_router(self.layer):  # it makes its choice inside its forward, and its weight is tiny
+            weight: Any = self.layer.weight
+            undo.callback(setattr, weight, "data", weight.data)
+            weight.data = weight.data + (self.up @ self.down).to(weight)
+        else:
+            undo.enter_context(self.layer.register_forward_hook(self))
+
     def __call__(self, _layer: nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
         x, down, up = inputs[0], self.down.to(output.device), self.up.to(output.device)
         if x.is_floating_point():
@@ -49,13 +57,13 @@ def embedding_scale(layer: nn.Module) -> float:
 class Adapters:
     def __init__(self, model: PreTrainedModel) -> None:
         self._model = model
-        self._hooks: list[RemovableHandle] = []
+        self._undo = ExitStack()
 
     def set(self, adapters: Sequence[Adapter]) -> None:
         deltas = [delta for adapter in adapters for delta in self._read(adapter)]
-        for hook in self._hooks:
-            hook.remove()
-        self._hooks = [delta.layer.register_forward_hook(delta) for delta in deltas]
+        self._undo.close()
+        for delta in deltas:
+            delta.attach(self._undo)
 
     def _read(self, adapter: Adapter) -> list[Delta]:
         config, factors = _read_files(adapter)
@@ -64,6 +72,10 @@ class Adapters:
         deltas = []
         for stored, (down, up) in factors.items():
             layer = modules.get(layers[stored])
+            if layer is None and ".experts." in stored and not any(isinstance(m, Experts) for m in modules.values()):
+                raise BadModel(
+                    f"The LoRA {adapter.name} adapts single experts; load the model at 8 or 4 bits to use it."
+                )
             if layer is None or not _fits(layer, down, up):
                 raise _for_another_model(adapter, config, f"its layer {stored} does not match")
             scale = adapter.weight * _scaling(config, stored, rank=len(down))
@@ -113,8 +125,14 @@ def _read_files(adapter: Adapter) -> tuple[dict[str, Any], dict[str, tuple[torch
     return config, {layer: (pair["A"], pair["B"]) for layer, pair in sides.items()}
 
 
+def _is_router(layer: nn.Module) -> bool:
+    return type(layer).__name__.endswith("Router") and "weight" in layer._parameters
+
+
 def _fits(layer: Any, down: torch.Tensor, up: torch.Tensor) -> bool:
-    shape = (layer.num_embeddings, layer.embedding_dim) if hasattr(layer, "num_embeddings") else features(layer)
+    shape = layer.weight.shape[::-1] if _is_router(layer) else features(layer)
+    if hasattr(layer, "num_embeddings"):
+        shape = (layer.num_embeddings, layer.embedding_dim)
     return down.ndim == up.ndim == 2 and shape == (down.shape[1], len(up)) and len(down) == up.shape[1]
 
 

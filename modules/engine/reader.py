@@ -39,13 +39,13 @@ class Reader:
         self._resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
         self._cache_argument = next((name for name in names if name in accepted), None)
 
-    def prepare(self, ids: Sequence[int], total_tokens: int) -> int:
-        """Make room for `total_tokens`, and return how many of `ids` need no reading."""
+    def prepare(self, ids: Sequence[int], total_tokens: int, capacity: int | None = None) -> int:
+        """Get ready for a request of `total_tokens`, and return how many of `ids` need no reading."""
         if self._long_rope.choose_for(total_tokens):
             self.cache.rewind(0)
         kept = self.cache.keep_prefix_of(ids)
-        if total_tokens > self.cache.capacity:  # the limit was raised after loading
-            self.cache.grow(total_tokens + -total_tokens % GROWTH_TOKENS)
+        if capacity and capacity != self.cache.capacity:  # the user has moved a limit
+            self.cache.resize(max(capacity, kept))
         return kept
 
     def read_prompt(self, ids: Sequence[int], every_position: bool = False) -> Iterator[torch.Tensor]:
@@ -67,6 +67,8 @@ class Reader:
             arguments |= {self._cache_argument: self.cache.stock, "use_cache": True}
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
         try:
+            if (needed := len(self.cache.ids) + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
+                self.cache.resize(needed + GROWTH_TOKENS)
             output = self.model(input_ids=torch.tensor([tokens], device=self._device), **arguments)
         except BaseException:
             self.cache.rewind(0)  # some layers took these tokens and some did not

@@ -16,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ..contracts.models import ModelSpec, Progress, Report
 from ..engine.cpu import prepare_for_cpu
-from ..engine.layers import KernelLinear, Product
+from ..engine.layers import KernelLinear
 from ..engine.lora import embedding_scale
 from ..kernels.cpu_packed import PackedProduct
 from ..kernels.packed import PackedWeight
@@ -41,17 +41,17 @@ def pack_checkpoint(spec: ModelSpec, config: PreTrainedConfig, bits: int, report
 class _Packer:
     def __init__(self, spec: ModelSpec, config: PreTrainedConfig, bits: int, report: Report) -> None:
         self._spec, self._bits, self._report = spec, bits, report
-        self._skeleton, self._checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
+        self._skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
         model = self._skeleton.model
         self._modules = dict(model.named_modules())
         name_of = {module: name for name, module in self._modules.items()}
         self._embedding, self._output = name_of[model.get_input_embeddings()], name_of[model.get_output_embeddings()]
 
-        self._stored = {self._skeleton.names.of_tensor(name): name for name in self._checkpoint}
+        self._sources = self._skeleton.sources(checkpoint, checkpoint)
         self._is_tied = self._skeleton.are_tied(self._embedding, self._output)
         if self._is_tied:
             names = (f"{self._embedding}.weight", f"{self._output}.weight")
-            self._stored |= {other: self._stored[name] for name in names if name in self._stored for other in names}
+            self._sources |= {other: self._sources[name] for name in names if name in self._sources for other in names}
         self._layers = [name for name, module in self._modules.items() if self._is_worth_packing(name, module)]
         self._packed: dict[str, PackedWeight] = {}
 
@@ -59,9 +59,9 @@ class _Packer:
     def run(self) -> dict[str, PackedWeight]:
         for layer in self._layers:
             self._skeleton.model.set_submodule(layer, self._stand_in(layer))
-        for name, stored in self._stored.items():
+        for name, read in self._sources.items():
             if name.removesuffix(".weight") not in self._layers:
-                self._skeleton.put_tensor(name, self._checkpoint[stored])
+                self._skeleton.put_tensor(name, read())
         model = self._skeleton.finish().eval()
         prepare_for_cpu(model)
         with suppress(_PassComplete):
@@ -78,7 +78,7 @@ class _Packer:
         if name != self._embedding and type(module) not in (nn.Linear, Conv1D):
             return False
         is_router = name.endswith((".gate", ".router"))
-        return f"{name}.weight" in self._stored and min(module.weight.shape) >= GROUP and not is_router  # type: ignore[arg-type]
+        return f"{name}.weight" in self._sources and min(module.weight.shape) >= GROUP and not is_router  # type: ignore[arg-type]
 
     def _stand_in(self, layer: str) -> nn.Module:
         stock = self._modules[layer]
@@ -93,11 +93,13 @@ class _Packer:
             return PackedProduct(self._packed[layer])(x)
 
         inputs, outputs = self._skeleton.features(layer) or (0, 0)
-        return _Pending(product, inputs, outputs, getattr(stock, "bias", None), lambda: self._weight(layer).float())
+        return KernelLinear(
+            product, lambda: self._weight(layer).float(), (outputs, inputs), getattr(stock, "bias", None)
+        )
 
     def _weight(self, layer: str) -> torch.Tensor:
         """[outputs, inputs], read from the file."""
-        stock, weight = self._modules[layer], self._checkpoint[self._stored[f"{layer}.weight"]]
+        stock, weight = self._modules[layer], self._sources[f"{layer}.weight"]()
         if weight.shape != stock.weight.shape:
             raise mismatch(self._spec, layer)
         return weight.T if isinstance(stock, Conv1D) else weight
@@ -139,15 +141,3 @@ class _Lookup(nn.Module):
     def __init__(self, rows_of: Callable[[torch.Tensor], torch.Tensor]) -> None:
         super().__init__()
         self.forward = rows_of
-
-
-class _Pending(KernelLinear):
-    def __init__(
-        self, product: Product, inputs: int, outputs: int, bias: torch.Tensor | None, read: Callable[[], torch.Tensor]
-    ) -> None:
-        super().__init__(product, inputs, outputs, bias)
-        self._read = read
-
-    @property
-    def weight(self) -> torch.Tensor:
-        return self._read()

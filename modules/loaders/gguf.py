@@ -17,7 +17,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 
 
 class GgufModel(LlamaClient):
-    """The server's context is as large as the user's limits need, and grows if they are raised."""
+    """The server's context is as large as the user's limits need, and follows them when they move."""
 
     def __init__(self, spec: ModelSpec) -> None:
         self._server = LlamaServer(spec)
@@ -29,16 +29,16 @@ class GgufModel(LlamaClient):
         if (granted := context_tokens(self._server.http)) < self._capacity:
             longest = self._capacity = granted
         has_template = "tokenizer.chat_template" in spec.metadata
-        super().__init__(self._server.http, ModelInfo(longest, "llama.cpp", has_template))
+        super().__init__(self._server.http, ModelInfo(longest, self._server.device, has_template))
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         needed = min(len(request.ids) + request.max_new_tokens + 1, self.info.context_tokens)
-        if needed > self._capacity:
-            with self._restarting:
-                capacity = min(needed * 3 // 2, self.info.context_tokens)  # so that restarts are few
-                self._server.start(capacity)
-                self._capacity = capacity
+        wanted = min(max(needed, (request.reserve_tokens or self._capacity) + 1), self.info.context_tokens)
         with self._restarting:
+            # A restart costs a load and the cache, so a limit that fell only a little is not worth one.
+            if needed > self._capacity or wanted < self._capacity * 3 // 4:
+                self._server.start(wanted)
+                self._capacity = wanted
             self._revive()
         yield from super().generate(request, cancel)
 

@@ -59,8 +59,8 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrain
             for layer, bias in zip(layers, tensors["bias"].split(widths), strict=True):
                 skeleton.put_tensor(f"{layer}.bias", bias)
 
-    for name in unread:
-        skeleton.put_tensor(skeleton.names.of_tensor(name), checkpoint[name])
+    for name, read in skeleton.sources(checkpoint, unread).items():
+        skeleton.put_tensor(name, read())
     return skeleton.finish()
 
 

@@ -1,7 +1,5 @@
 """Any causal model that transformers knows: as it was saved, or packed as it loads."""
 
-import re
-
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
@@ -17,6 +15,10 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
-    if re.match(r"(pytorch_)?model(-\d+-of-\d+)?\.(safetensors|bin)$", spec.weights[0].name):
+    first = spec.weights[0]
+    index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"
+    if first.name in ("model.safetensors", "pytorch_model.bin") or (
+        len(spec.weights) > 1 and first.with_name(index).exists()
+    ):
         return from_pretrained(spec, config)
     return gptq.build(spec, config, report)  # transformers finds weights only under their usual names

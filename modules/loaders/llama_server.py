@@ -38,6 +38,14 @@ class LlamaServer:
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
 
+    @property
+    def device(self) -> str:
+        if shutil.which("llama-server"):
+            return "your llama-server"
+        if sys.platform == "darwin":
+            return "llama.cpp"
+        return "CPU (to use a graphics card, put a llama-server that is built for it on the PATH)"
+
     def start(self, context_tokens: int) -> None:
         """Return once the model is ready."""
         self.stop()

@@ -36,10 +36,9 @@ def build_quantized(spec: ModelSpec, config: PreTrainedConfig, report: Report) -
     skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
     for layer, weight in packed.items():
         skeleton.put_packed(layer, weight)
-    for stored in checkpoint:
-        name = skeleton.names.of_tensor(stored)
+    for name, read in skeleton.sources(checkpoint, checkpoint).items():
         if name.removesuffix(".weight") not in packed:
-            skeleton.put_tensor(name, checkpoint[stored])
+            skeleton.put_tensor(name, read())
     return skeleton.finish()
 
 

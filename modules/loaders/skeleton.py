@@ -1,6 +1,8 @@
 """A model without weights, to be filled a tensor or a packed layer at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -9,11 +11,13 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import ModelSpec, Progress, Report
-from ..engine.layers import Experts, PackedEmbedding, PackedLinear, features
+from ..engine.layers import FUSED_EXPERT_PARTS, Experts, PackedEmbedding, PackedLinear, features
 from ..engine.lora import embedding_scale
 from ..engine.names import Names
 from ..kernels.packed import PackedWeight
 from .pretrained import auto_class, device_for, mismatch
+
+Source = Callable[[], torch.Tensor]
 
 
 class Skeleton:
@@ -39,6 +43,24 @@ class Skeleton:
     def features(self, layer: str) -> tuple[int, int] | None:
         return features(self._modules[layer]) if layer in self._modules else None
 
+    def sources(self, checkpoint: Mapping[str, torch.Tensor], stored_names: Iterable[str]) -> dict[str, Source]:
+        """How to read each of these tensors, by its name in this model."""
+        read_stack = lru_cache(maxsize=2)(checkpoint.__getitem__)
+
+        def read_expert(stored: str, fused: str, index: int, part: str) -> torch.Tensor:
+            return Experts.split(fused, read_stack(stored), index)[part]
+
+        found: dict[str, Source] = {}
+        for stored in stored_names:
+            name = self.names.of_tensor(stored)
+            owner, _, fused = name.rpartition(".")
+            if isinstance(experts := self._modules.get(owner), Experts) and fused in FUSED_EXPERT_PARTS:
+                for index, part in product(range(len(experts._modules)), FUSED_EXPERT_PARTS[fused]):
+                    found[f"{owner}.{index}.{part}.weight"] = partial(read_expert, stored, fused, index, part)
+            else:
+                found[name] = partial(checkpoint.__getitem__, stored)
+        return found
+
     def put_packed(self, layer: str, packed: PackedWeight) -> None:
         """Comes before the layer's bias."""
         packed, stock = packed.to(self._device), self._modules[layer]
@@ -53,6 +75,11 @@ class Skeleton:
         owner, _, attribute = name.rpartition(".")
         if self.names.is_of_a_missing_block(name):
             raise mismatch(self._spec, name)
+        if attribute == "scales" and owner in self._modules and name not in self._shapes:
+            # AWQ moves a part of the next layer's scale into the activation before it.
+            divisor = tensor.to(self._device, self._dtype)
+            self._modules[owner].register_forward_hook(lambda _module, _inputs, output: output / divisor)
+            return
         if name not in self._shapes:
             if not (attribute == "bias" and self.features(owner) and tensor.any()):
                 return  # early GPTQ files give every layer a bias of zeros

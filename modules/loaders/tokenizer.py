@@ -45,7 +45,7 @@ class PretrainedTokenizer:
                 return_dict=False,
                 tokenizer_kwargs={"verbose": False},
             )
-        except TemplateError as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise TemplateRefused(f"The model's chat template refused these messages: {error}") from error
         return ids
 

@@ -1,10 +1,13 @@
 """Turns any list of messages into a prompt that this model understands, and loses no text."""
 
+import logging
 from collections.abc import Callable, Sequence
 from itertools import groupby
 
-from ..contracts.errors import BadModel, TemplateRefused
+from ..contracts.errors import TemplateRefused
 from ..contracts.models import Message, Role, Tokenizer
+
+log = logging.getLogger(__name__)
 
 Shape = Callable[[Sequence[Message]], list[Message]]
 
@@ -26,12 +29,13 @@ AWKWARD_ROLES: tuple[Role, ...] = (
 
 
 class ChatFormat:
-    """The model's own template, or a plain transcript if it has none."""
+    """The model's own template, or a plain transcript if it has none that works."""
 
     def __init__(self, tokenizer: Tokenizer, has_template: bool) -> None:
         self._tokenizer = tokenizer
         self._shape = _gentlest_shape(tokenizer) if has_template else None
-        self.stop_strings: tuple[str, ...] = () if has_template else ("\nUser:", "\nAssistant:")
+        self.is_transcript = self._shape is None
+        self.stop_strings: tuple[str, ...] = () if self._shape else ("\nUser:", "\nAssistant:")
         turn = [Message("assistant", "a"), Message("user", "a")]
         one_turn = len(self.encode([turn[1], *turn])) - len(self.encode([turn[1]]))
         self._tokens_around_a_message = max(1, round(one_turn / 2) - 1)
@@ -44,13 +48,11 @@ class ChatFormat:
 
     def estimate(self, messages: Sequence[Message]) -> list[int]:
         """About how many tokens each message adds to a prompt."""
-        sizes = []
-        for start in range(0, len(messages), 500):  # so that no call keeps the tokenizer for long
-            sizes += self._tokenizer.count([message.content for message in messages[start : start + 500]])
+        sizes = self._tokenizer.count([message.content for message in messages])
         return [size + self._tokens_around_a_message for size in sizes]
 
 
-def _gentlest_shape(tokenizer: Tokenizer) -> Shape:
+def _gentlest_shape(tokenizer: Tokenizer) -> Shape | None:
     probe = [Message(role, f"probe{chr(ord('a') + index)}") for index, role in enumerate(AWKWARD_ROLES)]
     reason = "it leaves messages out"
     for shape in (list, _one_system_message, _alternating, _without_system):
@@ -61,7 +63,8 @@ def _gentlest_shape(tokenizer: Tokenizer) -> Shape:
             continue
         if all(message.content in prompt for message in probe):
             return shape
-    raise BadModel(f"The model's chat template cannot be used ({reason}); try another copy of the model.")
+    log.warning("The model's chat template cannot be used (%s), so chats are given as a plain transcript.", reason)
+    return None
 
 
 def _one_system_message(messages: Sequence[Message]) -> list[Message]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..catalog.download import download
 from ..catalog.source import HubSource
-from ..contracts.errors import Cancelled, LongtalkError, NoModel
+from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel
 from ..contracts.models import ModelInfo, Progress
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
@@ -89,14 +89,11 @@ class Models:
     def _load(self, name: str, superseded: threading.Event) -> None:
         update = partial(self._set_unless, superseded)
         try:
-            source = HubSource.parse(name)
-            if source and self._library.find(name) is None:
-                fetched = download(source, self._library.paths, lambda progress: update(progress=progress), superseded)
-                if fetched.is_lora:
-                    update(loading=None)
-                    return
-                name = fetched.name
-            self._start(self._library.own_name(name), superseded)
+            source = self._library.needs_download(name)
+            if model_name := self._download(source, superseded) if source else name:
+                self._start(self._library.own_name(model_name), superseded)
+            else:
+                update(loading=None)
         except Cancelled:
             return
         except Exception as error:
@@ -104,6 +101,19 @@ class Models:
             problem = str(error) if expected else f"{name} could not be loaded ({error!r}); the log has the details."
             log.error("%s", problem, exc_info=not expected)
             update(loading=None, problem=problem)
+
+    def _download(self, source: HubSource, superseded: threading.Event) -> str | None:
+        """The name of the model that has arrived; None if it was a LoRA."""
+        try:
+            fetched = download(
+                source, self._library.paths, lambda now: self._set_unless(superseded, progress=now), superseded
+            )
+        except BadModel:
+            if self._library.find(source.name) is None:
+                raise
+            return source.name  # what is wrong with the copy that is here says more
+        self._specs.settings.move_flags(source.name, fetched.name)
+        return None if fetched.is_lora else fetched.name
 
     def _start(self, name: str, superseded: threading.Event) -> None:
         update = partial(self._set_unless, superseded)

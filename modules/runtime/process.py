@@ -1,6 +1,7 @@
 """The server's end of the worker: a Tokenizer and a Backend whose calls cross a pipe."""
 
 import itertools
+import math
 import queue
 import subprocess
 import sys
@@ -21,14 +22,14 @@ from ..contracts.wire import Abandon, Answer, Call, Wire
 PACKAGE = Path(__file__).resolve().parents[1]
 CANCEL_POLL_SECONDS = 0.05
 # A chat template is a program that came with the model, and may never end.
-TOKENIZER_SECONDS = 60
+TEMPLATE_SECONDS = 60
 
 UNLOADED = "The model was unloaded."
 CRASHED = (
     "The model stopped unexpectedly, most likely for lack of memory; lower the maximum prompt size "
     "or close other programs, then load it again."
 )
-STUCK = f"The model's chat template did not finish in {TOKENIZER_SECONDS} seconds; try another copy of the model."
+STUCK = f"The model's chat template did not finish in {TEMPLATE_SECONDS} seconds; try another copy of the model."
 
 
 class ModelProcess(Tokenizer, Backend, Protocol):
@@ -62,6 +63,8 @@ class WorkerProcess:
         threading.Thread(target=self._listen, args=(on_death,), daemon=True).start()
 
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
+        # Other programs' servers have their own time limits, and may be slow for good reasons.
+        self._template_seconds = math.inf if spec.loader in ("gguf", "remote") else TEMPLATE_SECONDS
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
                 self.info = answer.value
@@ -74,16 +77,20 @@ class WorkerProcess:
         self._ended.wait()
 
     def render(self, messages: Sequence[Message]) -> list[int]:
-        return list(self._ask_tokenizer("render", messages))
+        try:
+            return list(self._ask("render", messages, seconds=self._template_seconds))
+        except Cancelled:
+            self._kill(STUCK)
+            raise NoModel(STUCK) from None
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
-        return list(self._ask_tokenizer("encode", text, literal))
+        return list(self._ask("encode", text, literal))
 
     def count(self, texts: Sequence[str]) -> list[int]:
-        return list(self._ask_tokenizer("count", texts))
+        return list(self._ask("count", texts))
 
     def decode(self, ids: Sequence[int]) -> str:
-        return str(self._ask_tokenizer("decode", ids))
+        return str(self._ask("decode", ids))
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         """Requests take turns in the worker. A cancelled one ends at once, wherever it is."""
@@ -96,14 +103,10 @@ class WorkerProcess:
             yield Done("cancelled")
 
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
-        list(self._answers("set_adapters", (adapters,), threading.Event()))
+        self._ask("set_adapters", adapters)
 
-    def _ask_tokenizer(self, method: str, *arguments: Any) -> Any:
-        try:
-            (answer,) = self._answers(method, arguments, _Deadline(TOKENIZER_SECONDS))
-        except Cancelled:
-            self._kill(STUCK)
-            raise NoModel(STUCK) from None
+    def _ask(self, method: str, *arguments: Any, seconds: float = math.inf) -> Any:
+        (answer,) = self._answers(method, arguments, _Deadline(seconds))
         return answer.value
 
     def _answers(self, method: str, arguments: tuple[Any, ...], cancel: Cancel) -> Iterator[Answer]:

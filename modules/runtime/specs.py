@@ -45,7 +45,7 @@ class Specs:
             metadata=found.metadata,
             precision=precision,
             rope=own.rope,
-            reserve_tokens=current.max_prompt_tokens + current.max_new_tokens,
+            reserve_tokens=current.reserve_tokens,
             cache_folder=self.library.paths.cache,
             cpu=self.flags.cpu,
             trust_remote_code=self.flags.trust_remote_code,

@@ -81,6 +81,19 @@ def test_a_reply_outlives_its_tab_and_a_second_tab_follows_it(tab, url, open_tab
     expect(other.messages).to_have_text(["Hi", "Slow reply"])
 
 
+def test_a_waiting_message_returns_to_the_box_after_a_reload_and_is_not_sent(tab, model):
+    model.script = ["Slow", gate := threading.Event()]
+    tab.send("First")
+    expect(tab.messages).to_have_text(["First", "Slow"])
+    tab.send("Second")
+    expect(tab.text("will be sent as soon as")).to_be_visible()
+    tab.reload()
+    gate.set()
+    expect(tab.box).to_have_value("Second")
+    tab.say("Third")
+    expect(tab.messages).to_have_text(["First", "Slow", "Third", "Slow"])
+
+
 def test_a_tab_from_before_a_restart_carries_on(start_app, open_tab):
     with start_app() as app, serving(app) as url:
         tab = open_tab(url)

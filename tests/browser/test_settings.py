@@ -125,14 +125,12 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
     (tmp_path / "loras" / "pirate").mkdir()
     (tmp_path / "loras" / "pirate" / "adapter_config.json").touch()
     tab.go("Model")
-    with tab.page.expect_response(lambda response: "pirate" in response.text()):
-        tab.button("Rescan").click()
-    tab.choose("LoRAs in use", "pirate")
+    tab.button("Rescan").click()
+    tab.page.get_by_role("checkbox", name="pirate").check()
     applied({"pirate": 1})
-    tab.page.keyboard.press("Escape")
     tab.number("Weight of pirate").fill("0.5")
     applied({"pirate": 0.5})
     assert app.settings.for_model("tiny").loras == {"pirate": 0.5}
-    tab.page.get_by_role("combobox", name="LoRAs in use").press("Backspace")
+    tab.page.get_by_role("checkbox", name="pirate").uncheck()
     applied({})
     assert len(model.specs) == 1

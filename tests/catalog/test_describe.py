@@ -102,3 +102,10 @@ def test_the_library_lists_each_model_once_by_a_name_that_finds_it(tmp_path, smo
     assert all(library.find(name) == path and library.own_name(name) == name for name, path in listed.items())
     assert library.own_name(f"https://huggingface.co/{SMOL}") == SMOL
     assert library.find("x" * 5000) is None
+
+
+def test_a_path_is_not_mistaken_for_a_model_of_the_same_name(tmp_path):
+    for folder in ("models", "more"):
+        copy_sample("4bit-128g", tmp_path / folder / "llama")
+    library = Library(Paths(tmp_path), lambda: [tmp_path / "more"])
+    assert library.find(library.own_name(str(tmp_path / "more" / "llama"))) == tmp_path / "more" / "llama"

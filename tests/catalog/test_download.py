@@ -15,6 +15,7 @@ from modules.catalog.source import HubSource
 from modules.config.paths import Paths
 from modules.contracts.errors import BadModel, Cancelled
 from tests.support.files import GPTQ_SAMPLES
+from tests.support.scripted import settle
 
 FILES = {file.name: file.read_bytes() for file in (GPTQ_SAMPLES / "4bit-128g").iterdir()}
 REFUSALS = {"gated": (403, "GatedRepo"), "nonesuch": (404, "RepoNotFound"), "no-branch": (404, "RevisionNotFound")}
@@ -110,15 +111,36 @@ def test_a_model_that_is_here_needs_no_network(hub, start_app):
     assert not hub.asked
 
 
+def test_loading_a_damaged_download_by_name_fetches_what_is_wrong(hub, start_app, tmp_path):
+    with start_app("--model", "owner/name", load=False) as app:
+        app.models.require()
+        (tmp_path / "models/owner/name/model.safetensors").write_text("version https://git-lfs")
+        (tmp_path / "models/owner/name/tokenizer.json").unlink()
+        hub.asked.clear()
+        app.models.load("owner/name")
+        assert settle(app).problem is None
+    assert {name for name, _ in hub.asked[1:]} == {"model.safetensors", "tokenizer.json"}
+
+
+def test_a_gguf_repository_has_one_name_and_keeps_its_flags(hub, start_app, model, smol_gguf, monkeypatch):
+    monkeypatch.setitem(FILES, "m.Q4_0.gguf", smol_gguf.read_bytes())
+    monkeypatch.delitem(FILES, "config.json")
+    for _ in range(2):
+        with start_app("--model", "owner/name", "--alpha_value", "2", load=False) as app:
+            assert app.models.require().name == "owner/name/m.Q4_0.gguf"
+            assert model.specs[-1].rope.alpha == 2
+
+
 @pytest.mark.parametrize(
     ("text", "source"),
     [
         ("a/b-1.5", HubSource("a/b-1.5")),
         ("a/b:gptq-4bit", HubSource("a/b", "gptq-4bit")),
-        ("a/b/q/m.gguf", HubSource("a/b", gguf_file="q/m.gguf")),
+        ("a/b/q/m.gguf", HubSource("a/b", file="q/m.gguf")),
         ("https://huggingface.co/a/b/", HubSource("a/b")),
         ("huggingface.co/a/b/tree/dev", HubSource("a/b", "dev")),
-        ("https://hf.co/a/b/resolve/main/m%201.gguf?download=true", HubSource("a/b", gguf_file="m 1.gguf")),
+        ("https://hf.co/a/b/resolve/main/m%201.gguf?download=true", HubSource("a/b", file="m 1.gguf")),
+        ("https://huggingface.co/a/b/blob/main/m-4bit.pt", HubSource("a/b", file="m-4bit.pt")),
         ("gpt2", None),
         ("../a", None),
         ("/a/b", None),
@@ -141,6 +163,8 @@ def test_ways_to_name_a_hub_model(text, source):
             "model-1-of-2.safetensors model-2-of-2.safetensors config.json",
         ),
         ("config.json m.Q2_K.gguf m.Q4_K_M.gguf m.Q8_0.gguf mmproj-q4_k_m.gguf", "m.Q4_K_M.gguf"),
+        ("config.json ggml-model.bin m.gguf", "m.gguf"),
+        ("config.json model-1-of-3.safetensors pytorch_model.bin", "pytorch_model.bin config.json"),
         ("f16.gguf q4_0/m-1-of-2.gguf q4_0/m-2-of-2.gguf", "q4_0/m-2-of-2.gguf q4_0/m-1-of-2.gguf"),
         ("adapter_config.json adapter_model.bin training_args.bin", "adapter_model.bin adapter_config.json"),
     ],

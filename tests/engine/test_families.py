@@ -1,8 +1,11 @@
 """Our cache, attention and layers against stock transformers, on tiny random models."""
 
+import threading
+
 import pytest
 import torch
 
+from modules.contracts.generation import Request
 from modules.contracts.models import Rope
 from modules.engine import reader as reader_module
 from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, stock_logits, text_of
@@ -92,6 +95,20 @@ def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
     events = events_of(backend, IDS)
     assert events[0].cached_tokens == 50
     assert text_of(events) == text_of(events_of(load(folder)[1], IDS))
+
+
+def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
+    _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
+    layer = backend.reader.cache.stock.layers[0]
+    before = layer.keys.untyped_storage().nbytes()
+    first = text_of(events_of(backend, IDS[:50]))
+
+    assert text_of(events_of(backend, IDS[:50], reserve_tokens=100)) == first
+    assert layer.keys.untyped_storage().nbytes() == before // 10
+    events = backend.generate(Request(IDS[:50], 900, reserve_tokens=100), threading.Event())
+    assert next(events).cached_tokens == 49
+    next(events)
+    assert layer.keys.untyped_storage().nbytes() == before // 10
 
 
 def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_path):

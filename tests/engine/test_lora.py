@@ -35,10 +35,11 @@ def dequantized(backend):
     config = AutoConfig.from_pretrained(ACT_ORDER)
     del config.quantization_config
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
-    ours = backend.reader.model
-    model.load_state_dict(
-        {name: ours.get_submodule(name.removesuffix(".weight")).weight for name in model.state_dict()}
-    )
+    weights = load_file(ACT_ORDER / "model.safetensors")
+    for name, layer in backend.reader.model.named_modules():
+        if isinstance(layer, layers.PackedLinear):
+            weights[f"{name}.weight"] = layer.weight
+    model.load_state_dict({name: weights[name] for name in model.state_dict()})
     return model
 
 
@@ -168,3 +169,23 @@ def test_logits_that_are_no_numbers_name_the_lora_and_the_model_recovers(llama, 
         events_of(backend, IDS)
     backend.set_adapters([])
     assert text_of(events_of(backend, IDS)) == healthy
+
+
+def test_a_lora_on_mixtrals_experts_and_router_equals_merging_it(tmp_path):
+    folder = save_tiny(tmp_path / "m", "mixtral", num_key_value_heads=2, num_local_experts=4)
+    _, backend = load(folder)
+    plain, weights, factors = logits_of(backend, IDS), load_file(folder / "model.safetensors", backend="pread"), {}
+    for name in [name for name in weights if name.endswith(("gate.weight", "w1.weight", "w2.weight"))]:
+        down, up = torch.randn(2, weights[name].shape[1]) / 8, torch.randn(len(weights[name]), 2) / 8
+        weights[name] += up @ down
+        layer = "base_model.model." + name.removesuffix(".weight")
+        factors |= {f"{layer}.lora_A.weight": down, f"{layer}.lora_B.weight": up}
+    save_file(factors, tmp_path / "adapter_model.safetensors")
+    (tmp_path / "adapter_config.json").write_text(json.dumps({"lora_alpha": 2, "target_modules": ["gate", "w1", "w2"]}))
+    merged = save_tiny(tmp_path / "merged", "mixtral", num_key_value_heads=2, num_local_experts=4)
+    save_file(weights, merged / "model.safetensors")
+
+    backend.set_adapters([Adapter("a", tmp_path)])
+    assert relative_error(logits_of(backend, IDS), oracle_logits(dense(merged))) < 2e-3
+    backend.set_adapters([])
+    assert torch.equal(logits_of(backend, IDS), plain)

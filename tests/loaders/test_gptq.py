@@ -168,6 +168,14 @@ def test_awq(check, tmp_path):
     assert "4-bit AWQ" in str(describe(folder))
 
 
+def test_awqs_scaled_activations(check, tmp_path):
+    def move_scale(tensors):
+        tensors["model.layers.0.mlp.down_proj.scales"] *= 4
+        return tensors | {"model.layers.0.mlp.act_fn.scales": torch.full((384,), 4.0).half()}
+
+    check(copy_sample("4bit-128g", tmp_path / "m", move_scale), "4bit-128g")
+
+
 @pytest.mark.parametrize(
     ("sample", "asymmetric"), [("4bit-128g", True), ("8bit-nogroups", True), ("4bit-32g-actorder", False)]
 )

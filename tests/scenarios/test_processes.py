@@ -90,7 +90,7 @@ def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_
 
 
 def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "TOKENIZER_SECONDS", 1)
+    monkeypatch.setattr(process, "TEMPLATE_SECONDS", 1)
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
     (save_tiny(tmp_path / "models" / "endless", "llama") / "chat_template.jinja").write_text(template)

@@ -71,7 +71,9 @@ def _request(
     score_prompt: bool = False,
 ) -> Request:
     sampling, seed = body.sampling_over(settings), choose_seed(body.seed)
-    return Request(ids, limits.reply_tokens(len(ids)), sampling, seed, top_logprobs, score_prompt)
+    return Request(
+        ids, limits.reply_tokens(len(ids)), sampling, seed, top_logprobs, score_prompt, settings.reserve_tokens
+    )
 
 
 def _checked(ids: list[int], limits: Limits, *, reply_is_exact: bool) -> list[int]:

@@ -1,6 +1,7 @@
 """One WebSocket a tab: commands come in, and the changes to its view go out."""
 
 import asyncio
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -22,6 +23,7 @@ class LiveTab:
         self._services, self._socket = services, socket
         self._view = View(services)
         self._stale = asyncio.Event()
+        self._closed = threading.Event()
         self._drawing = asyncio.Lock()
 
     async def run(self) -> None:
@@ -36,6 +38,7 @@ class LiveTab:
                     tasks.add(task := asyncio.create_task(self._obey(command)))
                     task.add_done_callback(tasks.discard)
             finally:
+                self._closed.set()
                 for task in tasks:
                     task.cancel()
 
@@ -79,7 +82,7 @@ class LiveTab:
                 view.open(chat_id)
             case {"do": "send", "chat": str() | None as chat_id, "text": str(text)}:
                 shown = view.chat_id
-                chat_id = chats.send(chat_id, text)
+                chat_id = chats.send(chat_id, text, withdrawn=self._closed)
                 if view.chat_id == shown:  # unless the user has moved on while it waited
                     view.open(chat_id)
             case {"do": "stop", "chat": str(chat_id)}:

@@ -11,11 +11,11 @@ from ...contracts.errors import BadInput
 from ..services import Services
 from .controls import QUIET, Field, errors_as_toasts, field_for, section, slot
 
-MAX_LORAS = 6
+WEIGHT_SLIDERS = 8
 SUGGESTIONS = {
     "HuggingFaceTB/SmolLM2-360M-Instruct": "0.7 GB. Quick on any computer, and good for a first try.",
     "HuggingFaceTB/SmolLM2-1.7B-Instruct": "3.4 GB. Noticeably better, and still needs no graphics card.",
-    "bartowski/Qwen2.5-7B-Instruct-GGUF": "4.7 GB. For an 8 GB graphics card, or 16 GB of memory.",
+    "bartowski/Qwen2.5-7B-Instruct-GGUF": "4.7 GB. Much better, and slower. Needs 8 GB of memory.",
 }
 
 
@@ -55,16 +55,16 @@ class ModelTab:
     def _add_loras(self) -> None:
         with section("LoRAs"):
             info = "Add-ons from the loras folder. They apply at once, without loading the model again."
-            self._loras = gr.Dropdown(
-                [], label="LoRAs in use", info=info, multiselect=True, max_choices=MAX_LORAS, interactive=True
-            )
-            self._weights = [gr.Slider(-2, 2, 1, step=0.05, visible=False, interactive=True) for _ in range(MAX_LORAS)]
+            self._loras = gr.CheckboxGroup([], label="In use with this model", info=info, interactive=True)
+            self._weights = [
+                gr.Slider(-2, 2, 1, step=0.05, visible=False, interactive=True) for _ in range(WEIGHT_SLIDERS)
+            ]
         chosen = [self._picker, self._loras]
         self._loras.input(
             self._choose_loras, chosen, [self._loras, *self._weights], trigger_mode="always_last", **QUIET
         )
         edits = [event for slider in self._weights for event in (slider.input, slider.release)]
-        gr.on(edits, self._weigh_loras, [*chosen, *self._weights], trigger_mode="always_last", **QUIET)
+        gr.on(edits, self._weigh_loras, [self._picker, *self._weights], trigger_mode="always_last", **QUIET)
 
     def _add_download(self) -> None:
         with section("From the internet"):
@@ -115,9 +115,10 @@ class ModelTab:
             gr.Warning(refusal.message, duration=20)
         return self._show_loras(name)
 
-    def _weigh_loras(self, name: str | None, chosen: list[str], *weights: float) -> None:
+    def _weigh_loras(self, name: str | None, *weights: float) -> None:
+        current = self._lora_weights(name)
         with errors_as_toasts():
-            self._services.models.set_loras(_picked(name), dict(zip(chosen, weights, strict=False)))
+            self._services.models.set_loras(_picked(name), current | dict(zip(current, weights, strict=False)))
 
     def _choices(self) -> dict[str, str]:
         """Each model's name, and the model in plain words."""
@@ -143,14 +144,18 @@ class ModelTab:
             *self._show_loras(picked),
         ]
 
-    def _show_loras(self, name: str | None) -> list[Any]:
+    def _lora_weights(self, name: str | None) -> dict[str, float]:
+        """Of the loaded model, what is really in effect; of any other, what is saved."""
         status = self._services.models.status
         is_loaded = status.model and status.model.name == name
-        weights = status.loras if is_loaded else self._services.settings.for_model(name or "").loras
+        return status.loras if is_loaded else self._services.settings.for_model(name or "").loras
+
+    def _show_loras(self, name: str | None) -> list[Any]:
+        weights = self._lora_weights(name)
         sliders = [gr.update(label=f"Weight of {lora}", value=weight, visible=True) for lora, weight in weights.items()]
-        sliders += [gr.update(visible=False)] * MAX_LORAS
+        sliders += [gr.update(visible=False)] * WEIGHT_SLIDERS
         choices = sorted({*self._services.library.loras(), *weights})
-        return [gr.update(choices=choices, value=list(weights)), *sliders[:MAX_LORAS]]
+        return [gr.update(choices=choices, value=list(weights)), *sliders[:WEIGHT_SLIDERS]]
 
 
 def _picked(name: str | None) -> str:

@@ -1,0 +1,1 @@
+"""Measurements against peers. docs/performance.md has the commands and the results."""

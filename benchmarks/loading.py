@@ -1,0 +1,62 @@
+"""Time and peak memory of loading a model, beyond what the runtime takes for a tiny one. Linux only."""
+
+import argparse
+import math
+import re
+import tempfile
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from modules.catalog.headers import read_shapes
+from modules.contracts.models import ModelSpec
+from modules.runtime.process import WorkerProcess
+
+from .common import print_row, spec_for
+
+TINY = str(Path(__file__).parents[1] / "tests" / "data" / "gptq" / "4bit-128g")
+
+
+def measure(spec: ModelSpec) -> tuple[float, int, int]:
+    """Seconds, then resident bytes: at the peak, and once loaded."""
+    started, worker = time.perf_counter(), WorkerProcess(on_death=print)
+    try:
+        worker.load(spec, lambda progress: None, threading.Event())
+        (child,) = psutil.Process().children()
+        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{child.pid}/status").read_text()))
+        return time.perf_counter() - started, int(sizes["VmHWM"]) * 1024, int(sizes["VmRSS"]) * 1024
+    finally:
+        worker.close()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL[=PRECISION]")
+    measure(spec_for(TINY))  # compiles the kernels, if they are not on the disk yet
+    _, runtime, _ = measure(spec_for(TINY))
+    print(f"The runtime takes {runtime / 1e6:.0f} MB.")
+    print_row("Model", "Seconds", "Peak MB", "Loaded MB", "Weights MB", "Allowed MB")
+    for argument in parser.parse_args().models:
+        name, _, precision = argument.partition("=")
+        with tempfile.TemporaryDirectory() as cache:
+            spec = spec_for(name, precision=precision or "as-saved", cache_folder=Path(cache), cpu=True)
+            if precision.startswith("bnb"):
+                spec = replace(spec, loader="bnb")
+            largest = 2 * max(math.prod(shape) for file in spec.weights for shape in read_shapes(file).values())
+            for attempt in ("first", "second") if precision[:1].isdigit() else ("",):
+                seconds, peak, loaded = measure(spec)
+                files = [*Path(cache).rglob("*.safetensors")] or spec.weights
+                weights = min(sum(file.stat().st_size for file in files), loaded - runtime)
+                sizes = (peak - runtime, loaded - runtime, weights, weights * 1.2 + largest)
+                print_row(
+                    f"{spec.name} {precision} {attempt}".strip(),
+                    f"{seconds:.1f}",
+                    *(f"{size / 1e6:.0f}" for size in sizes),
+                )
+
+
+if __name__ == "__main__":
+    main()
