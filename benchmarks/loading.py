@@ -38,7 +38,7 @@ def main() -> None:
     measure(spec_for(TINY))  # compiles the kernels, if they are not on the disk yet
     _, runtime, _ = measure(spec_for(TINY))
     print(f"The runtime takes {runtime / 1e6:.0f} MB.")
-    print_row("Model", "Seconds", "Peak MB", "Loaded MB", "Weights MB", "Allowed MB")
+    print_row("Model", "Seconds", "Peak MB", "Loaded MB", "Loaded + 20% + largest tensor")
     for argument in parser.parse_args().models:
         name, _, precision = argument.partition("=")
         with tempfile.TemporaryDirectory() as cache:
@@ -48,14 +48,9 @@ def main() -> None:
             largest = 2 * max(math.prod(shape) for file in spec.weights for shape in read_shapes(file).values())
             for attempt in ("first", "second") if precision[:1].isdigit() else ("",):
                 seconds, peak, loaded = measure(spec)
-                files = [*Path(cache).rglob("*.safetensors")] or spec.weights
-                weights = min(sum(file.stat().st_size for file in files), loaded - runtime)
-                sizes = (peak - runtime, loaded - runtime, weights, weights * 1.2 + largest)
-                print_row(
-                    f"{spec.name} {precision} {attempt}".strip(),
-                    f"{seconds:.1f}",
-                    *(f"{size / 1e6:.0f}" for size in sizes),
-                )
+                sizes = (peak - runtime, loaded - runtime, (loaded - runtime) * 1.2 + largest)
+                label = f"{spec.name} {precision} {attempt}".strip()
+                print_row(label, f"{seconds:.1f}", *(f"{size / 1e6:.0f}" for size in sizes))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Wires the server together, and runs it."""
 
+import io
 import logging
 import os
 import socket
@@ -70,6 +71,8 @@ def _listen(port: int) -> socket.socket:
 
 
 def _set_up_logging() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows console cannot print every name
     ours = logging.getLogger(__package__)
     ours.addHandler(logging.StreamHandler(sys.stdout))
     ours.setLevel(logging.INFO)

@@ -1,6 +1,6 @@
 """bitsandbytes' NF4 and int8: applied while loading, or as a checkpoint was saved."""
 
-import warnings
+import logging
 
 import torch
 from bitsandbytes.nn import Linear4bit
@@ -12,7 +12,7 @@ from .pretrained import device_for, from_pretrained, load_with
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     # It says so for every int8 product, and there is nothing that a user could do about it.
-    warnings.filterwarnings("ignore", "MatMul8bitLt: inputs will be cast")
+    logging.getLogger("bitsandbytes.autograd._functions").setLevel(logging.ERROR)
     return load_with(_build, spec, report)
 
 

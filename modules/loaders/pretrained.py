@@ -1,11 +1,14 @@
 """What hf, bnb and gptq share: everything but the way in which the torch model is built."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
@@ -24,6 +27,7 @@ from ..engine.backend import TorchBackend
 from ..engine.cpu import prepare_for_cpu
 from ..engine.names import Names
 from ..engine.rope import override_rope
+from .allocator import returning_freed_memory
 from .tokenizer import PretrainedTokenizer
 
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], PreTrainedModel]
@@ -37,7 +41,8 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     config = read_config(spec)
     tokenizer = _read_tokenizer(spec, config)
     report(Progress("Reading the weights"))
-    model = build(spec, config, report).eval().requires_grad_(False)
+    with returning_freed_memory():
+        model = build(spec, config, report).eval().requires_grad_(False)
     on_cpu = device_for(spec).type == "cpu"
     if on_cpu:
         prepare_for_cpu(model)
@@ -91,17 +96,24 @@ def auto_class(config: PreTrainedConfig) -> Any:
 
 def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
     """Let transformers read the weights, but never invent the ones that are missing."""
-    loaded: Any = auto_class(config).from_pretrained(
-        spec.location,
-        config=config,
-        dtype="auto",
-        device_map="cpu" if device_for(spec).type == "cpu" else "auto",
-        trust_remote_code=spec.trust_remote_code,
-        weights_only=True,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        **options,
-    )
+    on_cpu = device_for(spec).type == "cpu"
+    # A mapped file is the best home for weights that are used as they are. Of weights that are
+    # converted or moved it would be a second copy, and transformers has no option against that.
+    backend = "mmap" if on_cpu and spec.loader == "hf" and sys.platform != "win32" else "pread"
+    with patch(
+        "transformers.modeling_utils.safe_open", lambda *file, **how: safe_open(*file, **how | {"backend": backend})
+    ):
+        loaded: Any = auto_class(config).from_pretrained(
+            spec.location,
+            config=config,
+            dtype="auto",
+            device_map="cpu" if on_cpu else "auto",
+            trust_remote_code=spec.trust_remote_code,
+            weights_only=True,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **options,
+        )
     model: PreTrainedModel = loaded[0]
     loading = loaded[1]
     surplus = filter(Names(model).is_of_a_missing_block, loading["unexpected_keys"])
