@@ -1,5 +1,6 @@
 """What the benchmarks share: a text that nothing was tuned on, and a way to name a model."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -27,3 +28,8 @@ def spec_for(name: str, **options: Any) -> ModelSpec:
 
 def print_row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def peak_bytes(pid: int) -> int:
+    """The most that a process has had in memory. Linux only."""
+    return int(re.findall(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text())[0]) * 1024

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import re
 import tempfile
 import threading
 import time
@@ -15,7 +14,7 @@ from modules.catalog.headers import read_shapes
 from modules.contracts.models import ModelSpec
 from modules.runtime.process import WorkerProcess
 
-from .common import print_row, spec_for
+from .common import peak_bytes, print_row, spec_for
 
 TINY = str(Path(__file__).parents[1] / "tests" / "data" / "gptq" / "4bit-128g")
 
@@ -26,8 +25,7 @@ def measure(spec: ModelSpec) -> tuple[float, int, int]:
     try:
         worker.load(spec, lambda progress: None, threading.Event())
         (child,) = psutil.Process().children()
-        sizes = dict(re.findall(r"(\w+):\s+(\d+) kB", Path(f"/proc/{child.pid}/status").read_text()))
-        return time.perf_counter() - started, int(sizes["VmHWM"]) * 1024, int(sizes["VmRSS"]) * 1024
+        return time.perf_counter() - started, peak_bytes(child.pid), child.memory_info().rss
     finally:
         worker.close()
 
@@ -42,7 +40,7 @@ def main() -> None:
     for argument in parser.parse_args().models:
         name, _, precision = argument.partition("=")
         with tempfile.TemporaryDirectory() as cache:
-            spec = spec_for(name, precision=precision or "as-saved", cache_folder=Path(cache), cpu=True)
+            spec = spec_for(name, precision=precision or "as-saved", cache_folder=Path(cache))
             if precision.startswith("bnb"):
                 spec = replace(spec, loader="bnb")
             largest = 2 * max(math.prod(shape) for file in spec.weights for shape in read_shapes(file).values())

@@ -66,7 +66,7 @@ def main() -> None:
     print_row("Weights", "File", "KL")
     for bits in options.bits:
         with tempfile.TemporaryDirectory() as cache:
-            spec = spec_for(options.model, precision=f"{bits}-bit", cache_folder=Path(cache), cpu=True)
+            spec = spec_for(options.model, precision=f"{bits}-bit", cache_folder=Path(cache))
             _, backend = hf.load(spec, lambda progress: None)
             assert isinstance(backend, TorchBackend)
             report(f"--quantize {bits}", next(Path(cache).rglob("*.safetensors")), partial(our_logits, backend))

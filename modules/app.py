@@ -1,6 +1,7 @@
 """Wires the server together, and runs it."""
 
 import io
+import json
 import logging
 import os
 import socket
@@ -26,29 +27,48 @@ from .web.services import Services
 log = logging.getLogger(__name__)
 
 
-@contextmanager
-def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
-    """Everything but HTTP. The model that loads at start is on its way when this yields."""
-    paths, changed = Paths(flags.root), Signal()
+def open_specs(flags: Flags, changed: Signal) -> tuple[Specs, str | None]:
+    """The user's settings and models, and the name of the model to start with."""
+    paths = Paths(flags.root)
     paths.create()
     settings = SettingsStore(paths.settings, changed)
     library = Library(paths, lambda: [*flags.model_dir, *settings.current.model_folders])
     first_model = choose_model(library) if flags.model_menu else flags.model or library.last_used()
     settings.override(flags.overrides(first_model and library.own_name(first_model)))
+    return Specs(library, settings, flags), first_model
 
+
+@contextmanager
+def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
+    """Everything but HTTP. The model that loads at start is on its way when this yields."""
+    changed = Signal()
+    specs, first_model = open_specs(flags, changed)
     with ExitStack() as stack:
-        database = stack.enter_context(closing(Database(paths.chats)))
-        models = stack.enter_context(closing(Models(Specs(library, settings, flags), launch, changed)))
-        chats = stack.enter_context(closing(Chats(ChatStore(database, changed), models, settings, changed)))
+        database = stack.enter_context(closing(Database(specs.library.paths.chats)))
+        models = stack.enter_context(closing(Models(specs, launch, changed)))
+        chats = stack.enter_context(closing(Chats(ChatStore(database, changed), models, specs.settings, changed)))
         if first_model:
             models.load(first_model)
-        yield Services(settings, library, models, chats, changed)
+        yield Services(specs.settings, specs.library, models, chats, changed)
+
+
+def print_plan(flags: Flags) -> None:
+    specs, name = open_specs(flags, Signal())
+    if name is None:
+        raise BadInput("--plan needs a model; name one with --model.")
+    verdict = specs.verdict(specs.library.own_name(name))
+    if verdict is None:
+        raise BadInput(f"There is no plan for {name}: llama.cpp or its own server fits it to the memory.")
+    print(json.dumps(verdict.as_json()) if flags.json else verdict.as_text())
 
 
 def main(arguments: Sequence[str] | None = None, launch: Launch = WorkerProcess) -> None:
     flags = parse_flags(arguments)
-    _set_up_logging()
     try:
+        if flags.plan:
+            print_plan(flags)
+            return
+        _set_up_logging()
         with _listen(flags.listen_port) as listener, open_services(flags, launch) as services:
             # Importing Gradio takes seconds, which the model spends loading.
             from .web.server import serve

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import re
 import signal
 import sys
 import threading
@@ -12,7 +13,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from .contracts.errors import BadModel, LongtalkError
+from .contracts.errors import BadModel, CardOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
 from .contracts.wire import Abandon, Answer, Call, Wire
@@ -93,12 +94,12 @@ class Worker:
 def explain(error: Exception) -> LongtalkError:
     """Libraries' exceptions stay here: unpickling one would import torch into the server."""
     summary = str(error).strip().partition("\n")[0][:300] or type(error).__name__
-    out_of_memory = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed")
-    if isinstance(error, MemoryError) or any(words in summary.lower() for words in out_of_memory):
-        return BadModel(
-            "There is not enough memory; lower the maximum prompt size, close other programs, "
-            "load the model at 4 bits, or start with --cpu if it is too large for the graphics card."
-        )
+    if re.search("(cuda|mps backend).*out of memory|alloc_failed", summary, re.IGNORECASE):
+        return CardOutOfMemory("The graphics card ran out of memory; another program may have taken some.")
+    if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory|not enough memory", summary):
+        return OutOfMemory("The computer ran out of memory; another program may have taken some.")
+    if re.search("CUDA error|CUBLAS_STATUS|cuDNN error", summary):  # after one, no result can be trusted
+        return WorkerFault(f"The graphics card reported a fault ({summary}).")
     return BadModel(f"The model failed ({summary}); download it again or try another. The log has the details.")
 
 
@@ -113,6 +114,7 @@ def keep_libraries_offline(spec: ModelSpec) -> None:
 def main() -> None:
     # Ctrl+C reaches the whole terminal; the server decides when this process ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # cards are numbered as the planner saw them
     # The pipe moves off the standard streams, so that no library can print into it or read from it.
     wire = Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -35,7 +35,7 @@ class Description:
     def __str__(self) -> str:
         """Such as "13 billion parameters, 4-bit GPTQ, 7.3 GB"."""
         kind = f"{self.bits}-bit {self.format}".strip() if self.bits else self.format
-        size = in_words(sum(file.stat().st_size for file in self.weights), (" kB", " MB", " GB"))
+        size = in_bytes(sum(file.stat().st_size for file in self.weights))
         count = self.parameters and in_words(self.parameters, (" thousand", " million", " billion")) + " parameters"
         return ", ".join(part for part in (count, kind, size) if part)
 
@@ -44,6 +44,10 @@ def in_words(number: int, units: tuple[str, str, str]) -> str:
     power = min(3, max(1, (len(str(number)) - 1) // 3))
     value = number / 1000**power
     return f"{value:.{1 if value < 10 else 0}f}".removesuffix(".0") + units[power - 1]
+
+
+def in_bytes(size: int) -> str:
+    return in_words(size, (" kB", " MB", " GB"))
 
 
 def describe(path: Path) -> Description:
@@ -90,7 +94,7 @@ def weights_of(folder: Path) -> tuple[Path, ...]:
     present = set(_names_in(folder))
     sets = weight_sets(present)
     for index in sorted(folder.glob("*.index.json"), key=lambda file: "safetensors" not in file.name):
-        listed = sorted({Path(name).name for name in _read_json(index).get("weight_map", {}).values()})
+        listed = sorted({Path(name).name for name in read_json(index).get("weight_map", {}).values()})
         if present.intersection(listed):  # 2023's GPTQ folders often keep the index of the 16-bit original
             sets.insert(0, listed)
             break
@@ -119,7 +123,7 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
     shapes = {name: shape for file in weights for name, shape in read_shapes(file).items()}
     if not (folder / "config.json").is_file():
         raise BadModel(f"There is no config.json in {folder}; put the model's config.json and tokenizer files there.")
-    config = _read_json(folder / "config.json")
+    config = read_json(folder / "config.json")
     if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
         raise BadModel(f"There is no tokenizer in {folder}; put the model's tokenizer.json or tokenizer.model there.")
 
@@ -167,7 +171,7 @@ def _bnb_parameters(shapes: Shapes) -> int:
     return sum(size * (2 if f"{name}.absmax" in shapes else 1) for name, size in weights.items())
 
 
-def _read_json(file: Path) -> dict[str, Any]:
+def read_json(file: Path) -> dict[str, Any]:
     try:
         content = json.loads(file.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -25,13 +25,12 @@ from ..config.paths import Paths, inside
 from ..contracts.errors import BadModel, Cancelled, StorageError
 from ..contracts.generation import Cancel
 from ..contracts.models import Progress, Report
-from .describe import in_words
+from .describe import in_bytes
 from .files import gguf_sets, shards_of, weight_sets
 from .source import HubSource
 
 SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 LORA_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-BYTES = (" kB", " MB", " GB")
 
 
 @dataclass(frozen=True)
@@ -109,8 +108,8 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
     done = sum(file.part.stat().st_size for file in files if file.part.exists())
     if total - done > (free := shutil.disk_usage(paths.models).free):
         raise StorageError(
-            f"{source.repository} needs {in_words(total - done, BYTES)} "
-            f"and the disk has {in_words(free, BYTES)} free; make some room."
+            f"{source.repository} needs {in_bytes(total - done)} "
+            f"and the disk has {in_bytes(free)} free; make some room."
         )
 
     def arrived(count: int) -> None:
@@ -118,9 +117,7 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
         if cancel.is_set():
             raise Cancelled
         done += count
-        report(
-            Progress(f"Downloading {in_words(done, BYTES)} of {in_words(total, BYTES)}", min(1, done / max(1, total)))
-        )
+        report(Progress(f"Downloading {in_bytes(done)} of {in_bytes(total)}", min(1, done / max(1, total))))
 
     for file in files:  # the parts mark the folder as unfinished until the last of them is whole
         file.part.parent.mkdir(parents=True, exist_ok=True)

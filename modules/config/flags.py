@@ -1,6 +1,7 @@
 """The command line. A flag wins over the saved setting for one run, and is never saved."""
 
 import argparse
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,15 @@ class Flags:
     alpha_value: float | None = None
     compress_pos_emb: float | None = None
     cpu: bool = False
+    gpu_memory: Sequence[int] | None = None
+    cpu_memory: int | None = None
+    gpu_layers: int | None = None
+    ctx_size: int | None = None
+    cache_type: int | None = None
+    disk: bool | None = None
+    auto_devices: bool = True
+    plan: bool = False
+    json: bool = False
     trust_remote_code: bool = False
     remote_api_key: str | None = None
     max_prompt_tokens: int | None = None
@@ -40,6 +50,8 @@ class Flags:
         values = {
             ("max_prompt_tokens",): self.max_prompt_tokens,
             ("models", EVERY_MODEL, "precision"): self.precision,
+            ("models", EVERY_MODEL, "cache_type"): self.cache_type,
+            ("models", EVERY_MODEL, "disk"): self.disk,
             (*one_model, "loras"): None if self.lora is None else dict(self.lora),
             (*one_model, "rope_freq_base"): self.rope_freq_base,
             (*one_model, "alpha_value"): self.alpha_value,
@@ -70,6 +82,24 @@ def build_parser() -> argparse.ArgumentParser:
     memory = parser.add_argument_group("memory")
     _add_setting(memory, "--max-prompt-tokens", Settings, "the most that the model sees of a chat")
     memory.add_argument("--cpu", action="store_true", help="do not use the graphics card")
+    memory.add_argument(
+        "--gpu-memory", type=_size, nargs="+", metavar="SIZE", help="the most to use of each card: 7, 7GiB, 2000MiB"
+    )
+    memory.add_argument("--cpu-memory", type=_size, metavar="SIZE", help="the most to use of main memory")
+    memory.add_argument(
+        "--gpu-layers", "--pre_layer", type=_layers, metavar="N", help="the most layers to put on the cards"
+    )
+    memory.add_argument(
+        "--ctx-size",
+        type=_checked(Settings, "max_prompt_tokens"),
+        metavar="N",
+        help="room for prompt and reply together",
+    )
+    memory.add_argument("--cache-type", type=_cache_bits, metavar="16|8", help="bits for each value of the cache")
+    memory.add_argument("--disk", action="store_true", help="keep the layers that do not fit on the disk")
+    memory.add_argument("--auto-devices", action="store_true", help="not needed: layers are always placed for you")
+    memory.add_argument("--plan", action="store_true", help="print how the model would fit, and exit")
+    memory.add_argument("--json", action="store_true", help="print the plan as JSON")
     precision = memory.add_mutually_exclusive_group()
     precision.add_argument(
         "--quantize", dest="precision", type=_bits, metavar="4|8", help="pack the weights as they load"
@@ -123,6 +153,26 @@ def _bits(text: str) -> str:
     if text not in ("4", "8"):
         raise argparse.ArgumentTypeError("choose 4 or 8")
     return f"{text}-bit"
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([GM])(i?)B?)?", text, re.IGNORECASE)
+    if not found:
+        raise argparse.ArgumentTypeError("write a size such as 7, 7GiB or 2000MiB")
+    is_decimal = text.lower().endswith("b") and not found[3]
+    return int(float(found[1]) * (1000 if is_decimal else 1024) ** (2 if found[2] in ("M", "m") else 3))
+
+
+def _layers(text: str) -> int | None:
+    if not re.fullmatch(r"-1|\d+", text):
+        raise argparse.ArgumentTypeError("give a number of layers, or -1 for as many as fit")
+    return None if text == "-1" else int(text)
+
+
+def _cache_bits(text: str) -> int:
+    if not (found := re.fullmatch(r"(?:fp?|q|int)?(16|8)(?:_0|-?bit)?", text, re.IGNORECASE)):
+        raise argparse.ArgumentTypeError("choose 16 or 8")
+    return int(found[1])
 
 
 def _port(text: str) -> int:

@@ -86,6 +86,11 @@ class ModelSettings(Schema):
             choices=("As saved", "4 bits", "8 bits", "4 bits (bitsandbytes)", "8 bits (bitsandbytes)"),
         ),
     ] = "as-saved"
+    cache_type: Annotated[
+        Literal[16, 8],
+        Control("Loading", "Cache", "8 bits halve the memory that a long chat takes.", choices=("16-bit", "8-bit")),
+    ] = 16
+    disk: Annotated[bool, Control("Loading", "Use the disk for what does not fit", "Very slow.")] = False
     rope_freq_base: Annotated[float, Field(ge=0), Control("Rope", "Rope base", "0 asks the model.")] = 0
     alpha_value: Annotated[
         float, Field(ge=1, le=64), Control("Rope", "Alpha", "Stretches the context by raising the base. 1 is off.")

@@ -31,3 +31,15 @@ class StorageError(LongtalkError):
 
 class Cancelled(LongtalkError):
     """The user ended a download or a load before it was done."""
+
+
+class WorkerFault(BadModel):
+    """The worker crashed, hung or can no longer be trusted, and is ended."""
+
+
+class OutOfMemory(WorkerFault):
+    on_card = False
+
+
+class CardOutOfMemory(OutOfMemory):
+    on_card = True

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from .generation import Cancel, Event, Request, Sampling
+from .plan import Plan, Wishes
 
 Role = Literal["system", "user", "assistant"]
 Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
@@ -58,10 +59,10 @@ class ModelSpec:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = "as-saved"
     rope: Rope = Rope()
-    # The longest prompt plus the longest reply: the KV cache is allocated for this many.
-    reserve_tokens: int = 2048
+    wishes: Wishes = field(default_factory=Wishes)
+    # For the torch loaders; without one they use the CPU. llama.cpp makes its own.
+    plan: Plan | None = None
     cache_folder: Path | None = None
-    cpu: bool = False
     trust_remote_code: bool = False
     api_key: str | None = None
 
@@ -72,6 +73,12 @@ class ModelInfo:
     device: str
     has_template: bool
     samplers: frozenset[str] = ALL_SAMPLERS
+
+
+def context_tokens_of(setting: Callable[[str], Any], unstated: int | None = None) -> int:
+    """From a model's configuration. Most models that state no limit were trained on 2,048 tokens."""
+    limits = map(setting, ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "context_length"))
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), unstated or 2048)
 
 
 @dataclass(frozen=True)

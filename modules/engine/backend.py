@@ -5,13 +5,13 @@ from typing import Protocol
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
 
 from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Adapter, ModelInfo
 from .detokenize import Detokenizer
 from .lora import Adapters
+from .placement import Placement
 from .reader import Reader
 from .sampling import sample
 
@@ -27,27 +27,19 @@ class Vocabulary(Protocol):
 
 
 class TorchBackend:
-    def __init__(self, model: PreTrainedModel, vocabulary: Vocabulary, info: ModelInfo, reserve_tokens: int) -> None:
-        self.info = info
-        self.reader = Reader(model, min(reserve_tokens, info.context_tokens))
+    def __init__(self, reader: Reader, placement: Placement, vocabulary: Vocabulary, info: ModelInfo) -> None:
+        self.info, self.reader = info, reader
+        model = reader.model
         self._vocabulary = vocabulary
         self._vocabulary_size: int = model.config.get_text_config(decoder=True).vocab_size
-        self._adapters = Adapters(model)
+        self._adapters = Adapters(model, placement)
         self._has_adapters = False
-
-    @torch.inference_mode()
-    def warm_up(self) -> None:
-        """Allocate the cache and compile the kernels, so that the first reply waits for neither."""
-        self.reader.prepare([], total_tokens=16)
-        self.reader.read([0] * 8)
-        self.reader.read([0])
-        self.reader.cache.rewind(0)
 
     @torch.inference_mode()
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         self._adapters.set(adapters)
         self._has_adapters = bool(adapters)
-        self.reader.cache.rewind(0)
+        self.reader.start_afresh()
 
     @torch.inference_mode()
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:

@@ -1,12 +1,15 @@
 """The KV cache: allocated once, and reused for as much of each prompt as it already holds."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers import DynamicCache, PreTrainedConfig
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
+
+from ..kernels.cache_rows import from_stored, to_stored
 
 
 class PreallocatedLayer(DynamicLayer):
@@ -15,34 +18,42 @@ class PreallocatedLayer(DynamicLayer):
     Sliding layers keep every token too, and leave the window to the mask, so they can rewind.
     """
 
-    def __init__(self, capacity: int, dtype: torch.dtype | None, is_sliding: bool) -> None:
+    def __init__(self, capacity: int, bits: int, is_sliding: bool, read_as_stored: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.is_sliding = is_sliding
-        self._capacity, self._dtype = capacity, dtype
+        self.length = 0
+        # While a graph is recorded: where the token goes, and how many places attention is shown.
+        self.fixed: tuple[torch.Tensor, int] | None = None
+        self._capacity, self._bits, self._read_as_stored = capacity, bits, read_as_stored
         self._storage: list[torch.Tensor] = []
-        self._length = 0
-
-    def lazy_initialization(self, key_states: torch.Tensor, value_states: torch.Tensor) -> None:
-        self.device = key_states.device
-        self._storage = [self._allocate_like(key_states), self._allocate_like(value_states)]
-        self.is_initialized = True
 
     def update(
         self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
     ) -> tuple[torch.Tensor, torch.Tensor]:
+        new = [to_stored(states, self._bits) for states in (key_states, value_states)]
         if not self.is_initialized:
-            self.lazy_initialization(key_states, value_states)
-        start, self._length = self._length, self._length + key_states.shape[2]
-        self.keys, self.values = keys, values = [storage.narrow(2, 0, self._length) for storage in self._storage]
-        keys[:, :, start:] = key_states
-        values[:, :, start:] = value_states
-        return keys, values
+            self._on_cpu = key_states.dtype == torch.float32
+            self._storage, self.device, self.is_initialized = (
+                list(map(self._allocate_like, new)),
+                key_states.device,
+                True,
+            )
+        if self.fixed:
+            place, shown = self.fixed
+            for storage, rows in zip(self._storage, new, strict=True):
+                storage.index_copy_(2, place, rows)
+        else:
+            start = self.length
+            shown = self.length = start + key_states.shape[2]
+            for storage, rows in zip(self._storage, new, strict=True):
+                storage[:, :, start:shown] = rows
+        self.keys, self.values = keys, values = [storage.narrow(2, 0, shown) for storage in self._storage]
+        if self._read_as_stored:
+            return keys, values
+        return from_stored(keys, key_states.dtype), from_stored(values, value_states.dtype)
 
     def get_seq_length(self) -> int:
-        return self._length
-
-    def rewind(self, length: int) -> None:
-        self._length = min(self._length, length)
+        return self.length
 
     def resize(self, capacity: int) -> None:
         self.keys = self.values = None
@@ -50,17 +61,19 @@ class PreallocatedLayer(DynamicLayer):
         for index, old in enumerate(self._storage):
             if old.shape[2] != capacity:
                 self._storage[index] = self._allocate_like(old)
-                self._storage[index][:, :, : self._length] = old[:, :, : self._length]
+                self._storage[index][:, :, : self.length] = old[:, :, : self.length]
 
     def _allocate_like(self, states: torch.Tensor) -> torch.Tensor:
         batch, heads, _, size = states.shape
-        return states.new_empty((batch, heads, self._capacity, size), dtype=self._dtype)
+        shape = (batch, heads, self._capacity, size)
+        # Main memory is then taken only as it is used. On a card, a graph reads places that are still empty.
+        return states.new_empty(shape) if self._on_cpu else states.new_zeros(shape)
 
 
 class KVCache:
     """transformers' cache for one model, with the ids that it holds."""
 
-    def __init__(self, config: PreTrainedConfig, capacity: int, dtype: torch.dtype | None = None) -> None:
+    def __init__(self, config: PreTrainedConfig, capacity: int, bits: int, read_as_stored: bool) -> None:
         self.ids: list[int] = []
         self.capacity = capacity
         self.stock = DynamicCache(config=config)
@@ -70,7 +83,7 @@ class KVCache:
         for index, layer in enumerate(self.stock.layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
                 self._preallocated.append(
-                    PreallocatedLayer(capacity, dtype, isinstance(layer, DynamicSlidingWindowLayer))
+                    PreallocatedLayer(capacity, bits, isinstance(layer, DynamicSlidingWindowLayer), read_as_stored)
                 )
                 self.stock.layers[index] = self._preallocated[-1]
             elif not isinstance(layer, DummyLayer):
@@ -80,6 +93,21 @@ class KVCache:
     @property
     def is_recurrent(self) -> bool:
         return bool(self._empty_states)
+
+    def note_written(self, length: int) -> None:
+        """The places up to `length` hold something that did not come through the layers' `update`."""
+        for layer in self._preallocated:
+            layer.length = length
+
+    @contextmanager
+    def writing_at(self, place: torch.Tensor, shown_tokens: int) -> Iterator[None]:
+        for layer in self._preallocated:
+            layer.fixed = (place, shown_tokens)
+        try:
+            yield
+        finally:
+            for layer in self._preallocated:
+                layer.fixed = None
 
     def snapshot(self) -> None:
         """Make the present length one that a recurrent model can rewind to."""
@@ -101,7 +129,7 @@ class KVCache:
             for index, state in states.items():
                 self.stock.layers[index] = copy.deepcopy(state)
         for layer in self._preallocated:
-            layer.rewind(length)
+            layer.length = min(layer.length, length)
         del self.ids[length:]
         return length
 

@@ -1,5 +1,6 @@
 """Makes a model compute in float32 on the CPU while its large weights stay 16-bit or packed."""
 
+from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -14,17 +15,17 @@ from .layers import FUSED_EXPERT_PARTS, Experts, HalfLinear, KernelLinear
 HALF = (torch.float16, torch.bfloat16)
 
 
-def prepare_for_cpu(model: PreTrainedModel) -> None:
+def prepare_for_cpu(model: PreTrainedModel, is_on_cpu: Callable[[str], bool]) -> None:
     match_torch_threads()
     for name, module in list(model.named_modules()):
-        if (replacement := _half_form(module)) is not None:
+        if is_on_cpu(name) and (replacement := _half_form(module)) is not None:
             model.set_submodule(name, replacement)
 
     if isinstance(output := model.get_output_embeddings(), KernelLinear):
         # Mamba looks up this weight's type for every token. Any real use of the stand-in shows as NaN.
         output.read_weight = lambda: torch.tensor(torch.nan).expand(output.out_features, output.in_features)
 
-    for module in model.modules():
+    for module in (module for name, module in model.named_modules() if is_on_cpu(name)):
         if isinstance(module, nn.Embedding):
             module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
         else:

@@ -10,7 +10,6 @@ from transformers.pytorch_utils import Conv1D
 
 from ..kernels import reference
 from ..kernels.cpu_half import HalfProduct
-from ..kernels.cpu_packed import PackedProduct
 from ..kernels.packed import PackedWeight
 
 Product = Callable[[torch.Tensor], torch.Tensor]
@@ -44,9 +43,7 @@ class KernelLinear(nn.Module):
 
 
 class PackedLinear(KernelLinear):
-    def __init__(self, packed: PackedWeight, bias: torch.Tensor | None = None) -> None:
-        on_cpu = packed.codes.is_cpu
-        product = PackedProduct(packed) if on_cpu else partial(reference.packed_matmul, weight=packed)
+    def __init__(self, packed: PackedWeight, product: Product, bias: torch.Tensor | None = None) -> None:
         super().__init__(product, partial(reference.dequantize, packed), (packed.outputs, packed.inputs), bias)
         self.packed = packed
 

@@ -18,6 +18,7 @@ from ..contracts.errors import BadModel
 from ..contracts.models import Adapter
 from .layers import Experts, features
 from .names import Names, kind_of
+from .placement import Placement
 
 WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 FACTOR = re.compile(
@@ -43,7 +44,7 @@ class Delta:
             undo.enter_context(self.layer.register_forward_hook(self))
 
     def __call__(self, _layer: nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> torch.Tensor:
-        x, down, up = inputs[0], self.down.to(output.device), self.up.to(output.device)
+        x, down, up = inputs[0], self.down, self.up
         if x.is_floating_point():
             return output + F.linear(F.linear(x.to(down.dtype), down), up).to(output.dtype)
         return output + F.linear(down.T[x], up).to(output.dtype) * embedding_scale(self.layer)
@@ -55,8 +56,8 @@ def embedding_scale(layer: nn.Module) -> float:
 
 
 class Adapters:
-    def __init__(self, model: PreTrainedModel) -> None:
-        self._model = model
+    def __init__(self, model: PreTrainedModel, placement: Placement) -> None:
+        self._model, self._placement = model, placement
         self._undo = ExitStack()
 
     def set(self, adapters: Sequence[Adapter]) -> None:
@@ -79,8 +80,8 @@ class Adapters:
             if layer is None or not _fits(layer, down, up):
                 raise _for_another_model(adapter, config, f"its layer {stored} does not match")
             scale = adapter.weight * _scaling(config, stored, rank=len(down))
-            dtype = torch.float32 if self._model.device.type == "cpu" else self._model.dtype
-            deltas.append(Delta(layer, *(part.to(self._model.device, dtype) for part in (down, up.float() * scale))))
+            device = self._placement.device_of(layers[stored])
+            deltas.append(Delta(layer, device.take(down), device.take(up.float() * scale)))
 
         if _targets_every_block(config):
             kinds = {kind_of(name) for name in layers.values()}

@@ -3,7 +3,7 @@
 import re
 
 from transformers import PreTrainedModel
-from transformers.conversion_mapping import get_model_conversion_mapping
+from transformers.conversion_mapping import get_checkpoint_conversion_mapping, get_model_conversion_mapping
 from transformers.core_model_loading import WeightRenaming, rename_source_key
 
 # Mixtral's files number an expert's three matrices; `layers.Experts` names them.
@@ -37,3 +37,9 @@ class Names:
 def kind_of(name: str) -> str:
     """What the same part of every block has in common."""
     return re.sub(r"\.\d+(?=\.)", "", name)
+
+
+def needs_no_conversion(family: str) -> bool:
+    """Whether the family's files need only new names, their experts apart."""
+    rules = get_checkpoint_conversion_mapping(family) or ()
+    return all(isinstance(rule, WeightRenaming) or "experts" in str(rule.target_patterns) for rule in rules)

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 import torch
 from transformers import PreTrainedModel
 
-from .attention import use_half_cache_attention
+from ..contracts.plan import CHUNK_TOKENS
+from .attention import use_our_attention
 from .cache import KVCache
+from .graphs import GraphDecoder
+from .placement import Placement
 from .rope import LongRope
 
-# Bounds both the scratch memory of reading a prompt and the wait for Stop.
-CHUNK_TOKENS = 256
+# Every position of a chunk that is scored has logits of its own.
+SCORED_CHUNK_TOKENS = 32
 # The next prompt may differ from this one in the template's last few tokens.
 SNAPSHOT_MARGIN_TOKENS = 16
 GROWTH_TOKENS = 1024
@@ -23,11 +26,15 @@ UNCACHED_FAMILIES = frozenset({"recurrent_gemma", "cpmant", "xlm"})
 
 
 class Reader:
-    def __init__(self, model: PreTrainedModel, capacity: int) -> None:
+    def __init__(self, model: PreTrainedModel, placement: Placement, capacity: int, cache_bits: int) -> None:
         self.model = model
-        self._device = model.device
-        half = self._device.type == "cpu" and use_half_cache_attention(model)
-        self.cache = KVCache(model.config, capacity, torch.float16 if half else None)
+        self._device = placement.outer.where
+        is_plain = use_our_attention(model)
+        self.cache = KVCache(model.config, capacity, cache_bits, read_as_stored=is_plain)
+        # Choosing experts takes a look at the result on the way, which a graph cannot do.
+        is_steady = is_plain and not any(hasattr(module, "experts") for module in model.modules())
+        can_record = is_steady and placement.outer.is_card and not placement.is_split and self._device.type != "mps"
+        self.graphs = GraphDecoder(model, self.cache, self._device) if can_record else None
         self._long_rope = LongRope(model)
 
         accepted = inspect.signature(model.forward).parameters
@@ -39,20 +46,25 @@ class Reader:
         self._resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
         self._cache_argument = next((name for name in names if name in accepted), None)
 
+    @property
+    def reads_in_chunks(self) -> bool:
+        return self._cache_argument is not None
+
     def prepare(self, ids: Sequence[int], total_tokens: int, capacity: int | None = None) -> int:
         """Get ready for a request of `total_tokens`, and return how many of `ids` need no reading."""
         if self._long_rope.choose_for(total_tokens):
-            self.cache.rewind(0)
+            self.start_afresh()
         kept = self.cache.keep_prefix_of(ids)
         if capacity and capacity != self.cache.capacity:  # the user has moved a limit
-            self.cache.resize(max(capacity, kept))
+            self._resize(max(capacity, kept))
         return kept
 
     def read_prompt(self, ids: Sequence[int], every_position: bool = False) -> Iterator[torch.Tensor]:
         """Read what the cache lacks of `ids`, yielding each chunk's logits."""
         snapshot_at = len(ids) - SNAPSHOT_MARGIN_TOKENS if self.cache.is_recurrent else 0
         while (start := len(self.cache.ids)) < len(ids):
-            chunk = CHUNK_TOKENS if self._resumes_in_chunks or not start else 1
+            chunk = min(CHUNK_TOKENS, SCORED_CHUNK_TOKENS) if every_position else CHUNK_TOKENS
+            chunk = chunk if self._resumes_in_chunks or not start else 1
             end = min(start + chunk, snapshot_at if start < snapshot_at else len(ids))
             logits = self.read(ids[start:end], every_position)
             if end == snapshot_at:
@@ -68,11 +80,24 @@ class Reader:
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
         try:
             if (needed := len(self.cache.ids) + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
-                self.cache.resize(needed + GROWTH_TOKENS)
-            output = self.model(input_ids=torch.tensor([tokens], device=self._device), **arguments)
+                self._resize(needed + GROWTH_TOKENS)
+            if self.graphs and len(ids) == 1:
+                logits = self.graphs.read(ids[0])
+            else:
+                logits = self.model(input_ids=torch.tensor([tokens], device=self._device), **arguments).logits
         except BaseException:
             self.cache.rewind(0)  # some layers took these tokens and some did not
             raise
         self.cache.ids += ids
-        logits: torch.Tensor = output.logits[0, -positions:]
-        return logits.float().cpu()
+        return logits[0, -positions:].float().cpu()
+
+    def start_afresh(self) -> None:
+        """The model has changed, so nothing that it has read or recorded holds."""
+        self.cache.rewind(0)
+        if self.graphs:
+            self.graphs.forget()
+
+    def _resize(self, capacity: int) -> None:
+        if self.graphs:
+            self.graphs.forget()
+        self.cache.resize(capacity)

@@ -40,6 +40,8 @@ def match_torch_threads() -> None:
 
 def bits_of(tensor: torch.Tensor) -> Array:
     """Numba has no 16-bit floats: float16 travels as int16, and bfloat16 as uint16."""
+    if tensor.dtype == torch.int8:
+        return tensor.numpy()
     raw = tensor.view(torch.int16).numpy()
     return raw.view(np.uint16) if tensor.dtype == torch.bfloat16 else raw
 
@@ -49,6 +51,8 @@ def widen(_: Any, value: Any) -> Any:
     """The float32 that an element of `bits_of` stands for."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+        if value.bitwidth == 8:
+            return builder.sitofp(arguments[0], ir.FloatType())
         if value.signed:
             return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
         word = ir.IntType(32)

@@ -7,7 +7,7 @@ front to back. A 32-bit word holds parts of four neighbouring inputs, one in eac
 what processors' dot-product instructions take. The layout is the same on every machine.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -58,14 +58,12 @@ class PackedWeight:
     def nbytes(self) -> int:
         return self.codes.nbytes + self.scales.nbytes + self.zeros.nbytes + self.order.nbytes
 
-    def to(self, device: torch.device) -> Self:
-        return replace(
-            self,
-            codes=self.codes.to(device),
-            scales=self.scales.to(device),
-            zeros=self.zeros.to(device),
-            order=self.order.to(device),
-        )
+    def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
+        codes, scales, zeros, order = map(change, (self.codes, self.scales, self.zeros, self.order))
+        return replace(self, codes=codes, scales=scales, zeros=zeros, order=order)
+
+    def in_stored_order(self, x: torch.Tensor) -> torch.Tensor:
+        return F.pad(x, (0, 1))[:, self.order] if len(self.order) else x
 
 
 def pack(

@@ -1,18 +1,16 @@
 """The packed product in plain torch: it runs on any device, and defines the right answer."""
 
 import torch
-import torch.nn.functional as F
 
-from .packed import BLOCK, PANEL, QUADS, PackedWeight, fields
+from .packed import BLOCK, PANEL, PLANE_WIDTHS, PackedWeight
 
 # The most weights that exist unpacked at one time.
-TILE_WEIGHTS = 1 << 22
+TILE_WEIGHTS = 1 << 24
 
 
 def packed_matmul(x: torch.Tensor, weight: PackedWeight) -> torch.Tensor:
     """x [rows, inputs] times the weight, in x's type."""
-    if len(weight.order):
-        x = F.pad(x, (0, 1))[:, weight.order]
+    x = weight.in_stored_order(x)
     panels = max(1, TILE_WEIGHTS // (PANEL * x.shape[1]))
     tiles = zip(weight.codes.split(panels), weight.scales.split(panels), weight.zeros.split(panels), strict=True)
     return torch.cat([x @ _unpack(weight, *tile, x.dtype).T for tile in tiles], dim=1)[:, : weight.outputs]
@@ -42,11 +40,14 @@ def _unpack(
 ) -> torch.Tensor:
     """[outputs, stored positions] from some panels of `weight`."""
     words = words.permute(0, 3, 1, 2, 4)  # [panels, columns, blocks, bits, 4]
-    codes = words.new_zeros((*words.shape[:3], QUADS, 4))
-    for quad in range(QUADS):
-        for field in fields(weight.bits, quad):
-            codes[..., quad, :] |= (words[..., field.word, :] >> field.shift & field.mask) << field.lowest_bit
+    codes, lowest_bit = None, 0
+    for width in PLANE_WIDTHS[weight.bits]:  # `packed.fields` for every quad at once: on a card, calls are dear
+        shifts = torch.arange(0, 8, width, dtype=torch.uint8, device=words.device)[:, None]
+        plane = words[..., lowest_bit : lowest_bit + width, None, :] >> shifts & (1 << width) - 1
+        codes = plane.flatten(3) if codes is None else codes | plane.flatten(3) << lowest_bit
+        lowest_bit += width
+    assert codes is not None
     blocks = words.shape[2]
     group_of_block = torch.arange(blocks, device=words.device) // weight.blocks_per_group
     scales, zeros = (part.transpose(1, 2)[..., group_of_block, None].to(dtype) for part in (scales, zeros))
-    return ((codes.flatten(3).to(dtype) - zeros) * scales).reshape(-1, blocks * BLOCK)
+    return ((codes.to(dtype) - zeros) * scales).reshape(-1, blocks * BLOCK)

@@ -2,12 +2,11 @@
 
 import logging
 
-import torch
 from bitsandbytes.nn import Linear4bit
-from transformers import BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel
+from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
-from .pretrained import device_for, from_pretrained, load_with
+from .pretrained import Built, from_pretrained, load_with
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -16,17 +15,16 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     return load_with(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> PreTrainedModel:
+def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> Built:
     if getattr(config, "quantization_config", None):
-        model = from_pretrained(spec, config)
+        model, placement = from_pretrained(spec, config)
     else:
         four_bits = spec.precision == "bnb-4-bit"
         wanted = BitsAndBytesConfig(load_in_4bit=four_bits, load_in_8bit=not four_bits, bnb_4bit_quant_type="nf4")
-        model = from_pretrained(spec, config, quantization_config=wanted)
+        model, placement = from_pretrained(spec, config, quantization_config=wanted)
 
     # A checkpoint names the type that suited its author's machine.
-    dtype = torch.float32 if device_for(spec).type == "cpu" else model.dtype
-    for module in model.modules():
+    for name, module in model.named_modules():
         if isinstance(module, Linear4bit):
-            module.compute_dtype, module.compute_type_is_set = dtype, True
-    return model
+            module.compute_dtype, module.compute_type_is_set = placement.device_of(name).dtype, True
+    return model, placement

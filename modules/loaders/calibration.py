@@ -15,7 +15,6 @@ from transformers import AutoTokenizer, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
 from ..contracts.models import ModelSpec, Progress, Report
-from ..engine.cpu import prepare_for_cpu
 from ..engine.layers import KernelLinear
 from ..engine.lora import embedding_scale
 from ..kernels.cpu_packed import PackedProduct
@@ -25,6 +24,9 @@ from .checkpoint import Checkpoint
 from .pretrained import mismatch
 from .skeleton import Skeleton
 
+# Moves a layer's weight to where it will stay, so that it need not wait in main memory.
+Keep = Callable[[str, PackedWeight], PackedWeight]
+
 TEXT = Path(__file__).with_name("calibration.txt")
 MAX_TOKENS = 640
 # Every logit comes straight from the output layer, so its errors cost the most.
@@ -33,14 +35,16 @@ OUTPUT_LAYER_BITS = 6
 IMPORTANCE_FLOOR = 0.1
 
 
-def pack_checkpoint(spec: ModelSpec, config: PreTrainedConfig, bits: int, report: Report) -> dict[str, PackedWeight]:
+def pack_checkpoint(
+    spec: ModelSpec, config: PreTrainedConfig, bits: int, report: Report, keep: Keep
+) -> dict[str, PackedWeight]:
     """The packed weight of each large layer, by the layer's name in the model."""
-    return _Packer(replace(spec, cpu=True), config, bits, report).run()
+    return _Packer(replace(spec, plan=None), config, bits, report, keep).run()
 
 
 class _Packer:
-    def __init__(self, spec: ModelSpec, config: PreTrainedConfig, bits: int, report: Report) -> None:
-        self._spec, self._bits, self._report = spec, bits, report
+    def __init__(self, spec: ModelSpec, config: PreTrainedConfig, bits: int, report: Report, keep: Keep) -> None:
+        self._spec, self._bits, self._report, self._keep = spec, bits, report, keep
         self._skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
         model = self._skeleton.model
         self._modules = dict(model.named_modules())
@@ -62,8 +66,9 @@ class _Packer:
         for name, read in self._sources.items():
             if name.removesuffix(".weight") not in self._layers:
                 self._skeleton.put_tensor(name, read())
-        model = self._skeleton.finish().eval()
-        prepare_for_cpu(model)
+        model, placement = self._skeleton.finish()
+        model.eval()
+        placement.finish()
         with suppress(_PassComplete):
             model(input_ids=self._text_ids(), use_cache=False)
 
@@ -86,11 +91,10 @@ class _Packer:
             return _Lookup(lambda ids: self._weight(layer)[ids].float() * embedding_scale(stock))
 
         def product(x: torch.Tensor) -> torch.Tensor:
-            if layer not in self._packed:
-                self._pack(layer, x)
+            packed = self._packed[layer].map(torch.Tensor.cpu) if layer in self._packed else self._pack(layer, x)
             if layer == self._output:  # nobody reads the logits, and they would take real memory
                 raise _PassComplete
-            return PackedProduct(self._packed[layer])(x)
+            return PackedProduct(packed)(x)
 
         inputs, outputs = self._skeleton.features(layer) or (0, 0)
         return KernelLinear(
@@ -104,14 +108,16 @@ class _Packer:
             raise mismatch(self._spec, layer)
         return weight.T if isinstance(stock, Conv1D) else weight
 
-    def _pack(self, layer: str, inputs: torch.Tensor | None) -> None:
+    def _pack(self, layer: str, inputs: torch.Tensor | None) -> PackedWeight:
         weight = self._weight(layer)
         importance = torch.ones(weight.shape[1]) if inputs is None else _importance(inputs)
         bits = max(self._bits, OUTPUT_LAYER_BITS) if layer == self._output else self._bits
-        self._packed[layer] = round_weight(weight, importance, bits)
+        packed = round_weight(weight, importance, bits)
+        self._packed[layer] = self._keep(layer, packed)
         self._report(
             Progress(f"Packing to {self._bits} bits (only the first time)", len(self._packed) / len(self._layers))
         )
+        return packed
 
     def _text_ids(self) -> torch.Tensor:
         tokenizer = AutoTokenizer.from_pretrained(self._spec.location, trust_remote_code=self._spec.trust_remote_code)

@@ -22,9 +22,10 @@ class GgufModel(LlamaClient):
     def __init__(self, spec: ModelSpec) -> None:
         self._server = LlamaServer(spec)
         self._restarting = threading.Lock()
-        longest = int(spec.metadata.get("context_length", spec.reserve_tokens) * spec.rope.stretch)
+        longest = int(spec.metadata.get("context_length", spec.wishes.reserve_tokens) * spec.rope.stretch)
+        longest = min(longest, spec.wishes.context_tokens or longest)
         # llama.cpp keeps one place free, and counts a reply that fills the rest as too long.
-        self._capacity = min(spec.reserve_tokens + 1, longest)
+        self._capacity = min(spec.wishes.reserve_tokens + 1, longest)
         self._server.start(self._capacity)
         if (granted := context_tokens(self._server.http)) < self._capacity:
             longest = self._capacity = granted

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
 from .checkpoint import Checkpoint
 from .layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
-from .pretrained import load_with, mismatch
+from .pretrained import Built, load_with, mismatch
 from .skeleton import Skeleton, reporting
 
 # Projections that some files store as one layer although the model has them apart.
@@ -25,7 +25,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     return load_with(build, spec, report)
 
 
-def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
+def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     layout = _declared_layout(spec, config)
     if layout not in READABLE_LAYOUTS:
         raise BadModel(

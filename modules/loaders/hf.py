@@ -1,10 +1,11 @@
 """Any causal model that transformers knows: as it was saved, or packed as it loads."""
 
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
+from ..engine.names import needs_no_conversion
 from . import gptq
-from .pretrained import from_pretrained, load_with
+from .pretrained import Built, from_pretrained, is_split, load_with
 from .quantized import build_quantized
 
 
@@ -12,9 +13,11 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     return load_with(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
+    if is_split(spec) and needs_no_conversion(config.model_type):
+        return gptq.build(spec, config, report)  # straight to its place, a tensor at a time
     first = spec.weights[0]
     index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"
     if first.name in ("model.safetensors", "pytorch_model.bin") or (

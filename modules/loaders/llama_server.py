@@ -85,8 +85,10 @@ class LlamaServer:
             "parallel": 1,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
         }
-        if spec.cpu:
-            options["gpu-layers"] = 0
+        if spec.wishes.gpu_layers is not None:  # otherwise it fits the model to the card by itself
+            options["gpu-layers"] = spec.wishes.gpu_layers
+        if spec.wishes.cache_bits == 8:
+            options |= {"cache-type-k": "q8_0", "cache-type-v": "q8_0"}
         if spec.rope.freq_base or spec.rope.alpha:
             own_base = spec.metadata.get("rope.freq_base", 10_000)
             options["rope-freq-base"] = spec.rope.base(own_base, spec.metadata.get("rope.dimension_count", 128))

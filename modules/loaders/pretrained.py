@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import torch
 from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
@@ -22,19 +21,19 @@ from transformers import (
 )
 
 from ..contracts.errors import BadModel
-from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
+from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer, context_tokens_of
+from ..contracts.plan import CPU, DISK
 from ..engine.backend import TorchBackend
-from ..engine.cpu import prepare_for_cpu
 from ..engine.names import Names
+from ..engine.placement import Placement, device_named
+from ..engine.reader import Reader
+from ..engine.rehearsal import rehearse
 from ..engine.rope import override_rope
 from .allocator import returning_freed_memory
 from .tokenizer import PretrainedTokenizer
 
-Build = Callable[[ModelSpec, PreTrainedConfig, Report], PreTrainedModel]
-
-CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length")
-# For models that state no limit, such as BLOOM and Mamba: what most of them were trained on.
-UNSTATED_CONTEXT_TOKENS = 2048
+Built = tuple[PreTrainedModel, Placement]
+Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
 
 
 def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -42,26 +41,25 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     tokenizer = _read_tokenizer(spec, config)
     report(Progress("Reading the weights"))
     with returning_freed_memory():
-        model = build(spec, config, report).eval().requires_grad_(False)
-    on_cpu = device_for(spec).type == "cpu"
-    if on_cpu:
-        prepare_for_cpu(model)
+        model, placement = build(spec, config, report)
+        model.eval().requires_grad_(False)
+        placement.finish()
 
     text = config.get_text_config(decoder=True)
-    limits = (getattr(text, key, None) for key in CONTEXT_KEYS)
-    info = ModelInfo(
-        context_tokens=next((limit for limit in limits if limit and limit > 0), UNSTATED_CONTEXT_TOKENS),
-        device="CPU" if on_cpu else torch.cuda.get_device_name(),
-        has_template=tokenizer.has_template,
-    )
-    backend = TorchBackend(model, tokenizer, info, spec.reserve_tokens)
+    context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
+    context_tokens = min(context_tokens, spec.plan.context_tokens) if spec.plan else context_tokens
+    reader = Reader(model, placement, min(spec.wishes.reserve_tokens, context_tokens), spec.wishes.cache_bits)
     report(Progress("Tuning for this computer (slow only the first time)"))
-    backend.warm_up()
-    return tokenizer, backend
+    rehearse(reader, placement)
+    places = spec.plan.layers if spec.plan else {CPU: 0}
+    device = " and ".join(name.upper() if name != DISK else name for name in places)
+    return tokenizer, TorchBackend(
+        reader, placement, tokenizer, ModelInfo(context_tokens, device, tokenizer.has_template)
+    )
 
 
-def device_for(spec: ModelSpec) -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() and not spec.cpu else "cpu")
+def is_split(spec: ModelSpec) -> bool:
+    return spec.plan is not None and len({spec.plan.outer, *spec.plan.blocks}) > 1
 
 
 def read_config(spec: ModelSpec) -> PreTrainedConfig:
@@ -94,9 +92,11 @@ def auto_class(config: PreTrainedConfig) -> Any:
     return AutoModelForImageTextToText if with_pictures else AutoModelForCausalLM
 
 
-def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -> PreTrainedModel:
+def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -> Built:
     """Let transformers read the weights, but never invent the ones that are missing."""
-    on_cpu = device_for(spec).type == "cpu"
+    # A model that is split starts in main memory, since accelerate would stream layers to the card.
+    device = device_named(spec.plan.outer if spec.plan and not is_split(spec) else CPU, config)
+    on_cpu = not device.is_card
     # A mapped file is the best home for weights that are used as they are. Of weights that are
     # converted or moved it would be a second copy, and transformers has no option against that.
     backend = "mmap" if on_cpu and spec.loader == "hf" and sys.platform != "win32" else "pread"
@@ -106,8 +106,8 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
         loaded: Any = auto_class(config).from_pretrained(
             spec.location,
             config=config,
-            dtype="auto",
-            device_map="cpu" if on_cpu else "auto",
+            dtype="auto" if on_cpu else device.dtype,
+            device_map={"": device.where},
             trust_remote_code=spec.trust_remote_code,
             weights_only=True,
             ignore_mismatched_sizes=True,
@@ -119,7 +119,7 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
     surplus = filter(Names(model).is_of_a_missing_block, loading["unexpected_keys"])
     if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"]), *surplus]:
         raise mismatch(spec, min(wrong))
-    return model
+    return model, Placement(model, spec.plan, spec.cache_folder)
 
 
 def mismatch(spec: ModelSpec, tensor: str) -> BadModel:

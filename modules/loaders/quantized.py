@@ -9,12 +9,13 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import PreTrainedConfig
 
 from ..contracts.models import ModelSpec, Progress, Report
 from ..kernels.packed import PackedWeight
-from .calibration import pack_checkpoint
+from .calibration import Keep, pack_checkpoint
 from .checkpoint import Checkpoint
+from .pretrained import Built
 from .skeleton import Skeleton
 
 # Raise this when the packed layout or the rounding changes, and old results are made again.
@@ -25,15 +26,15 @@ SIZES = ("blocks_per_group", "inputs", "outputs")
 Packed = dict[str, PackedWeight]
 
 
-def build_quantized(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> PreTrainedModel:
+def build_quantized(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     bits = int(spec.precision.removesuffix("-bit"))
     kept = _Kept(spec, bits)
-    if (packed := kept.read()) is None:
+    skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
+    if (packed := kept.read(skeleton.placement.put_packed)) is None:
         report(Progress(f"Packing to {bits} bits (only the first time)", 0))
-        packed = pack_checkpoint(spec, copy.deepcopy(config), bits, report)
+        packed = pack_checkpoint(spec, copy.deepcopy(config), bits, report, skeleton.placement.put_packed)
         kept.write(packed)
 
-    skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
     for layer, weight in packed.items():
         skeleton.put_packed(layer, weight)
     for name, read in skeleton.sources(checkpoint, checkpoint).items():
@@ -52,7 +53,7 @@ class _Kept:
         sources = (file.stat() for file in (*spec.weights, Path(spec.location, "config.json")))
         self._fingerprint = json.dumps([VERSION, *((status.st_size, status.st_mtime_ns) for status in sources)])
 
-    def read(self) -> Packed | None:
+    def read(self, keep: Keep) -> Packed | None:
         try:
             with safe_open(self._file, "pt", backend="pread") as file:
                 notes = file.metadata()
@@ -60,7 +61,10 @@ class _Kept:
                     return None
                 owners, sizes = json.loads(notes["owners"]), json.loads(notes["sizes"])
                 weights = {
-                    owner: PackedWeight(**{part: file.get_tensor(f"{owner}.{part}") for part in PARTS}, **sizes[owner])
+                    owner: keep(
+                        owner,
+                        PackedWeight(**{part: file.get_tensor(f"{owner}.{part}") for part in PARTS}, **sizes[owner]),
+                    )
                     for owner in sizes
                 }
         except (OSError, SafetensorError, LookupError, TypeError):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from itertools import product
-from typing import Any
 
 import torch
 from accelerate import init_empty_weights
@@ -14,8 +13,9 @@ from ..contracts.models import ModelSpec, Progress, Report
 from ..engine.layers import FUSED_EXPERT_PARTS, Experts, PackedEmbedding, PackedLinear, features
 from ..engine.lora import embedding_scale
 from ..engine.names import Names
+from ..engine.placement import Placement
 from ..kernels.packed import PackedWeight
-from .pretrained import auto_class, device_for, mismatch
+from .pretrained import Built, auto_class, mismatch
 
 Source = Callable[[], torch.Tensor]
 
@@ -23,18 +23,16 @@ Source = Callable[[], torch.Tensor]
 class Skeleton:
     def __init__(self, spec: ModelSpec, config: PreTrainedConfig) -> None:
         self._spec = spec
-        self._device = device_for(spec)
-        # On the CPU, tensors keep the file's type until `prepare_for_cpu` decides on each.
-        self._dtype = None if self._device.type == "cpu" else _gpu_dtype(config)
         if hasattr(config, "quantization_config"):
             del config.quantization_config
         with init_empty_weights(include_buffers=False):
             self.model: PreTrainedModel = auto_class(config).from_config(
-                config, dtype=self._dtype or torch.float32, trust_remote_code=spec.trust_remote_code
+                config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code
             )
         for name, module in list(self.model.named_modules()):
             if Experts.can_replace(module):
                 self.model.set_submodule(name, Experts(module))
+        self.placement = Placement(self.model, spec.plan, spec.cache_folder)
         self.names = Names(self.model)
         self._modules = dict(self.model.named_modules())
         self._shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
@@ -63,12 +61,14 @@ class Skeleton:
 
     def put_packed(self, layer: str, packed: PackedWeight) -> None:
         """Comes before the layer's bias."""
-        packed, stock = packed.to(self._device), self._modules[layer]
+        packed, stock = self.placement.put_packed(layer, packed), self._modules[layer]
+        device = self.placement.device_of(layer)
         if isinstance(stock, nn.Embedding):
-            dtype = self._dtype or torch.float32
-            self.model.set_submodule(layer, PackedEmbedding(packed, dtype, embedding_scale(stock)))
+            self.model.set_submodule(layer, PackedEmbedding(packed, device.dtype, embedding_scale(stock)))
         else:
-            self.model.set_submodule(layer, PackedLinear(packed, getattr(stock, "bias", None)))
+            self.model.set_submodule(
+                layer, PackedLinear(packed, device.product_with(packed), getattr(stock, "bias", None))
+            )
 
     def put_tensor(self, name: str, tensor: torch.Tensor) -> None:
         """Tensors that the model has no place for, such as old files' rotary tables, are left out."""
@@ -77,7 +77,7 @@ class Skeleton:
             raise mismatch(self._spec, name)
         if attribute == "scales" and owner in self._modules and name not in self._shapes:
             # AWQ moves a part of the next layer's scale into the activation before it.
-            divisor = tensor.to(self._device, self._dtype)
+            divisor = self.placement.device_of(name).take(tensor)
             self._modules[owner].register_forward_hook(lambda _module, _inputs, output: output / divisor)
             return
         if name not in self._shapes:
@@ -86,14 +86,14 @@ class Skeleton:
         elif tensor.shape != self._shapes[name]:
             raise mismatch(self._spec, name)
         module = self.model.get_submodule(owner)
-        tensor = tensor.to(self._device, self._dtype if tensor.is_floating_point() else None)
+        tensor = self.placement.put(name, tensor)
         is_parameter = attribute in module._parameters
         setattr(module, attribute, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
 
     def are_tied(self, *layers: str) -> bool:
         return any({f"{layer}.weight" for layer in layers} == set(pair) for pair in self._tied.items())
 
-    def finish(self) -> PreTrainedModel:
+    def finish(self) -> Built:
         tensors = self.model.state_dict(keep_vars=True)
         for target, source in self._tied.items():
             for empty, filled in ((target, source), (source, target)):
@@ -102,13 +102,7 @@ class Skeleton:
         for name, tensor in self.model.state_dict().items():
             if tensor.is_meta:
                 raise mismatch(self._spec, name)
-        self.model.to(self._device)  # the tables that the model computes for itself
-        return self.model
-
-
-def _gpu_dtype(config: Any) -> torch.dtype:
-    wants_range = config.dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if wants_range else torch.float16
+        return self.model, self.placement
 
 
 def reporting(names: Sequence[str], step: str, report: Report) -> Iterator[str]:

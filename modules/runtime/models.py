@@ -8,11 +8,14 @@ from typing import Any
 
 from ..catalog.download import download
 from ..catalog.source import HubSource
-from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel
-from ..contracts.models import ModelInfo, Progress
+from ..catalog.verdict import Verdict
+from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
+from ..contracts.models import ModelInfo, ModelSpec, Progress
+from ..contracts.plan import Plan
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
 from .process import Launch, ModelProcess
+from .recovery import Recovery
 from .specs import Specs
 
 log = logging.getLogger(__name__)
@@ -20,11 +23,19 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    name: str
-    loader: str
+    spec: ModelSpec
     summary: str
     process: ModelProcess
     format: ChatFormat
+    recovery: Recovery
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def loader(self) -> str:
+        return self.spec.loader
 
     @property
     def info(self) -> ModelInfo:
@@ -61,10 +72,18 @@ class Models:
                 raise NoModel(self.status.problem or "No model is loaded; choose one in the Model tab.")
             return self.status.model
 
-    def load(self, name: str) -> None:
+    def load(self, name: str, recovery: Recovery | None = None) -> None:
         """Return at once; `status` tells how it goes. A hub model that is not here is downloaded."""
         superseded = self._take_over(loading=name, progress=Progress("Starting"))
-        threading.Thread(target=self._load, args=(name, superseded), daemon=True).start()
+        threading.Thread(target=self._load, args=(name, recovery or Recovery(), superseded), daemon=True).start()
+
+    def verdict(self, name: str) -> Verdict | None:
+        """How the model would fit if it were loaded now, in place of the present one."""
+        return self._specs.verdict(name, held=self._held)
+
+    @property
+    def _held(self) -> Plan | None:
+        return model.spec.plan if (model := self.status.model) else None
 
     def cancel_loading(self) -> None:
         self._take_over(loading=None)
@@ -86,12 +105,12 @@ class Models:
             self._set(loras=weights, problem=None)
         self._specs.settings.update_model(name, loras=weights)
 
-    def _load(self, name: str, superseded: threading.Event) -> None:
+    def _load(self, name: str, recovery: Recovery, superseded: threading.Event) -> None:
         update = partial(self._set_unless, superseded)
         try:
             source = self._library.needs_download(name)
             if model_name := self._download(source, superseded) if source else name:
-                self._start(self._library.own_name(model_name), superseded)
+                self._start(self._library.own_name(model_name), recovery, superseded)
             else:
                 update(loading=None)
         except Cancelled:
@@ -115,24 +134,30 @@ class Models:
         self._specs.settings.move_flags(source.name, fetched.name)
         return None if fetched.is_lora else fetched.name
 
-    def _start(self, name: str, superseded: threading.Event) -> None:
+    def _start(self, name: str, recovery: Recovery, superseded: threading.Event) -> None:
         update = partial(self._set_unless, superseded)
-        spec, summary = self._specs.for_model(name)  # a bad folder is found while the old model still runs
+        if self.status.model:
+            self._specs.for_model(name, recovery, self._held)  # a bad model is refused while the old one still runs
         with self._switching:
             if superseded.is_set():
                 raise Cancelled
             self._end_worker()
+            spec, summary = self._specs.for_model(name, recovery)
             log.info("Loading %s (%s)", name, summary)
             update(loading=name, progress=Progress("Starting the engine"))
-            process: ModelProcess = self._launch(lambda cause: self._note_death(process, cause))
+            process: ModelProcess = self._launch(lambda fault: self._note_death(process, fault))
             try:
                 process.load(spec, lambda progress: update(progress=progress), superseded)
-                model = LoadedModel(name, spec.loader, summary, process, ChatFormat(process, process.info.has_template))
+                model = LoadedModel(spec, summary, process, ChatFormat(process, process.info.has_template), recovery)
                 loras, problem = self._apply_saved_loras(model)
-                if not update(model=model, loras=loras, loading=None, problem=problem):
+                if not update(model=model, loras=loras, loading=None, problem=problem or recovery.words):
                     raise Cancelled
-            except BaseException:
+            except BaseException as error:
                 process.close()
+                with self._settled:
+                    if isinstance(error, OutOfMemory) and not superseded.is_set():
+                        self._recover(spec, recovery, error)
+                        return
                 raise
             self._library.note_used(name)
         log.info("Loaded %s on %s, with room for %d tokens", name, model.info.device, model.info.context_tokens)
@@ -142,7 +167,7 @@ class Models:
         try:
             if weights:
                 model.process.set_adapters(self._specs.adapters(weights))
-        except NoModel:
+        except (NoModel, WorkerFault):
             raise
         except LongtalkError as error:
             log.error("%s", error)
@@ -161,11 +186,21 @@ class Models:
             model.process.close()
             self._set(model=None, loras={})
 
-    def _note_death(self, process: ModelProcess, cause: str) -> None:
+    def _note_death(self, process: ModelProcess, fault: WorkerFault) -> None:
         with self._settled:
-            if self.status.model and self.status.model.process is process:
-                log.error("%s", cause)
-                self._set(model=None, loras={}, problem=cause)
+            if (model := self.status.model) and model.process is process:
+                self._set(model=None, loras={})
+                if not self.status.loading:  # otherwise the user is already getting another model
+                    self._recover(model.spec, model.recovery, fault)
+
+    def _recover(self, spec: ModelSpec, so_far: Recovery, fault: WorkerFault) -> None:
+        if recovery := so_far.after(fault, spec):
+            log.error("%s", recovery.words)
+            self.load(spec.name, recovery)
+        else:
+            problem = f"{fault} That keeps happening, so it was not started again; try a smaller model."
+            log.error("%s", problem)
+            self._set(loading=None, problem=problem)
 
     def _set_unless(self, superseded: threading.Event, **changes: Any) -> bool:
         with self._settled:

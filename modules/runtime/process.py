@@ -1,5 +1,6 @@
 """The server's end of the worker: a Tokenizer and a Backend whose calls cross a pipe."""
 
+import copy
 import itertools
 import math
 import queue
@@ -14,22 +15,16 @@ from typing import Any, Protocol
 
 import psutil
 
-from ..contracts.errors import Cancelled, LongtalkError, NoModel
+from ..contracts.errors import Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import Abandon, Answer, Call, Wire
+from .hangs import HangWatch
 
 PACKAGE = Path(__file__).resolve().parents[1]
 CANCEL_POLL_SECONDS = 0.05
 # A chat template is a program that came with the model, and may never end.
 TEMPLATE_SECONDS = 60
-
-UNLOADED = "The model was unloaded."
-CRASHED = (
-    "The model stopped unexpectedly, most likely for lack of memory; lower the maximum prompt size "
-    "or close other programs, then load it again."
-)
-STUCK = f"The model's chat template did not finish in {TEMPLATE_SECONDS} seconds; try another copy of the model."
 
 
 class ModelProcess(Tokenizer, Backend, Protocol):
@@ -40,13 +35,13 @@ class ModelProcess(Tokenizer, Backend, Protocol):
 
 
 # Its argument is told the cause if the process ends without having been closed.
-Launch = Callable[[Callable[[str], None]], ModelProcess]
+Launch = Callable[[Callable[[WorkerFault], None]], ModelProcess]
 
 
 class WorkerProcess:
     info: ModelInfo
 
-    def __init__(self, on_death: Callable[[str], None]) -> None:
+    def __init__(self, on_death: Callable[[WorkerFault], None]) -> None:
         self._process = subprocess.Popen(
             [sys.executable, "-m", f"{PACKAGE.name}.worker"],
             cwd=PACKAGE.parent,
@@ -58,12 +53,13 @@ class WorkerProcess:
         self._ids = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
         self._children: list[psutil.Process] = []
-        self._ending = CRASHED
+        self._ending: LongtalkError | None = None
         self._ended = threading.Event()
         threading.Thread(target=self._listen, args=(on_death,), daemon=True).start()
 
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
         # Other programs' servers have their own time limits, and may be slow for good reasons.
+        self._is_remote = spec.loader == "remote"
         self._template_seconds = math.inf if spec.loader in ("gguf", "remote") else TEMPLATE_SECONDS
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
@@ -73,15 +69,16 @@ class WorkerProcess:
                 report(answer.value)
 
     def close(self) -> None:
-        self._kill(UNLOADED)
+        self._kill(NoModel("The model was unloaded."))
         self._ended.wait()
 
     def render(self, messages: Sequence[Message]) -> list[int]:
         try:
             return list(self._ask("render", messages, seconds=self._template_seconds))
         except Cancelled:
-            self._kill(STUCK)
-            raise NoModel(STUCK) from None
+            stuck = WorkerFault(f"The model's chat template did not finish in {TEMPLATE_SECONDS} seconds.")
+            self._kill(stuck)
+            raise stuck from None
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
         return list(self._ask("encode", text, literal))
@@ -113,14 +110,19 @@ class WorkerProcess:
         call = Call(next(self._ids), method, arguments)
         answers = self._waiting[call.id] = queue.SimpleQueue()
         self._wire.send(call)
+        watch = HangWatch(self._busy_seconds) if method == "generate" and not self._is_remote else None
         try:
             while not cancel.is_set():
                 try:
                     answer = answers.get(timeout=CANCEL_POLL_SECONDS)
                 except queue.Empty:
-                    if self._ended.is_set():
-                        raise NoModel(self._ending) from None
+                    if self._ended.is_set() and self._ending:
+                        raise copy.copy(self._ending) from None
+                    if watch and watch.has_hung():
+                        self._kill(WorkerFault("The model stopped responding."))
                     continue
+                if watch:
+                    watch.heard(answer.value)
                 if isinstance(answer.value, LongtalkError):
                     raise answer.value
                 yield answer
@@ -131,19 +133,34 @@ class WorkerProcess:
             del self._waiting[call.id]
             self._wire.send(Abandon(call.id))
 
-    def _listen(self, on_death: Callable[[str], None]) -> None:
+    def _listen(self, on_death: Callable[[WorkerFault], None]) -> None:
         for answer in self._wire.receive():
-            if answers := self._waiting.get(answer.id):
+            if isinstance(answer.value, WorkerFault):
+                self._kill(answer.value)
+            elif answers := self._waiting.get(answer.id):
                 answers.put(answer)
-        self._kill(self._ending)
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        # That signal is how the system takes memory back.
+        if self._process.returncode == -9:
+            self._kill(OutOfMemory("The model was stopped from outside, most likely for lack of memory."))
+        self._kill(WorkerFault("The model stopped unexpectedly."))
         with suppress(OSError), self._process:  # closes the pipes and collects the process
             pass
+        if isinstance(self._ending, WorkerFault):
+            on_death(self._ending)  # first, so that whoever hears of the fault finds the restart under way
         self._ended.set()
-        if self._ending != UNLOADED:
-            on_death(self._ending)
 
-    def _kill(self, ending: str) -> None:
-        self._ending = ending
+    def _busy_seconds(self) -> float:
+        total = 0.0
+        with suppress(psutil.Error):
+            for process in (psutil.Process(self._process.pid), *self._descendants()):
+                total += sum(process.cpu_times()[:2])
+        return total
+
+    def _kill(self, ending: LongtalkError) -> None:
+        """The first reason that is given stands."""
+        self._ending = self._ending or ending
         # Those noted at load count too: a worker that has died no longer has children to ask for.
         helpers = {*self._children, *self._descendants()}
         for process in helpers:

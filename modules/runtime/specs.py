@@ -1,17 +1,24 @@
 """From a model's name to what its loader needs to know."""
 
-import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 
 from ..catalog.describe import describe
+from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.library import Library
+from ..catalog.memory import as_wished, free_memory
 from ..catalog.source import is_remote_server
+from ..catalog.verdict import Verdict, judge
 from ..config.flags import Flags
+from ..config.schema import ModelSettings
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
-from ..contracts.models import Adapter, ModelSpec
-
-log = logging.getLogger(__name__)
+from ..contracts.models import Adapter, ModelSpec, Precision
+from ..contracts.plan import Plan, Wishes
+from .recovery import Recovery
 
 
 @dataclass(frozen=True)
@@ -20,23 +27,18 @@ class Specs:
     settings: SettingsStore
     flags: Flags
 
-    def for_model(self, name: str) -> tuple[ModelSpec, str]:
-        """The model's spec, and the model in plain words. Raises BadModel if its files are not whole."""
+    def for_model(self, name: str, recovery: Recovery, held: Plan | None = None) -> tuple[ModelSpec, str]:
+        """The model's spec, and the model in plain words. Raises BadModel if it is not whole or cannot fit.
+
+        `held` is the plan of a model that will be unloaded first.
+        """
         if is_remote_server(name):
             return ModelSpec(name, "remote", name, api_key=self.flags.remote_api_key), "served by another program"
-        path = self.library.find(name)
-        if path is None:
-            raise BadModel(
-                f"There is no model named {name} in {self.library.paths.models}; pick one in the Model tab, "
-                "or give a hub name such as HuggingFaceTB/SmolLM2-360M-Instruct."
-            )
-        found, current, own = describe(path), self.settings.current, self.settings.for_model(name)
-        precision, summary = own.precision, str(found)
-        if precision != "as-saved" and found.is_packed:
-            log.info("%s is already packed (%s), so it loads as it is.", name, summary)
-            precision = "as-saved"
-        elif precision != "as-saved":
-            summary += f", loaded as {precision.removeprefix('bnb-')}"
+        found, own = describe(self._path_of(name)), self.settings.for_model(name)
+        precision = "as-saved" if found.is_packed else own.precision
+        verdict = self.verdict(name, recovery, held)
+        if verdict and not verdict.plan.fits:
+            raise BadModel(f"{name} was not loaded. {verdict.words}")
         spec = ModelSpec(
             name=name,
             loader="bnb" if precision.startswith("bnb") else found.loader,
@@ -45,12 +47,71 @@ class Specs:
             metadata=found.metadata,
             precision=precision,
             rope=own.rope,
-            reserve_tokens=current.reserve_tokens,
+            wishes=recovery.applied_to(self._wishes(own)),
+            plan=verdict.longest if verdict else None,
             cache_folder=self.library.paths.cache,
-            cpu=self.flags.cpu,
             trust_remote_code=self.flags.trust_remote_code,
         )
-        return spec, summary
+        if precision != "as-saved":
+            return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
+        return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
+
+    def verdict(self, name: str, recovery: Recovery | None = None, held: Plan | None = None) -> Verdict | None:
+        """None for the models that llama.cpp or another server fits by itself."""
+        if is_remote_server(name):
+            return None
+        path, own = self._path_of(name), self.settings.for_model(name)
+        measure: Callable[[Precision], Footprint]
+        if self.flags.plan and has_only_a_config(path):
+            measure = partial(footprint_from_config, path)
+        elif (found := describe(path)).loader == "gguf":
+            return None
+        else:
+            measure = partial(footprint_of, found, more_bytes=self._lora_bytes(own))
+
+        def sized(precision: Precision) -> Footprint:
+            model = measure(precision)
+            return replace(model, longest_context=int(model.longest_context * own.rope.stretch))
+
+        is_packed = sized("as-saved").is_packed
+        wishes = (recovery or Recovery()).applied_to(self._wishes(own))
+        free = free_memory(self.library.paths.root)
+        for device, usage in held.usage.items() if held else ():
+            free[device] = free.get(device, 0) + usage.weights + usage.runtime
+        return judge(
+            sized("as-saved" if is_packed else own.precision),
+            None if is_packed else sized("4-bit"),
+            wishes,
+            as_wished(free, wishes, suppose=self.flags.plan),
+            self.settings.current.max_new_tokens,
+        )
+
+    def _path_of(self, name: str) -> Path:
+        if (path := self.library.find(name)) is None:
+            raise BadModel(
+                f"There is no model named {name} in {self.library.paths.models}; pick one in the Model tab, "
+                "or give a hub name such as HuggingFaceTB/SmolLM2-360M-Instruct."
+            )
+        return path
+
+    def _wishes(self, own: ModelSettings) -> Wishes:
+        flags = self.flags
+        return Wishes(
+            reserve_tokens=self.settings.current.reserve_tokens,
+            context_tokens=flags.ctx_size,
+            gpu_bytes=None if flags.gpu_memory is None else tuple(flags.gpu_memory),
+            cpu_bytes=flags.cpu_memory,
+            gpu_layers=0 if flags.cpu else flags.gpu_layers,
+            disk=own.disk,
+            cache_bits=own.cache_type,
+        )
+
+    def _lora_bytes(self, own: ModelSettings) -> int:
+        """They are mostly saved in 16 bits, and on the CPU they are held in 32."""
+        with suppress(BadModel):  # a missing one is reported when it is applied
+            folders = [adapter.folder for adapter in self.adapters(own.loras)]
+            return 2 * sum(file.stat().st_size for folder in folders for file in folder.glob("adapter_model.*"))
+        return 0
 
     def adapters(self, weights: dict[str, float]) -> list[Adapter]:
         return [Adapter(name, self.library.find_lora(name), weight) for name, weight in weights.items()]

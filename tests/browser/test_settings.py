@@ -134,3 +134,20 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
     tab.page.get_by_role("checkbox", name="pirate").uncheck()
     applied({})
     assert len(model.specs) == 1
+
+
+def test_the_memory_bars_follow_the_slider_before_loading(start_app, open_tab, smol):
+    flags = ("--model-dir", str(smol.parent), "--cpu-memory", "1150MiB")
+    with start_app(*flags, load=False) as app, serving(app) as url:
+        tab = open_tab(url)
+        tab.go("Model")
+        tab.choose("Model", smol.name)
+        expect(tab.text("It does not fit")).to_contain_text("lower the maximum prompt size to")
+        expect(tab.text("cache 189 MB")).to_be_visible()
+        tab.go("Parameters")
+        tab.number(SLIDER).fill("512")
+        tab.go("Model")
+        expect(tab.text("cache 24 MB")).to_be_visible()
+        expect(tab.text("It fits")).to_be_visible()
+        tab.page.get_by_label("8-bit", exact=True).check()
+        expect(tab.text("cache 13 MB")).to_be_visible()

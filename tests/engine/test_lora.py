@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from modules.contracts.errors import BadModel
 from modules.contracts.models import Adapter
-from modules.engine import layers
+from modules.engine import layers, placement
 from modules.kernels import reference
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, text_of
@@ -56,7 +56,7 @@ def llama(tmp_path):
 @pytest.mark.parametrize(("kernel", "tolerance"), [("reference", 2e-3), ("fast", 0.04)])
 def test_a_lora_on_act_order_grouped_query_gptq_matches_peft(kernel, tolerance, tmp_path, monkeypatch):
     if kernel == "reference":
-        monkeypatch.setattr(layers, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
     _, backend = load(ACT_ORDER)
     plain, first_text = logits_of(backend, IDS), text_of(events_of(backend, IDS))
     expected = oracle_logits(save_lora(dequantized(backend), tmp_path))

@@ -26,7 +26,7 @@ LOADERS = ["hf", "hf --quantize 4", "bnb --load-in-4bit", "bnb --load-in-8bit", 
 @contextmanager
 def llama_server(gguf):
     """`llama-server` if it is on the PATH, else xllamacpp's copy of it."""
-    server = LlamaServer(ModelSpec("elsewhere", "gguf", "", describe(gguf).weights, cpu=True))
+    server = LlamaServer(ModelSpec("elsewhere", "gguf", "", describe(gguf).weights))
     server.start(context_tokens=2048)
     try:
         yield [server.http.address + "/v1", "--remote-api-key", server._key]

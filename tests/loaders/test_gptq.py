@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from modules.catalog.describe import describe
 from modules.contracts.errors import BadModel
-from modules.engine import layers
+from modules.engine import layers, placement
 from modules.kernels import reference
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import copy_sample, events_of, load, logits_of, reference_of, relative_error
@@ -22,7 +22,7 @@ TOLERANCES = {"reference": 0.002, "fast": 0.04}
 @pytest.fixture(params=TOLERANCES)
 def check(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(layers, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
 
     def matches(path, sample):
         ids, expected = reference_of(sample)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modules.contracts.errors import BadModel, NoModel
+from modules.contracts.errors import BadModel, CardOutOfMemory, NoModel, WorkerFault
 from modules.contracts.models import Progress, Rope
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
@@ -109,3 +109,28 @@ def test_the_menu_loads_the_numbered_model(start_app, monkeypatch, capsys):
     with start_app("--model-menu", "--model-dir", str(GPTQ_SAMPLES), load=False) as app:
         assert app.models.require().name == "2bit-64g"
     assert "1. 2bit-64g (1.1 million parameters, 2-bit GPTQ, 632 kB)" in capsys.readouterr().out
+
+
+def test_a_model_that_cannot_fit_is_refused_before_any_worker_starts(start_app, model):
+    with start_app("--model", "tiny", "--cpu-memory", "300MiB", load=False) as app:
+        assert "does not fit" in settle(app).problem
+    assert not model.specs
+
+
+def test_a_fault_that_repeats_is_not_retried_for_ever(app, model):
+    for _ in range(3):
+        model.die(WorkerFault("The model stopped unexpectedly."))
+        status = settle(app)
+    assert len(model.specs) == 3 and status.model is None and "keeps happening" in status.problem
+    app.models.load("tiny")
+    assert settle(app).model and not app.models.status.problem
+
+
+def test_a_card_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, model, monkeypatch, tmp_path):
+    save_tiny(tmp_path / "models" / "plain", "llama", num_hidden_layers=8)
+    monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": 8 << 30})
+    model.load_script = [CardOutOfMemory("The graphics card ran out of memory.")]
+    with start_app("--model", "plain", load=False) as app:
+        assert "keeps happening" in settle(app).problem
+    first, second, _ = (spec.plan.layers.get("cuda:0", 0) for spec in model.specs)
+    assert first == 8 and second < 8

@@ -1,5 +1,6 @@
 """Real workers: switching, crashing and ending leave nothing behind, and memory stays flat."""
 
+import json
 import socket
 import subprocess
 import sys
@@ -9,9 +10,10 @@ import httpx2
 import psutil
 import pytest
 
-from modules.runtime import process
+from benchmarks.common import peak_bytes
+from modules.runtime import hangs, process
 from modules.runtime.process import WorkerProcess
-from tests.support.files import ROOT
+from tests.support.files import ROOT, hub_folder
 from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
 from tests.support.servers import running
 from tests.support.torch_models import save_tiny
@@ -68,12 +70,74 @@ def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, 
         (llama,) = worker.children()
         worker.kill()
         app.chats.wait(chat)
-        assert texts_of(app, chat)[-1] and "stopped unexpectedly" in messages_of(app, chat)[-1].problem
-        wait_until(lambda: not app.models.status.model and not alive([llama]))
+        assert texts_of(app, chat)[-1] and "lack of memory" in messages_of(app, chat)[-1].problem
+        wait_until(lambda: not alive([llama]))
 
-        app.models.load(str(smol_gguf))
         app.settings.update(max_new_tokens=3)
         assert texts_of(app, say(app, chat, "Go on."))[-1]
+        assert "started again with room for" in app.models.status.problem
+
+
+def test_a_worker_that_hangs_is_replaced(start_app, smol, monkeypatch):
+    monkeypatch.setattr(hangs, "IDLE_SECONDS", 0.5)
+    earlier = set(psutil.Process().children())
+    with start_app("--model", str(smol), launch=WorkerProcess) as app:
+        chat = start_a_long_reply(app)
+        (worker,) = set(psutil.Process().children()) - earlier
+        worker.suspend()
+        app.chats.wait(chat)
+        assert texts_of(app, chat)[-1] and "stopped responding" in messages_of(app, chat)[-1].problem
+
+        app.settings.update(max_new_tokens=3)
+        assert texts_of(app, say(app, chat, "Go on."))[-1] and not alive([worker])
+
+
+GREEDY_MODEL = """
+import torch
+from transformers import LlamaForCausalLM
+
+class Greedy(LlamaForCausalLM):
+    steps = 0
+
+    def forward(self, input_ids, cache=None, use_cache=None, logits_to_keep=0):
+        self.steps = self.steps + 1 if input_ids.shape[1] == 1 else 0
+        if self.steps == 5 and cache.layers[0]._capacity > 600:
+            torch.empty(1 << 60, dtype=torch.uint8)
+        return super().forward(input_ids, cache=cache, use_cache=use_cache, logits_to_keep=logits_to_keep)
+"""
+
+
+def test_running_out_of_memory_at_token_five_leaves_a_saved_chat_and_a_smaller_plan(start_app, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder = save_tiny(tmp_path / "models" / "greedy", "llama", eos_token_id=None)
+    (folder / "own.py").write_text(GREEDY_MODEL)
+    config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModelForCausalLM": "own.Greedy"}}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    with start_app("--model", "greedy", "--trust-remote-code", launch=WorkerProcess) as app:
+        app.settings.update(max_new_tokens=12, seed=1)
+        assert app.models.require().info.context_tokens == 1024
+        chat = say(app, None, "Hi")
+        question, reply = messages_of(app, chat)
+        assert question.content == "Hi" and reply.content and "ran out of memory" in reply.problem
+        assert messages_of(app, say(app, chat, "Again"))[-1].ending == "length"
+        assert app.models.require().info.context_tokens == 512
+
+
+@pytest.mark.soak
+def test_a_model_larger_than_memory_chats_from_the_disk_with_the_same_text(tmp_path):
+    body = {"messages": [{"role": "user", "content": STORY * 30}], "temperature": 0, "max_tokens": 12}
+    texts = []
+    for flags in (["--cpu-memory", "2GiB", "--disk"], []):
+        model = hub_folder("HuggingFaceTB/SmolLM2-1.7B-Instruct")
+        with running(tmp_path, "--model", model, "--max-prompt-tokens", "512", *flags) as program:
+            answer = httpx2.post(f"{program.url}/v1/chat/completions", json=body, timeout=600).json()
+            texts.append(answer["choices"][0]["message"]["content"])
+            server = psutil.Process(program.process.pid)
+            peak = sum(peak_bytes(one.pid) for one in (server, *server.children()))
+            print(f"{flags}: server and worker peaked at {peak // MB} MiB; {program.log.splitlines()[-1]}")
+            assert (peak < 2048 * MB) == bool(flags)
+    assert texts[0] == texts[1]
 
 
 def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_gguf):

@@ -23,7 +23,7 @@ class ScriptedModel:
         self._lock = threading.Lock()
 
     def launch(self, on_death):
-        self.closed = False
+        self.closed, self.die = False, on_death
         return self
 
     def load(self, spec, report, cancel):

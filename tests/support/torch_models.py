@@ -11,6 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from modules.catalog.describe import describe
 from modules.contracts.generation import Request, Sampling, Token
 from modules.contracts.models import ModelSpec
+from modules.contracts.plan import Wishes
 from modules.loaders.registry import find_loader
 from tests.support.files import GPTQ_SAMPLES
 
@@ -44,10 +45,17 @@ def stock_logits(folder, ids):
         return model(torch.tensor([ids])).logits[0]
 
 
-def load(path, loader=None, **options):
+def load(path, loader=None, reserve_tokens=2048, cache_bits=16, **options):
     """Returns the tokenizer and the backend."""
     found = describe(path)
-    spec = ModelSpec(path.name, loader or found.loader, str(found.folder), found.weights, cpu=True, **options)
+    spec = ModelSpec(
+        path.name,
+        loader or found.loader,
+        str(found.folder),
+        found.weights,
+        wishes=Wishes(reserve_tokens, cache_bits=cache_bits),
+        **options,
+    )
     return find_loader(spec.loader)(spec, lambda progress: None)
 
 

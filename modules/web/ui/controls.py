@@ -67,6 +67,8 @@ def field_for(schema: type[Schema], key: str) -> Field:
         return Field(
             key, gr.Slider(bounds["ge"], control.slider_end or bounds["le"], default, step=control.step, **common)
         )
+    if kind is bool:
+        return Field(key, gr.Checkbox(default, **common))
     if kind in (int, float):
         return Field(key, gr.Number(default, **common))
     if get_origin(kind) is list:

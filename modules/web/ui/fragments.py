@@ -5,6 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ...catalog.describe import in_bytes
+from ...catalog.verdict import device_name
 from .markdown import render_markdown
 
 _TEMPLATES = Environment(
@@ -15,7 +17,12 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"markdown": render_markdown, "thousands": "{:,}".format}
+_TEMPLATES.filters |= {
+    "markdown": render_markdown,
+    "thousands": "{:,}".format,
+    "in_bytes": in_bytes,
+    "device_name": device_name,
+}
 
 
 def fragment(name: str, **values: Any) -> str:

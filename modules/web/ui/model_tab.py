@@ -7,9 +7,10 @@ import gradio as gr
 from ...catalog.library import summary
 from ...catalog.source import HubSource, is_remote_server
 from ...config.schema import ModelSettings
-from ...contracts.errors import BadInput
+from ...contracts.errors import BadInput, LongtalkError
 from ..services import Services
 from .controls import QUIET, Field, errors_as_toasts, field_for, section, slot
+from .fragments import fragment
 
 WEIGHT_SLIDERS = 8
 SUGGESTIONS = {
@@ -31,9 +32,19 @@ class ModelTab:
                     self._add_picker()
                     self._add_loras()
                 with gr.Column(min_width=320):
+                    with section("Memory"):
+                        self._plan = gr.HTML(js_on_load=None, apply_default_css=False, elem_id="plan")
                     self._add_download()
 
-        everything = [self._picker, *(field.component for field in self._fields), self._loras, *self._weights]
+        # Every setting that the plan depends on sends this, the prompt limit included.
+        page_changes.change(self._draw_plan, self._picker, self._plan, trigger_mode="always_last", **QUIET)
+        everything = [
+            self._picker,
+            self._plan,
+            *(field.component for field in self._fields),
+            self._loras,
+            *self._weights,
+        ]
         self._picker.select(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
         page_changes.input(self._follow, self._picker, everything, trigger_mode="always_last", **QUIET)
         self._rescan.click(self._refresh, self._picker, everything, **QUIET)
@@ -41,10 +52,9 @@ class ModelTab:
     def _add_picker(self) -> None:
         with section("On this computer"):
             self._picker = gr.Dropdown([], label="Model", interactive=True, elem_id="model-picker")
-            self._fields = [field_for(ModelSettings, "precision")]
+            self._fields = _fields_of("Loading")
             with gr.Accordion("Position encoding", open=False):
-                rope_keys = [key for key, control in ModelSettings.controls().items() if control.section == "Rope"]
-                self._fields += [field_for(ModelSettings, key) for key in rope_keys]
+                self._fields += _fields_of("Rope")
             with gr.Row(elem_classes="buttons"):
                 gr.Button("Load", variant="primary", min_width=80).click(self._load, self._picker, **QUIET)
                 gr.Button("Unload", min_width=80).click(self._services.models.unload, **QUIET)
@@ -140,9 +150,17 @@ class ModelTab:
         own = self._services.settings.for_model(picked or "")
         return [
             gr.update(choices=labelled, value=picked, info=choices.get(picked or "", "There are none here yet.")),
+            self._draw_plan(picked),
             *(field.showing(getattr(own, field.key)) for field in self._fields),
             *self._show_loras(picked),
         ]
+
+    def _draw_plan(self, name: str | None) -> str:
+        try:
+            verdict = self._services.models.verdict(_picked(name))
+        except LongtalkError as error:
+            return fragment("plan", verdict=None, reason=str(error))
+        return fragment("plan", verdict=verdict, reason="llama.cpp or the model's own server fits it to the memory.")
 
     def _lora_weights(self, name: str | None) -> dict[str, float]:
         """Of the loaded model, what is really in effect; of any other, what is saved."""
@@ -156,6 +174,12 @@ class ModelTab:
         sliders += [gr.update(visible=False)] * WEIGHT_SLIDERS
         choices = sorted({*self._services.library.loras(), *weights})
         return [gr.update(choices=choices, value=list(weights)), *sliders[:WEIGHT_SLIDERS]]
+
+
+def _fields_of(title: str) -> list[Field]:
+    return [
+        field_for(ModelSettings, key) for key, control in ModelSettings.controls().items() if control.section == title
+    ]
 
 
 def _picked(name: str | None) -> str:

@@ -58,7 +58,10 @@ class View:
             "earlier": {"more": bool(messages) and messages[0].parent_id is not None},
             "welcome": {"status": status, "empty": not messages},
             "meter": {"limits": limits, "outlook": outlook},
-            "limits": {"limits": limits},
+            "limits": {
+                "limits": limits,
+                "planned_for_less": status.model and status.model.spec.wishes.reserve_tokens < settings.reserve_tokens,
+            },
             "samplers": {"ignored": _ignored_samplers(status.model) if status.model else None},
             "cancel": {"loading": status.loading},
             "badge": {"status": status},

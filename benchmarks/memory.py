@@ -1,0 +1,56 @@
+"""The worker's peak memory with a full context, beside what the planner said. CPU and Linux only."""
+
+import argparse
+import tempfile
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from modules.catalog.describe import describe
+from modules.catalog.footprint import footprint_of
+from modules.catalog.planner import plan_for
+from modules.contracts.generation import Request
+from modules.contracts.plan import CPU, DISK, Wishes
+from modules.runtime.process import WorkerProcess
+
+from .common import peak_bytes, print_row, prose, spec_for
+
+NEW_TOKENS = 4
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL[=PRECISION]")
+    parser.add_argument("--context", type=int, default=2048)
+    options = parser.parse_args()
+    wishes = Wishes(options.context)
+
+    print_row("Model", "Plan MB", "Peak MB", "Peak / plan", "Plan's weights, cache, scratch, runtime")
+    for argument in options.models:
+        name, _, precision = argument.partition("=")
+        with tempfile.TemporaryDirectory() as cache:
+            spec = spec_for(name, precision=precision or "as-saved", cache_folder=Path(cache), wishes=wishes)
+            model = footprint_of(describe(spec.weights[0]), spec.precision)
+            plan = plan_for(model, wishes, {CPU: psutil.virtual_memory().available, DISK: 0})
+            worker, never = WorkerProcess(on_death=print), threading.Event()
+            try:
+                worker.load(replace(spec, plan=plan, loader=model.loader), lambda progress: None, never)
+                ids = worker.encode(prose()[: 8 * options.context])[: options.context - NEW_TOKENS]
+                list(worker.generate(Request(ids, NEW_TOKENS), never))
+                peak, usage = peak_bytes(psutil.Process().children()[0].pid), plan.usage[CPU]
+            finally:
+                worker.close()
+        parts = ", ".join(f"{size / 1e6:.0f}" for size in (usage.weights, usage.cache, usage.scratch, usage.runtime))
+        print_row(
+            f"{spec.name} {precision}".strip(),
+            f"{usage.total / 1e6:.0f}",
+            f"{peak / 1e6:.0f}",
+            f"{peak / usage.total:.3f}",
+            parts,
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""How large a model's parts will be once loaded: from its file headers, or from config.json alone."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..contracts.errors import BadModel
+from ..contracts.models import Precision, context_tokens_of
+from .describe import Description, read_json
+from .files import WEIGHT_SUFFIXES
+from .headers import Shapes, read_shapes
+
+BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.")
+NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
+OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
+# Bits for a weight in a block, scales included.
+BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
+RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    block_bytes: tuple[int, ...]
+    outer_bytes: int
+    # Keys and values that each block keeps for a token. Sliding layers keep every token, to be able to rewind.
+    cached_values: tuple[int, ...]
+    hidden_size: int
+    widest_layer: int
+    longest_context: int
+    loader: str
+    is_packed: bool
+
+
+def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
+    """`more_bytes` are spread over the blocks, as LoRAs are."""
+    shapes = {name: shape for file in found.weights for name, shape in read_shapes(file).items()}
+    config = read_json(found.folder / "config.json")
+    return _footprint(config, shapes, found.loader, precision, 4 if found.bits == 32 else 2, more_bytes)
+
+
+def has_only_a_config(path: Path) -> bool:
+    return (path / "config.json").is_file() and not any(
+        file.suffix in (*WEIGHT_SUFFIXES, ".gguf") for file in path.iterdir()
+    )
+
+
+def footprint_from_config(folder: Path, precision: Precision) -> Footprint:
+    """For a model whose weights are not here, supposing that it is built as Llama and its kin are."""
+    config = read_json(folder / "config.json")
+    packing = read_json(file) if (file := folder / "quantize_config.json").is_file() else {}
+    packing |= config.get("quantization_config") or {}
+    loader = "gptq" if "bits" in packing else "hf"
+    shapes = _supposed_shapes(_Sizes(config), packing.get("bits"), packing.get("group_size", -1))
+    return _footprint(config, shapes, loader, "as-saved" if packing else precision, 2, 0)
+
+
+class _Sizes:
+    """config.json's sizes, under whichever of their names it uses."""
+
+    def __init__(self, config: Mapping[str, Any]) -> None:
+        self.text = {**config, **config.get("text_config", {})}
+        self.hidden = self.first("hidden_size", "n_embd", "d_model", "n_embed")
+        self.blocks = self.first("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+        if not (self.hidden and self.blocks):
+            raise BadModel("The model's config.json does not give its size; use the config.json that came with it.")
+        self.heads = self.first("num_attention_heads", "n_head", "n_heads") or 1
+        self.head_size = self.first("head_dim") or self.hidden // self.heads
+        one_key = self.text.get("multi_query") and not self.text.get("new_decoder_architecture")
+        self.key_heads = 1 if one_key else self.first("num_key_value_heads", "num_kv_heads") or self.heads
+        self.inner = self.first("intermediate_size", "n_inner", "ffn_dim") or 4 * self.hidden
+        self.experts = self.first("num_local_experts", "num_experts", "n_routed_experts")
+        is_gemma = str(self.text.get("model_type")).startswith("gemma")  # its files leave out what is usual for it
+        self.vocabulary = self.first("vocab_size") or (262_208 if is_gemma else 32_000)
+        self.is_tied = self.text.get("tie_word_embeddings", is_gemma)
+        self.context = context_tokens_of(self.text.get, unstated=131_072 if is_gemma else None)
+
+    def first(self, *keys: str) -> int:
+        return next((value for key in keys if isinstance(value := self.text.get(key), int)), 0)
+
+
+def _supposed_shapes(sizes: _Sizes, bits: int | None, group: int) -> Shapes:
+    queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
+    inner = sizes.first("moe_intermediate_size") or sizes.inner
+    layers = {"q_proj": (queries, sizes.hidden), "o_proj": (sizes.hidden, queries)}
+    layers |= dict.fromkeys(("k_proj", "v_proj"), (keys, sizes.hidden))
+    for mlp in [f"experts.{index}" for index in range(sizes.experts)] or ["mlp"]:
+        layers |= dict.fromkeys((f"{mlp}.gate_proj", f"{mlp}.up_proj"), (inner, sizes.hidden))
+        layers[f"{mlp}.down_proj"] = (sizes.hidden, inner)
+
+    outer = ["embed_tokens"] if sizes.is_tied else ["embed_tokens", "lm_head"]
+    shapes: Shapes = {f"{name}.weight": (sizes.vocabulary, sizes.hidden) for name in outer}
+    for block in range(sizes.blocks):
+        for name, (outputs, inputs) in layers.items():
+            layer = f"layers.{block}.self.{name}"
+            if bits:
+                shapes[f"{layer}.qweight"] = (inputs * bits // 32, outputs)
+                shapes[f"{layer}.scales"] = (-(-inputs // group) if group > 0 else 1, outputs)
+            else:
+                shapes[f"{layer}.weight"] = (outputs, inputs)
+    return shapes
+
+
+def _footprint(
+    config: Mapping[str, Any], shapes: Shapes, loader: str, precision: Precision, float_bytes: int, more_bytes: int
+) -> Footprint:
+    sizes = _Sizes(config)
+    has_output = any(OUTPUT.search(name) for name in shapes)
+    by_block: Counter[int | None] = Counter()
+    key_widths = {}
+    for name, shape in shapes.items():
+        found = None if NOT_TEXT.search(name) else BLOCK.search(name)
+        block = int(found[1]) if found else None
+        is_output = bool(OUTPUT.search(name)) or not has_output
+        by_block[block] += int(
+            math.prod(shape) * _bytes_each(name, shape, block, is_output, loader, precision, float_bytes)
+        )
+        if name.endswith(".k_proj.weight") and loader == "hf":
+            key_widths[block] = shape[0]
+
+    latent = sizes.first("kv_lora_rank") and sizes.first("kv_lora_rank") + sizes.first("qk_rope_head_dim")
+    kinds = sizes.text.get("layer_types") or []
+    recurrent = {block for block, kind in enumerate(kinds) if kind in RECURRENT_LAYERS}
+    if "mamba" in str(sizes.text.get("model_type")):
+        recurrent = set(range(sizes.blocks))
+    # A recurrent state, its snapshot and the copy being made, at a size that covers today's models.
+    state_bytes = 3 * 4 * 256 * sizes.hidden
+    blocks = range(sizes.blocks)
+    return Footprint(
+        block_bytes=tuple(by_block[b] + more_bytes // sizes.blocks + state_bytes * (b in recurrent) for b in blocks),
+        outer_bytes=by_block[None],
+        cached_values=tuple(
+            0 if b in recurrent else latent or 2 * key_widths.get(b, sizes.key_heads * sizes.head_size) for b in blocks
+        ),
+        hidden_size=sizes.hidden,
+        widest_layer=sizes.inner,
+        longest_context=sizes.context,
+        loader="bnb" if precision.startswith("bnb") else loader,
+        is_packed=loader != "hf" or precision != "as-saved",
+    )
+
+
+def _bytes_each(
+    name: str,
+    shape: tuple[int, ...],
+    block: int | None,
+    is_output: bool,
+    loader: str,
+    precision: Precision,
+    float_bytes: int,
+) -> float:
+    """What one element of a stored tensor becomes in memory."""
+    kind = name.rpartition(".")[2]
+    if kind in ("qzeros", "zeros", "weight_zero_point") or len(shape) == 4:  # GPT-2's files hold attention masks
+        return 0
+    if kind in ("qweight", "weight_packed", "scales", "weight_scale") or len(shape) < 2:
+        return 4  # a word of codes; a scale with its zero; or a small tensor, which is widened
+    if loader == "bnb":
+        return 2 if block is None else 1
+    if precision == "as-saved" or (precision.startswith("bnb") and (block is None or ".experts." in name)):
+        return float_bytes
+    return max(BITS[precision], 6.5 if block is None and is_output else 0) / 8

@@ -1,0 +1,84 @@
+"""How much memory this computer has free, asked without importing torch."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from ..contracts.plan import CPU, DISK, Wishes
+
+# --cpu-memory is for all of Longtalk, and this much of it is the server's.
+SERVER_BYTES = 250 << 20
+# (the limit, what is in use, the part of that which is only file cache), for cgroups 2 and 1.
+CGROUP_FILES = (
+    ("memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", r"^total_(?:in)?active_file (\d+)"),
+)
+
+
+def free_memory(disk_folder: Path) -> dict[str, int]:
+    """Bytes by device, cards first."""
+    main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
+    return {**_cards(), CPU: main, DISK: shutil.disk_usage(disk_folder).free}
+
+
+def as_wished(free: Mapping[str, int], wishes: Wishes, *, suppose: bool = False) -> dict[str, int]:
+    """The user's caps on `free`. With `suppose` they describe a computer, whatever this one has."""
+    cards = {device: size for device, size in free.items() if device not in (CPU, DISK)}
+    if wishes.gpu_bytes is not None:
+        wished = {f"cuda:{index}": size for index, size in enumerate(wishes.gpu_bytes)}
+        if suppose:
+            cards = wished
+        elif sys.platform == "darwin":  # its memory is shared, so only the user can say how to divide it
+            cards = {"mps": wishes.gpu_bytes[0]}
+        else:
+            cards = {card: min(size, wished[card]) for card, size in cards.items() if card in wished}
+    main = free[CPU] - cards.get("mps", 0)
+    if wishes.cpu_bytes is not None:
+        main = max(0, wishes.cpu_bytes - SERVER_BYTES if suppose else min(main, wishes.cpu_bytes - SERVER_BYTES))
+    return {**(cards if wishes.gpu_layers != 0 else {}), CPU: main, DISK: free[DISK]}
+
+
+def container_room(root: Path) -> Iterator[int]:
+    """What each control group that this process is in still allows."""
+    try:
+        memberships = re.findall(r"^\d+:(memory|):/(.*)$", (root / "proc/self/cgroup").read_text(), re.MULTILINE)
+    except OSError:
+        return
+    for controller, group in memberships:
+        limit, used, cached = CGROUP_FILES[bool(controller)]
+        for level in (Path(group), *Path(group).parents):
+            folder = root / "sys/fs/cgroup" / controller / level
+            with suppress(OSError, ValueError):  # no such level here, or "max"
+                cache = sum(map(int, re.findall(cached, (folder / "memory.stat").read_text(), re.MULTILINE)))
+                yield int((folder / limit).read_text()) - int((folder / used).read_text()) + cache
+
+
+def visible_cards(report: str, visible: str | None) -> dict[str, int]:
+    """`report` has a line of "index, uuid, free MiB" for each card; `visible` is CUDA_VISIBLE_DEVICES."""
+    cards = re.findall(r"^(\d+), (\S+), (\d+)", report, re.MULTILINE)
+    if visible is not None:
+        names = [name.strip() for name in visible.split(",") if name.strip()]
+        cards = [card for name in names for card in cards if name == card[0] or card[1].startswith(name)]
+    return {f"cuda:{index}": int(free) << 20 for index, (_, _, free) in enumerate(cards)}
+
+
+def _cards() -> dict[str, int]:
+    torch = find_spec("torch")
+    if not (
+        torch and torch.origin and re.search(r"cuda.*= *'\d", Path(torch.origin).with_name("version.py").read_text())
+    ):
+        return {}
+    try:
+        command = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
+        report = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    return visible_cards(report, os.environ.get("CUDA_VISIBLE_DEVICES"))

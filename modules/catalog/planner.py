@@ -1,0 +1,108 @@
+"""Decides where each layer goes. Pure: sizes and free memory in, a plan out."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ..contracts.plan import CHUNK_TOKENS, CPU, DISK, Plan, Usage, Wishes, is_card
+from .footprint import Footprint
+
+MB = 1 << 20
+# The worker before it holds a model; benchmarks/memory.py measures it.
+CPU_RUNTIME_BYTES = 500 * MB
+BITSANDBYTES_RUNTIME_BYTES = 180 * MB
+# Not measured: CUDA's context and libraries on each card, and what they take of main memory.
+CARD_RUNTIME_BYTES = 600 * MB
+CARD_HOST_BYTES = 1000 * MB
+# Of the main memory that is left over, a longer context may claim this share.
+SPARE_MEMORY_SHARE = 0.5
+
+
+def plan_for(model: Footprint, wishes: Wishes, free: Mapping[str, int]) -> Plan:
+    """Fill the cards in order, then main memory, then the disk if that is allowed.
+
+    The result does not fit if nothing does. Precision is never lowered.
+    """
+    context = min(wishes.context_tokens or wishes.reserve_tokens, model.longest_context)
+    count = len(model.block_bytes)
+
+    def plan_with(blocks: list[str]) -> Plan:
+        return _priced(model, wishes, free, tuple(blocks), context)
+
+    blocks: list[str] = []
+    on_cards = count if wishes.gpu_layers is None else min(count, wishes.gpu_layers)
+    for card in filter(is_card, free):
+        while len(blocks) < on_cards and plan_with([*blocks, card]).usage[card].total <= free[card]:
+            blocks.append(card)
+
+    rest = count - len(blocks)
+    for on_disk in range(rest + 1 if wishes.disk else 1):
+        plan = plan_with(blocks + [CPU] * (rest - on_disk) + [DISK] * on_disk)
+        if plan.usage[CPU].total <= free[CPU]:
+            break
+    return plan
+
+
+def with_longest_context(plan: Plan, model: Footprint, wishes: Wishes) -> Plan:
+    """The same placement, with the memory that no layer needs given to the cache."""
+    if wishes.context_tokens or not plan.fits or DISK in plan.blocks:
+        return plan
+    used = plan.usage[CPU].total
+    room = plan.free | {CPU: used + int((plan.free[CPU] - used) * SPARE_MEMORY_SHARE)}
+    lengths = range(plan.context_tokens, model.longest_context + 1)
+    too_long = bisect_left(lengths, True, key=lambda length: not _priced(model, wishes, room, plan.blocks, length).fits)
+    return _priced(model, wishes, plan.free, plan.blocks, lengths[too_long - 1])
+
+
+def longest_that_fits(
+    model: Footprint, wishes: Wishes, free: Mapping[str, int], *, on_cards_alone: bool = False
+) -> int:
+    """The largest context below the wished one for which there is a plan; 0 if there is none."""
+
+    def fails(length: int) -> bool:
+        plan = plan_for(model, replace(wishes, context_tokens=length), free)
+        return not plan.fits or (on_cards_alone and not all(map(is_card, plan.blocks)))
+
+    lengths = range(256, min(wishes.context_tokens or wishes.reserve_tokens, model.longest_context), 256)
+    too_long = bisect_left(lengths, True, key=fails)
+    return lengths[too_long - 1] if too_long else 0
+
+
+def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: tuple[str, ...], context: int) -> Plan:
+    outer = blocks[0] if is_card(blocks[0]) else CPU
+    # Each head's 8-bit values have a scale beside them.
+    bytes_per_value = 2 if wishes.cache_bits == 16 else 1 + 1 / 16
+
+    usage = {}
+    for device in dict.fromkeys([*blocks, CPU]):
+        held = [index for index, place in enumerate(blocks) if place == device]
+        weights = sum(model.block_bytes[index] for index in held) + model.outer_bytes * (device == outer)
+        if device == DISK:
+            usage[device] = Usage(weights)
+            continue
+        # Layers on the disk are computed on the CPU, one in memory at a time, and their cache stays there.
+        visiting = [index for index, place in enumerate(blocks) if place == DISK and device == CPU]
+        cache = int(sum(model.cached_values[index] for index in held + visiting) * context * bytes_per_value)
+        scratch = _scratch_bytes(model, device, context) if held or visiting else 0
+        scratch += max((model.block_bytes[index] for index in visiting), default=0)
+        usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_card(outer)))
+    return Plan(context, blocks, outer, usage, dict(free))
+
+
+def _scratch_bytes(model: Footprint, device: str, context: int) -> int:
+    """The largest step: one chunk of prompt, read at the end of a full cache."""
+    activations = CHUNK_TOKENS * (4 * model.widest_layer + 12 * model.hidden_size)
+    mask = 5 * CHUNK_TOKENS * context
+    largest_weight = model.hidden_size * model.widest_layer
+    if is_card(device):
+        keys_and_values = max(model.cached_values) * context
+        return 2 * (activations + keys_and_values + 3 * largest_weight * model.is_packed) + mask + 64 * MB
+    # bitsandbytes unpacks a whole layer for each product.
+    unpacked = 4 * largest_weight * (model.loader == "bnb")
+    return 4 * activations + mask + unpacked + 32 * MB
+
+
+def _runtime_bytes(model: Footprint, device: str, *, uses_cards: bool) -> int:
+    if is_card(device):
+        return CARD_RUNTIME_BYTES
+    return CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb") + CARD_HOST_BYTES * uses_cards

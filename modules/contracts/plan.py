@@ -1,0 +1,59 @@
+"""Where a model's parts go and what they will take there, decided before any weight is read."""
+
+from collections import Counter
+from dataclasses import astuple, dataclass
+
+CPU, DISK = "cpu", "disk"
+
+# Tokens read in one step. It bounds both the scratch memory and the wait for Stop.
+CHUNK_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has asked of the planner. None leaves a choice to it."""
+
+    reserve_tokens: int = 2048  # the longest prompt plus the longest reply
+    context_tokens: int | None = None
+    gpu_bytes: tuple[int, ...] | None = None  # one for each card
+    cpu_bytes: int | None = None
+    gpu_layers: int | None = None
+    disk: bool = False
+    cache_bits: int = 16
+
+
+@dataclass(frozen=True)
+class Usage:
+    """In bytes."""
+
+    weights: int = 0
+    cache: int = 0
+    scratch: int = 0
+    runtime: int = 0
+
+    @property
+    def total(self) -> int:
+        return sum(astuple(self))
+
+
+@dataclass(frozen=True)
+class Plan:
+    context_tokens: int
+    # The device of each block, in order: cards first, then CPU, then DISK.
+    blocks: tuple[str, ...]
+    # The device of everything else: the embedding, the last norm and the output layer.
+    outer: str
+    usage: dict[str, Usage]
+    free: dict[str, int]
+
+    @property
+    def fits(self) -> bool:
+        return all(usage.total <= self.free[device] for device, usage in self.usage.items())
+
+    @property
+    def layers(self) -> dict[str, int]:
+        return dict(Counter(self.blocks))
+
+
+def is_card(device: str) -> bool:
+    return device not in (CPU, DISK)

@@ -1,0 +1,133 @@
+"""Puts each block where the plan says. It computes there, and only the hidden state travels."""
+
+import re
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils._pytree import tree_map_only
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from ..contracts.errors import BadModel
+from ..contracts.plan import CPU, DISK, Plan, is_card
+from ..kernels.card import card_product
+from ..kernels.cpu_packed import PackedProduct
+from ..kernels.packed import PackedWeight
+from .cpu import prepare_for_cpu
+from .disk import Disk
+from .layers import KernelLinear, Product
+
+
+@dataclass(frozen=True)
+class Device:
+    where: torch.device
+    dtype: torch.dtype  # of the computation
+
+    @property
+    def is_card(self) -> bool:
+        return self.dtype != torch.float32
+
+    def take(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.where, self.dtype if tensor.is_floating_point() else None)
+
+    def product_with(self, weight: PackedWeight) -> Product:
+        return card_product(weight, self.dtype) if self.is_card else PackedProduct(weight)
+
+
+def device_named(name: str, config: PreTrainedConfig) -> Device:
+    if not is_card(name):
+        return Device(torch.device("cpu"), torch.float32)
+    # Some models overflow float16, but cards before the RTX 30 series have nothing else.
+    has_bfloat = name == "mps" or torch.cuda.get_device_capability(name) >= (8, 0)
+    return Device(
+        torch.device(name), torch.bfloat16 if has_bfloat and config.dtype == torch.bfloat16 else torch.float16
+    )
+
+
+class Placement:
+    """Parts are named as in the model. Without a plan, everything is on the CPU."""
+
+    def __init__(self, model: PreTrainedModel, plan: Plan | None, disk_folder: Path | None = None) -> None:
+        self._model, self._disk = model, Disk(disk_folder)
+        self._outer = plan.outer if plan else CPU
+        self._places = plan.blocks if plan else ()
+        self._devices = {name: device_named(name, model.config) for name in (self._outer, *self._places)}
+        self.is_split = len(self._devices) > 1
+
+        lists = (
+            name
+            for name, module in model.named_modules()
+            if isinstance(module, nn.ModuleList) and len(module) == len(self._places)
+        )
+        self._list_name = next((name for name in lists if not re.search("vision|visual|audio", name)), None)
+        if self.is_split and self._list_name is None:
+            raise BadModel(
+                f"A {model.config.model_type} model cannot be split between devices; "
+                "start with --cpu, or use a smaller one."
+            )
+
+    @property
+    def outer(self) -> Device:
+        return self._devices[self._outer]
+
+    @property
+    def blocks(self) -> list[tuple[nn.Module, str]]:
+        modules = self._model.get_submodule(self._list_name).children() if self._list_name else ()
+        return list(zip(modules, self._places, strict=False))
+
+    def device_of(self, name: str) -> Device:
+        return self._devices[self._place_of(name)]
+
+    def put(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """On the CPU a tensor keeps its type, until `prepare_for_cpu` decides on it."""
+        place = self._place_of(name)
+        if place == DISK:
+            return self._disk.keep(tensor)
+        return self._devices[place].take(tensor) if self._devices[place].is_card else tensor
+
+    def put_packed(self, layer: str, packed: PackedWeight) -> PackedWeight:
+        if self._place_of(layer) == DISK:
+            return packed.map(self._disk.keep)
+        return packed.map(lambda part: part.to(self.device_of(layer).where))
+
+    def finish(self) -> None:
+        """Move whatever is not in its place yet, and connect the devices."""
+        for name, module in self._model.named_modules():
+            device = self.device_of(name)
+            if device.is_card:
+                module._apply(partial(_moved, where=device.where), recurse=False)
+            if self.is_split:
+                for tensor in (*module.parameters(recurse=False), *_bias_of(module)):
+                    # bitsandbytes may keep its packed bytes in a tensor of floats.
+                    if not (device.is_card and hasattr(tensor, "quant_state")):
+                        tensor.data = self.put(name, tensor.data)
+        prepare_for_cpu(self._model, lambda name: not self.device_of(name).is_card)
+        if not self.is_split:
+            return
+        for block, place in self.blocks:
+            # Masks and positions are made on the outer device, so every other block fetches them.
+            block.register_forward_pre_hook(partial(_arrive, self._devices[place]), with_kwargs=True)
+            if place == DISK:
+                block.register_forward_hook(lambda *_: self._disk.let_go())
+        last, _ = self.blocks[-1]
+        last.register_forward_hook(lambda _block, _inputs, output: tree_map_only(torch.Tensor, self.outer.take, output))
+
+    def _place_of(self, name: str) -> str:
+        if self._list_name and name.startswith(f"{self._list_name}."):
+            return self._places[int(name.removeprefix(f"{self._list_name}.").partition(".")[0])]
+        return self._outer
+
+
+def _moved(tensor: torch.Tensor, where: torch.device) -> torch.Tensor:
+    return tensor.to(where)
+
+
+def _bias_of(module: nn.Module) -> list[torch.Tensor]:
+    return [module.bias] if isinstance(module, KernelLinear) and module.bias is not None else []
+
+
+def _arrive(device: Device, _block: nn.Module, arguments: Any, keywords: Any) -> Any:
+    return tree_map_only(torch.Tensor, device.take, (arguments, keywords))

@@ -1,0 +1,175 @@
+"""The users' cases, from real configurations, through `--plan --json`."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from modules.app import main
+from modules.catalog.describe import describe
+from modules.catalog.footprint import Footprint, footprint_from_config, footprint_of
+from modules.catalog.memory import as_wished, container_room, visible_cards
+from modules.catalog.planner import plan_for, with_longest_context
+from modules.config.flags import parse_flags
+from modules.contracts.plan import Wishes, is_card
+from tests.support.files import GPTQ_SAMPLES, shared
+
+GIB = 1 << 30
+
+
+@pytest.fixture
+def plan(tmp_path, capsys):
+    def planned(sample, flags, as_json=True):
+        for file in shared("samples/configs").glob(f"{sample}.*.json"):
+            (tmp_path / sample).mkdir(exist_ok=True)
+            shutil.copyfile(file, tmp_path / sample / file.name.removeprefix(f"{sample}."))
+        fixed = ["--user-data-dir", str(tmp_path), "--model", str(tmp_path / sample), "--plan", "--cpu-memory", "32"]
+        main([*fixed, *flags.split(), *["--json"] * as_json])
+        return json.loads(capsys.readouterr().out) if as_json else capsys.readouterr().out
+
+    return planned
+
+
+def test_13b_gptq_is_split_on_8_gb_and_a_lower_slider_puts_more_on_the_card(plan):
+    full, short = (plan("llama-13b-gptq", f"--gpu-memory 8 --max-prompt-tokens {limit}") for limit in (2048, 512))
+    assert full["fits"] and full["layers"].keys() == {"cuda:0", "cpu"} and sum(full["layers"].values()) == 40
+    assert 7.7 * GIB < sum(full["bytes"]["cuda:0"].values()) <= 8 * GIB
+    assert 25 < full["layers"]["cuda:0"] < short["layers"]["cuda:0"]
+
+
+def test_13b_gptq_is_whole_on_10_gb(plan):
+    result = plan("llama-13b-gptq", "--gpu-memory 10 --max-prompt-tokens 2048")
+    assert (result["fits"], result["layers"], result["context_tokens"]) == (True, {"cuda:0": 40}, 2048)
+    assert result["bytes"]["cuda:0"]["weights"] == pytest.approx(7.3e9, rel=0.02)
+    assert result["bytes"]["cuda:0"]["cache"] == 2048 * 40 * 2 * 5120 * 2
+
+
+@pytest.mark.parametrize("precision", ["--quantize 4", "--load-in-4bit"])
+def test_codellama_34b_at_4_bits_on_two_cards_gets_its_whole_context(plan, precision):
+    result = plan("codellama-34b", f"--gpu-memory 24 24GiB {precision} --max-prompt-tokens 16384")
+    assert result["fits"] and "cpu" not in result["layers"] and result["context_tokens"] == 16384
+    assert sum(device["cache"] for device in result["bytes"].values()) == 16384 * 48 * 2 * 1024 * 2
+
+
+def test_precision_is_never_lowered_unasked(plan):
+    result = plan("codellama-34b", "--gpu-memory 24 24")
+    assert result["layers"].keys() == {"cuda:0", "cuda:1", "cpu"} and "--quantize 4" in result["advice"]
+    assert sum(device["weights"] for device in result["bytes"].values()) == pytest.approx(67.5e9, rel=0.01)
+
+
+def test_mixtral_on_a_3_gb_card_is_refused_with_advice_or_goes_to_the_disk(plan):
+    flags = "--gpu-memory 3000MiB --cpu-memory 16"
+    refused, allowed = (plan("mixtral-8x7b-gptq", flags + more) for more in ("", " --disk"))
+    assert not refused["fits"] and "--disk" in refused["advice"]
+    assert allowed["fits"] and allowed["layers"]["disk"] > 0 and sum(allowed["bytes"]["cpu"].values()) < 16 * GIB
+    assert sum(device["weights"] for device in allowed["bytes"].values()) == pytest.approx(23.8e9, rel=0.02)
+
+
+def test_overrides_work_together(plan):
+    flags = "--auto-devices --gpu-memory 24 --pre_layer 10 --ctx-size 3000 --cache-type 8"
+    result = plan("qwen2.5-7b", flags)
+    assert (result["layers"], result["context_tokens"]) == ({"cuda:0": 10, "cpu": 18}, 3000)
+    assert result["bytes"]["cuda:0"]["cache"] == pytest.approx(3000 * 10 * 2 * 512, rel=0.07)
+    assert plan("qwen2.5-7b", flags + " --cpu")["layers"] == {"cpu": 28}
+
+
+def test_spare_memory_buys_a_longer_context(plan):
+    small, large = (plan("qwen2.5-7b", f"--gpu-memory {size} --max-prompt-tokens 1024") for size in (16, 24))
+    assert 1536 < small["context_tokens"] < large["context_tokens"] and small["layers"] == {"cuda:0": 28}
+
+
+def test_the_advice_is_a_limit_that_works(plan):
+    text = plan("gemma-2-9b", "--gpu-memory 20", as_json=False)
+    assert "Graphics card 1" in text and "run on the processor" in text
+    limit = text.partition("prompt size to ")[2].partition(";")[0].replace(",", "").rstrip(".\n")
+    assert plan("gemma-2-9b", f"--gpu-memory 20 --max-prompt-tokens {limit}")["layers"] == {"cuda:0": 42}
+
+
+@pytest.mark.parametrize(
+    ("sample", "gigabytes"),
+    [
+        ("gemma-3-27b", 54),
+        ("llama-3.1-70b", 141),
+        ("llama2-70b-gptq-3bit", 27),
+        ("qwen2.5-72b-awq", 42),
+        ("gemma-2-9b", 18.5),
+    ],
+)
+def test_sizes_from_a_config_alone_are_those_that_the_name_implies(plan, sample, gigabytes):
+    weights = sum(device["weights"] for device in plan(sample, "--cpu")["bytes"].values())
+    assert weights == pytest.approx(gigabytes * 1e9, rel=0.1)
+
+
+@pytest.mark.parametrize("sample", ["3bit-128g", "mixtral-4bit-actorder"])
+def test_headers_and_the_config_alone_agree(sample):
+    measured, supposed = (
+        footprint_of(describe(GPTQ_SAMPLES / sample), "as-saved"),
+        footprint_from_config(GPTQ_SAMPLES / sample, "as-saved"),
+    )
+    assert measured.block_bytes == pytest.approx(supposed.block_bytes, rel=0.08)
+    assert measured.cached_values == supposed.cached_values
+
+
+SIZES = st.integers(0, 40 * GIB)
+
+
+@given(
+    cards=st.lists(SIZES, max_size=3),
+    main_memory=SIZES,
+    wishes=st.builds(Wishes, st.integers(64, 40_000), gpu_layers=st.none() | st.integers(0, 50), disk=st.booleans()),
+)
+def test_a_plan_places_every_block_once_and_stays_within_what_is_free(cards, main_memory, wishes):
+    model = Footprint((GIB // 4,) * 32, GIB // 2, (2048,) * 32, 4096, 14336, 32768, "gptq", True)
+    free = {f"cuda:{index}": size for index, size in enumerate(cards)} | {"cpu": main_memory, "disk": 100 * GIB}
+    plan = plan_for(model, wishes, free)
+    longest = with_longest_context(plan, model, wishes)
+
+    assert sum(usage.weights for usage in plan.usage.values()) == 8.5 * GIB and len(plan.blocks) == 32
+    assert all(longest.usage[card].total <= free[card] for card in filter(is_card, plan.usage))
+    assert longest.fits == plan.fits and plan.context_tokens <= longest.context_tokens <= 32768
+    assert sum(map(is_card, plan.blocks)) <= (32 if wishes.gpu_layers is None else wishes.gpu_layers)
+    assert wishes.disk or "disk" not in plan.blocks
+    if len(cards) == 1:
+        shorter = plan_for(model, replace(wishes, reserve_tokens=wishes.reserve_tokens // 2), free)
+        assert shorter.layers.get("cuda:0", 0) >= plan.layers.get("cuda:0", 0)
+
+
+def test_sizes_on_the_command_line():
+    flags = parse_flags(["--gpu-memory", "7", "7GiB", "2000MiB", "1.5GB"])
+    assert flags.gpu_memory == [7 * GIB, 7 * GIB, 2000 << 20, 1_500_000_000]
+
+
+def test_a_cap_cannot_add_memory_or_cards_to_a_real_load():
+    free = as_wished({"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}, Wishes(gpu_bytes=(8 * GIB, GIB), cpu_bytes=9 * GIB))
+    assert free == {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}
+
+
+def test_cards_are_numbered_as_cuda_will_see_them():
+    report = "0, GPU-aa, 100\n1, GPU-bb, 200\n"
+    assert visible_cards(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
+    assert visible_cards(report, "1") == visible_cards(report, "GPU-bb") == {"cuda:0": 200 << 20}
+    assert visible_cards(report, "") == {}
+
+
+@pytest.mark.parametrize(
+    ("membership", "folder", "files"),
+    [
+        ("0::/a/b", "a", {"memory.max": "1000", "memory.current": "700", "memory.stat": "inactive_file 50"}),
+        (
+            "4:memory:/docker/x",
+            "memory",
+            {"memory.limit_in_bytes": "1000", "memory.usage_in_bytes": "700", "memory.stat": "total_active_file 50"},
+        ),
+    ],
+)
+def test_a_containers_limit_counts_and_its_file_cache_does_not(membership, folder, files, tmp_path):
+    for name, text in {
+        "proc/self/cgroup": membership,
+        **{f"sys/fs/cgroup/{folder}/{n}": t for n, t in files.items()},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert list(container_room(tmp_path)) == [350]

@@ -1,0 +1,99 @@
+"""Wherever the layers are, the logits are those of the CPU alone."""
+
+import pytest
+import torch
+
+from modules.contracts.plan import Plan
+from modules.engine import graphs
+from modules.engine.layers import PackedLinear
+from tests.support.files import GPTQ_SAMPLES
+from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, stock_logits
+
+IDS = list(range(5, 65))
+CARD = "cuda:0"
+LAYOUTS = [(CARD, CARD, CARD), (CARD, "cpu", "cpu"), (CARD, "cpu", "disk"), ("cpu", "disk", "disk")]
+SLIDING = {"num_key_value_heads": 2, "head_dim": 16, "sliding_window": 24}
+FAMILIES = {
+    "mistral": SLIDING,
+    "gemma3_text": SLIDING,
+    "gemma2": SLIDING,
+    "gpt2": {},
+    "gptj": {"rotary_dim": 8},
+    "mixtral": SLIDING | {"num_local_experts": 2},
+}
+
+
+def plan_of(*blocks):
+    return Plan(1024, blocks, blocks[0] if blocks[0] == CARD else "cpu", {}, {})
+
+
+@torch.inference_mode()
+def read_and_write(backend):
+    return torch.cat([logits_of(backend, IDS[:50]), *(backend.reader.read([token]) for token in IDS[50:])])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
+@pytest.mark.parametrize("family", FAMILIES)
+def test_ordinary_models(card, family, layout, tmp_path):
+    folder = save_tiny(tmp_path / "m", family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
+    _, backend = load(folder, plan=plan_of(*layout), cache_folder=tmp_path / "cache")
+    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.01
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
+@pytest.mark.parametrize("precision", ["4-bit", "bnb-4-bit", "bnb-8-bit"])
+def test_models_that_are_packed_as_they_load(card, precision, layout, tmp_path):
+    loader = "bnb" if "bnb" in precision else "hf"
+    if loader == "bnb":
+        pytest.importorskip("bitsandbytes")
+    folder = save_tiny(tmp_path / "m", "llama", torch.float16, num_hidden_layers=3, tie_word_embeddings=True)
+    options = {"precision": precision, "cache_folder": tmp_path / "cache"}
+    placed = read_and_write(load(folder, loader, plan=plan_of(*layout), **options)[1])
+    assert relative_error(placed, read_and_write(load(folder, loader, **options)[1])) < 0.04
+
+
+@pytest.mark.parametrize("layout", [(CARD, CARD), (CARD, "cpu"), ("cpu", "disk")], ids="-".join)
+@pytest.mark.parametrize("sample", ["3bit-128g", "4bit-32g-actorder", "mixtral-4bit-actorder"])
+def test_gptq_samples(card, sample, layout, tmp_path):
+    ids, expected = reference_of(sample)
+    _, backend = load(GPTQ_SAMPLES / sample, plan=plan_of(*layout), cache_folder=tmp_path)
+    assert relative_error(logits_of(backend, ids), expected) < 0.04
+
+
+def test_each_layer_computes_and_keeps_its_cache_where_it_is(card):
+    _, backend = load(GPTQ_SAMPLES / "4bit-128g", plan=plan_of(CARD, "cpu"))
+    seen = []
+    for block in backend.reader.model.model.layers:
+        assert isinstance(block.mlp.up_proj, PackedLinear)
+        block.mlp.up_proj.register_forward_hook(lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)))
+    logits_of(backend, IDS[:4])
+    assert seen == [(card.type, torch.float16), ("cpu", torch.float32)]
+    assert [layer.keys.device.type for layer in backend.reader.cache.stock.layers] == [card.type, "cpu"]
+
+
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids="-".join)
+@pytest.mark.parametrize("family", ["mistral", "gpt2"])
+def test_an_8_bit_cache(card, family, layout, tmp_path):
+    folder = save_tiny(tmp_path, family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
+    _, backend = load(folder, plan=plan_of(*layout), cache_bits=8)
+    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.02
+    assert all(layer.keys.dtype == torch.int8 for layer in backend.reader.cache.stock.layers)
+
+
+@torch.inference_mode()
+def test_graphs_carry_on_across_spans_rewinds_and_a_resized_cache(card, tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs, "SPAN_TOKENS", 16)
+    folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
+    reader, expected = load(folder, plan=plan_of(CARD, CARD))[1].reader, stock_logits(folder, IDS)
+    assert reader.graphs
+    for kept, capacity in ((0, None), (20, None), (40, 100)):
+        assert reader.prepare(IDS[:kept], len(IDS), capacity) == kept
+        assert relative_error(torch.cat([reader.read([token]) for token in IDS[kept:]]), expected[kept:]) < 0.01
+
+
+def test_graphs_that_go_wrong_are_turned_off(card, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(graphs, "record", lambda step: lambda: -step())
+    folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
+    _, backend = load(folder, plan=plan_of(CARD, CARD))
+    assert "CUDA graphs do not work" in capsys.readouterr().err
+    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.01
