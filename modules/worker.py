@@ -16,6 +16,7 @@ import psutil
 from .contracts.errors import BadModel, CardOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
+from .contracts.plan import is_card
 from .contracts.wire import Abandon, Answer, Call, Wire
 from .loaders.registry import find_loader
 
@@ -80,6 +81,8 @@ class Worker:
 
     def _load(self, job: Job, spec: ModelSpec) -> ModelInfo:
         keep_libraries_offline(spec)
+        if not (spec.plan and is_card(spec.plan.outer)):
+            sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
         self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(job, progress))
         return self.backend.info
 

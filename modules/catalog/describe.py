@@ -133,7 +133,7 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
         bits = 4 if declared.get("load_in_4bit") else 8
         return Description(folder, weights, "bnb", "bitsandbytes", bits, _bnb_parameters(shapes))
     if method in (None, "gptq", "awq", "compressed-tensors") and (packed := _describe_packed(shapes, config)):
-        return Description(folder, weights, "gptq", *packed)
+        return Description(folder, weights, "gptq", *packed, {"bits": packed[1]})
     if method:
         layout = declared.get("checkpoint_format") or declared.get("format") or method
         raise BadModel(

@@ -33,6 +33,8 @@ class Footprint:
     longest_context: int
     loader: str
     is_packed: bool
+    # The most that passes through main memory at one time on its way to being packed.
+    loading_bytes: int = 0
 
 
 def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
@@ -140,6 +142,7 @@ def _footprint(
         longest_context=sizes.context,
         loader="bnb" if precision.startswith("bnb") else loader,
         is_packed=loader != "hf" or precision != "as-saved",
+        loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
     )
 
 

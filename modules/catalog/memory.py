@@ -16,6 +16,8 @@ from ..contracts.plan import CPU, DISK, Wishes
 
 # --cpu-memory is for all of Longtalk, and this much of it is the server's.
 SERVER_BYTES = 250 << 20
+# What a CUDA build of torch takes of main memory beyond the CPU build, used or not. Not measured.
+CUDA_LIBRARY_BYTES = 300 << 20
 # (the limit, what is in use, the part of that which is only file cache), for cgroups 2 and 1.
 CGROUP_FILES = (
     ("memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
@@ -26,6 +28,8 @@ CGROUP_FILES = (
 def free_memory(disk_folder: Path) -> dict[str, int]:
     """Bytes by device, cards first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
+    if _torch_has_cuda():
+        main -= CUDA_LIBRARY_BYTES
     return {**_cards(), CPU: main, DISK: shutil.disk_usage(disk_folder).free}
 
 
@@ -70,11 +74,14 @@ def visible_cards(report: str, visible: str | None) -> dict[str, int]:
     return {f"cuda:{index}": int(free) << 20 for index, (_, _, free) in enumerate(cards)}
 
 
-def _cards() -> dict[str, int]:
+def _torch_has_cuda() -> bool:
     torch = find_spec("torch")
-    if not (
-        torch and torch.origin and re.search(r"cuda.*= *'\d", Path(torch.origin).with_name("version.py").read_text())
-    ):
+    version = Path(torch.origin).with_name("version.py").read_text() if torch and torch.origin else ""
+    return bool(re.search(r"^cuda.*= *'\d", version, re.MULTILINE))
+
+
+def _cards() -> dict[str, int]:
+    if not _torch_has_cuda():
         return {}
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]

@@ -9,11 +9,11 @@ from .footprint import Footprint
 
 MB = 1 << 20
 # The worker before it holds a model; benchmarks/memory.py measures it.
-CPU_RUNTIME_BYTES = 500 * MB
-BITSANDBYTES_RUNTIME_BYTES = 180 * MB
+CPU_RUNTIME_BYTES = 520 * MB
+BITSANDBYTES_RUNTIME_BYTES = 70 * MB
 # Not measured: CUDA's context and libraries on each card, and what they take of main memory.
 CARD_RUNTIME_BYTES = 600 * MB
-CARD_HOST_BYTES = 1000 * MB
+CARD_HOST_BYTES = 700 * MB
 # Of the main memory that is left over, a longer context may claim this share.
 SPARE_MEMORY_SHARE = 0.5
 
@@ -85,6 +85,8 @@ def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: t
         cache = int(sum(model.cached_values[index] for index in held + visiting) * context * bytes_per_value)
         scratch = _scratch_bytes(model, device, context) if held or visiting else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
+        if device == CPU:  # the cache is still empty while the model loads
+            scratch = max(scratch, model.loading_bytes - cache)
         usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_card(outer)))
     return Plan(context, blocks, outer, usage, dict(free))
 

@@ -55,7 +55,7 @@ class ModelSpec:
     # The folder that holds the configuration and the tokenizer, or a remote server's address.
     location: str
     weights: tuple[Path, ...] = ()
-    # A GGUF file's own description, without the architecture's name in front of each key.
+    # What the files' headers say: a packed model's bits, or a GGUF file's keys without the architecture's name.
     metadata: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = "as-saved"
     rope: Rope = Rope()

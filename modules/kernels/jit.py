@@ -18,7 +18,8 @@ Array = NDArray[Any]
 _FOLDER = Path(__file__).parent
 # Numba notices a change only in a kernel's own file, so the cache is named after all of them.
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
-numba.config.CACHE_DIR = str(_FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12])
+CACHE_FOLDER = _FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12]
+numba.config.CACHE_DIR = str(CACHE_FOLDER)
 
 # Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}

@@ -16,14 +16,15 @@ def returning_freed_memory() -> Iterator[None]:
     So meanwhile each large buffer is a mapping of its own. Afterwards buffers are reused again,
     which spares every step of a reply the page faults.
     """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, 128 << 10)
+    _call("mallopt", M_MMAP_THRESHOLD, 128 << 10)
     try:
         yield
     finally:
-        libc.malloc_trim(0)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 64 << 20)
+        _call("malloc_trim", 0)
+        _call("mallopt", M_MMAP_THRESHOLD, 32 << 20)
+        _call("mallopt", M_TRIM_THRESHOLD, 64 << 20)
+
+
+def _call(function: str, *arguments: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        getattr(ctypes.CDLL(None), function)(*arguments)

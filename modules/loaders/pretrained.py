@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import torch
 from safetensors import safe_open
 from transformers import (
     CONFIG_MAPPING,
@@ -29,6 +30,7 @@ from ..engine.placement import Placement, device_named
 from ..engine.reader import Reader
 from ..engine.rehearsal import rehearse
 from ..engine.rope import override_rope
+from ..kernels.precompile import precompile
 from .allocator import returning_freed_memory
 from .tokenizer import PretrainedTokenizer
 
@@ -39,6 +41,9 @@ Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
 def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     config = read_config(spec)
     tokenizer = _read_tokenizer(spec, config)
+    precompile(
+        _kernels_for(spec, config), lambda: report(Progress("Compiling for this processor (only the first time)"))
+    )
     report(Progress("Reading the weights"))
     with returning_freed_memory():
         model, placement = build(spec, config, report)
@@ -49,13 +54,25 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
     context_tokens = min(context_tokens, spec.plan.context_tokens) if spec.plan else context_tokens
     reader = Reader(model, placement, min(spec.wishes.reserve_tokens, context_tokens), spec.wishes.cache_bits)
-    report(Progress("Tuning for this computer (slow only the first time)"))
+    report(Progress("Trying it out"))
     rehearse(reader, placement)
     places = spec.plan.layers if spec.plan else {CPU: 0}
     device = " and ".join(name.upper() if name != DISK else name for name in places)
     return tokenizer, TorchBackend(
         reader, placement, tokenizer, ModelInfo(context_tokens, device, tokenizer.has_template)
     )
+
+
+def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
+    if spec.precision in ("4-bit", "8-bit"):
+        yield from ("rounding", *{"4-bit": ("packed-4", "packed-6"), "8-bit": ("packed-8",)}[spec.precision])
+    if spec.plan and CPU not in spec.plan.blocks and DISK not in spec.plan.blocks:
+        return
+    yield f"attention-{spec.wishes.cache_bits}"
+    if spec.loader == "gptq":
+        yield from ("half-float16", f"packed-{spec.metadata.get('bits') or 4}")
+    elif config.dtype in (torch.float16, torch.bfloat16) and spec.precision not in ("4-bit", "8-bit"):
+        yield f"half-{str(config.dtype).removeprefix('torch.')}"
 
 
 def is_split(spec: ModelSpec) -> bool:

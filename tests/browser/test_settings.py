@@ -137,7 +137,7 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
 
 
 def test_the_memory_bars_follow_the_slider_before_loading(start_app, open_tab, smol):
-    flags = ("--model-dir", str(smol.parent), "--cpu-memory", "1150MiB")
+    flags = ("--model-dir", str(smol.parent), "--cpu-memory", "1170MiB")
     with start_app(*flags, load=False) as app, serving(app) as url:
         tab = open_tab(url)
         tab.go("Model")
