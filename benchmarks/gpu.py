@@ -18,7 +18,8 @@ from typing import Any
 
 import psutil
 import torch
-from accelerate import dispatch_model, infer_auto_device_map
+from accelerate import dispatch_model, infer_auto_device_map, init_empty_weights
+from accelerate.utils import set_module_tensor_to_device
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, LlamaConfig
 
@@ -72,14 +73,27 @@ def our_speed(folder: Path, plan: Plan) -> float:
     return (len(arrivals) - 2) / (arrivals[-1] - arrivals[1])
 
 
+def _parameters(config: Any) -> int:
+    return int(config.num_hidden_layers * config.hidden_size * (4 * config.hidden_size + 3 * config.intermediate_size))
+
+
 def peer_speed(config: Any, cap_bytes: int | None) -> float:
     device = torch.device(CARD if torch.cuda.is_available() else CPU)
-    with device:
+    if torch.cuda.is_available() and 2.2 * _parameters(config) > torch.cuda.mem_get_info()[0]:
+        cap_bytes = cap_bytes or torch.cuda.mem_get_info()[0]  # in 16 bits it is too large for this card
+    with init_empty_weights():
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
+    for name, empty in model.named_parameters():  # the values do not change the time
+        set_module_tensor_to_device(
+            model, name, CPU if cap_bytes else device, torch.full(empty.shape, 1e-3, dtype=empty.dtype)
+        )
     if cap_bytes:
-        limits = {0: cap_bytes - GIB, CPU: psutil.virtual_memory().available}
-        places = infer_auto_device_map(model, limits, no_split_module_classes=["LlamaDecoderLayer"])
-        model = dispatch_model(model.cpu(), places)
+        limits = {0: cap_bytes - GIB, CPU: psutil.virtual_memory().total}
+        model = dispatch_model(
+            model, infer_auto_device_map(model, limits, no_split_module_classes=["LlamaDecoderLayer"])
+        )
+    else:
+        model.to(device)
     for count in (2, 8 if cap_bytes else NEW_TOKENS):
         started = time.perf_counter()
         model.generate(torch.full((1, 8), 5, device=device), min_new_tokens=count, max_new_tokens=count).tolist()
@@ -124,11 +138,15 @@ def main() -> None:
             write_checkpoint(folder := Path(name), config)
             model = footprint_of(describe(folder), "as-saved")
             for cap in caps:
-                free = {CARD: cap * GIB} if has_card else {}
+                free = (
+                    {CARD: min(cap * GIB, torch.cuda.get_device_properties(0).total_memory - GIB // 2)}
+                    if has_card
+                    else {}
+                )
                 plan = plan_for(model, Wishes(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0})
                 on_card = plan.usage.get(CARD)
                 cap_card(
-                    cap * GIB - on_card.runtime if on_card else None
+                    free[CARD] - on_card.runtime if on_card else None
                 )  # torch's cap does not count CUDA's own memory
                 ours = our_speed(folder, plan)
                 peak = torch.cuda.max_memory_reserved() if has_card else 0

@@ -35,6 +35,8 @@ class Footprint:
     is_packed: bool
     # The most that passes through main memory at one time on its way to being packed.
     loading_bytes: int = 0
+    # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
+    loads_whole: bool = False
 
 
 def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
@@ -142,6 +144,7 @@ def _footprint(
         longest_context=sizes.context,
         loader="bnb" if precision.startswith("bnb") else loader,
         is_packed=loader != "hf" or precision != "as-saved",
+        loads_whole=loader == "bnb",
         loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
     )
 

@@ -86,7 +86,9 @@ def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: t
         scratch = _scratch_bytes(model, device, context) if held or visiting else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads
-            scratch = max(scratch, model.loading_bytes - cache)
+            is_split = len({outer, *blocks}) > 1
+            elsewhere = sum(model.block_bytes) + model.outer_bytes - weights if model.loads_whole and is_split else 0
+            scratch = max(scratch, model.loading_bytes + elsewhere - cache)
         usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_card(outer)))
     return Plan(context, blocks, outer, usage, dict(free))
 

@@ -22,6 +22,7 @@ class PreallocatedLayer(DynamicLayer):
         super().__init__()  # type: ignore[no-untyped-call]
         self.is_sliding = is_sliding
         self.length = 0
+        self._on_cpu = True
         # While a graph is recorded: where the token goes, and how many places attention is shown.
         self.fixed: tuple[torch.Tensor, int] | None = None
         self._capacity, self._bits, self._read_as_stored = capacity, bits, read_as_stored
@@ -54,6 +55,12 @@ class PreallocatedLayer(DynamicLayer):
 
     def get_seq_length(self) -> int:
         return self.length
+
+    def rewind(self, length: int) -> None:
+        self.length = min(self.length, length)
+        if self._storage and not length and not self._on_cpu:
+            for storage in self._storage:
+                storage.zero_()  # a NaN that a failed reply left behind would get through a graph's mask
 
     def resize(self, capacity: int) -> None:
         self.keys = self.values = None
@@ -129,7 +136,7 @@ class KVCache:
             for index, state in states.items():
                 self.stock.layers[index] = copy.deepcopy(state)
         for layer in self._preallocated:
-            layer.length = min(layer.length, length)
+            layer.rewind(length)
         del self.ids[length:]
         return length
 

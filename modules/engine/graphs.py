@@ -1,6 +1,7 @@
 """Writes a token on a card by replaying a recorded CUDA graph, which skips Python and the launches."""
 
 from collections.abc import Callable
+from functools import cache
 
 import torch
 from transformers import PreTrainedModel
@@ -13,16 +14,27 @@ SPAN_TOKENS = 512
 Step = Callable[[], torch.Tensor]
 
 
+def can_be_recorded(module: torch.nn.Module) -> bool:
+    """Experts, bitsandbytes' int8 and dynamic rope look at a result on the way, which a graph cannot do."""
+    is_int8 = type(module).__name__ == "Linear8bitLt"
+    return not (hasattr(module, "experts") or is_int8 or "dynamic" in str(getattr(module, "rope_type", "")))
+
+
+@cache
+def _side_stream() -> torch.cuda.Stream:
+    """Only one, because cuBLAS keeps a workspace for each."""
+    return torch.cuda.Stream()
+
+
 def record(step: Step) -> Step:
     """Return a function that repeats the card's part of `step`, and returns the same tensor each time."""
-    side = torch.cuda.Stream()  # libraries set themselves up on the first call, which cannot be recorded
+    side, graph = _side_stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        step()
+    with torch.cuda.stream(side):  # this also restores the stream if the recording fails
+        step()  # libraries set themselves up on the first call, which cannot be recorded
+        with torch.cuda.graph(graph, stream=side):
+            logits = step()
     torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        logits = step()
 
     def replay() -> torch.Tensor:
         graph.replay()
@@ -34,8 +46,8 @@ def record(step: Step) -> Step:
 class GraphDecoder:
     """For a model on one card whose attention is ours. One graph is kept: the span changes seldom."""
 
-    def __init__(self, model: PreTrainedModel, cache: KVCache, device: torch.device) -> None:
-        self._model, self._cache = model, cache
+    def __init__(self, model: PreTrainedModel, kv_cache: KVCache, device: torch.device) -> None:
+        self._model, self._cache = model, kv_cache
         self._token, self._position = torch.zeros((2, 1, 1), dtype=torch.long, device=device)
         self._recorded: tuple[tuple[int, int], Step] | None = None
 

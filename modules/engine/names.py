@@ -9,6 +9,8 @@ from transformers.core_model_loading import WeightRenaming, rename_source_key
 # Mixtral's files number an expert's three matrices; `layers.Experts` names them.
 EXPERT_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
+BLOCK_NUMBER = re.compile(r"\.\d+(?=\.)")
+
 
 class Names:
     def __init__(self, model: PreTrainedModel) -> None:
@@ -36,7 +38,7 @@ class Names:
 
 def kind_of(name: str) -> str:
     """What the same part of every block has in common."""
-    return re.sub(r"\.\d+(?=\.)", "", name)
+    return BLOCK_NUMBER.sub("", name)
 
 
 def needs_no_conversion(family: str) -> bool:

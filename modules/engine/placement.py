@@ -55,6 +55,8 @@ class Placement:
         self._outer = plan.outer if plan else CPU
         self._places = plan.blocks if plan else ()
         self._devices = {name: device_named(name, model.config) for name in (self._outer, *self._places)}
+        if self.outer.where.type == "cuda":
+            torch.cuda.set_device(self.outer.where)  # graphs are recorded on the current card
         self.is_split = len(self._devices) > 1
 
         lists = (
@@ -93,17 +95,22 @@ class Placement:
             return packed.map(self._disk.keep)
         return packed.map(lambda part: part.to(self.device_of(layer).where))
 
+    def put_parameter(self, name: str, tensor: Any) -> None:
+        """In place. bitsandbytes may keep 4-bit codes in a tensor of floats, and has a second name for 8-bit ones."""
+        device = self.device_of(name)
+        if not (device.is_card and hasattr(tensor, "quant_state")):
+            tensor.data = self.put(name, tensor.data)
+        if getattr(tensor, "CB", None) is not None:
+            tensor.CB, tensor.SCB = tensor.data, tensor.SCB.to(device.where)
+
     def finish(self) -> None:
         """Move whatever is not in its place yet, and connect the devices."""
         for name, module in self._model.named_modules():
-            device = self.device_of(name)
-            if device.is_card:
+            if (device := self.device_of(name)).is_card:
                 module._apply(partial(_moved, where=device.where), recurse=False)
             if self.is_split:
                 for tensor in (*module.parameters(recurse=False), *_bias_of(module)):
-                    # bitsandbytes may keep its packed bytes in a tensor of floats.
-                    if not (device.is_card and hasattr(tensor, "quant_state")):
-                        tensor.data = self.put(name, tensor.data)
+                    self.put_parameter(name, tensor)
         prepare_for_cpu(self._model, lambda name: not self.device_of(name).is_card)
         if not self.is_split:
             return

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 import torch
 from transformers import PreTrainedModel
 
-from ..contracts.plan import CHUNK_TOKENS
+from ..contracts.plan import CHUNK_TOKENS, Wishes
 from .attention import use_our_attention
 from .cache import KVCache
-from .graphs import GraphDecoder
+from .graphs import GraphDecoder, can_be_recorded
 from .placement import Placement
 from .rope import LongRope
 
@@ -26,13 +26,15 @@ UNCACHED_FAMILIES = frozenset({"recurrent_gemma", "cpmant", "xlm"})
 
 
 class Reader:
-    def __init__(self, model: PreTrainedModel, placement: Placement, capacity: int, cache_bits: int) -> None:
+    def __init__(self, model: PreTrainedModel, placement: Placement, wishes: Wishes, context_tokens: int) -> None:
+        self._context_tokens = context_tokens
         self.model = model
         self._device = placement.outer.where
         is_plain = use_our_attention(model)
-        self.cache = KVCache(model.config, capacity, cache_bits, read_as_stored=is_plain)
-        # Choosing experts takes a look at the result on the way, which a graph cannot do.
-        is_steady = is_plain and not any(hasattr(module, "experts") for module in model.modules())
+        self.cache = KVCache(
+            model.config, min(wishes.reserve_tokens, context_tokens), wishes.cache_bits, read_as_stored=is_plain
+        )
+        is_steady = is_plain and all(map(can_be_recorded, model.modules()))
         can_record = is_steady and placement.outer.is_card and not placement.is_split and self._device.type != "mps"
         self.graphs = GraphDecoder(model, self.cache, self._device) if can_record else None
         self._long_rope = LongRope(model)
@@ -80,7 +82,7 @@ class Reader:
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
         try:
             if (needed := len(self.cache.ids) + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
-                self._resize(needed + GROWTH_TOKENS)
+                self._resize(max(needed, min(needed + GROWTH_TOKENS, self._context_tokens)))
             if self.graphs and len(ids) == 1:
                 logits = self.graphs.read(ids[0])
             else:

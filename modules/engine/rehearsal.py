@@ -22,7 +22,6 @@ class _Enough(Exception):
 def rehearse(reader: Reader, placement: Placement) -> None:
     graphs, reader.graphs = reader.graphs, None
     expected = _short_chat(reader)  # allocates the cache and compiles the kernels
-    _largest_step(reader, placement)
     if graphs:
         reader.graphs = graphs
         try:
@@ -33,6 +32,7 @@ def rehearse(reader: Reader, placement: Placement) -> None:
         if fault:
             reader.graphs = None
             print(f"CUDA graphs do not work for this model ({fault}), so it runs without them.", file=sys.stderr)
+    _largest_step(reader, placement)
     reader.start_afresh()
 
 
@@ -48,8 +48,10 @@ def _largest_step(reader: Reader, placement: Placement) -> None:
     if not reader.reads_in_chunks or reader.cache.is_recurrent:
         return
     chunk = min(CHUNK_TOKENS, reader.cache.capacity)
-    reader.cache.ids[:] = [TOKENS[0]] * (reader.cache.capacity - chunk)
-    reader.cache.note_written(len(reader.cache.ids))
+    if reader.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat
+        _suppose_read(reader, reader.cache.capacity - 1)
+        reader.read(TOKENS[:1])
+    _suppose_read(reader, reader.cache.capacity - chunk)
 
     def stop(*_: object) -> None:
         raise _Enough
@@ -58,3 +60,8 @@ def _largest_step(reader: Reader, placement: Placement) -> None:
         for block in [block for block, place in placement.blocks if not is_card(place)][:1]:
             hooks.enter_context(block.register_forward_hook(stop))
         reader.read([TOKENS[0]] * chunk)
+
+
+def _suppose_read(reader: Reader, tokens: int) -> None:
+    reader.cache.ids[:] = [TOKENS[0]] * tokens
+    reader.cache.note_written(tokens)

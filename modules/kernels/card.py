@@ -14,6 +14,8 @@ Matmul = Callable[[torch.Tensor, PackedWeight], torch.Tensor]
 
 # What 16-bit arithmetic may cost one product.
 TOLERANCE = 0.02
+# Large enough for the kernel to be compiled as it is for real layers.
+LAYER_SHAPE = (4096, 2048)
 
 
 def card_product(weight: PackedWeight, dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -34,7 +36,7 @@ def _best_matmul(device: torch.device, dtype: torch.dtype, bits: int) -> Matmul:
     try:
         if (fast := fast_matmul(device)) is None:
             return reference.packed_matmul
-        if (error := disagreement(fast, device, dtype, bits)) < TOLERANCE:
+        if (error := disagreement(fast, device, dtype, bits, LAYER_SHAPE)) < TOLERANCE:
             return fast
         cause = f"it is off by {error:.0%}"
     except Exception as failure:  # no C compiler, a card that is too old, a driver that is
@@ -43,9 +45,11 @@ def _best_matmul(device: torch.device, dtype: torch.dtype, bits: int) -> Matmul:
     return reference.packed_matmul
 
 
-def disagreement(matmul: Matmul, device: torch.device, dtype: torch.dtype, bits: int) -> float:
+def disagreement(
+    matmul: Matmul, device: torch.device, dtype: torch.dtype, bits: int, shape: tuple[int, int] = (608, 80)
+) -> float:
     """The largest relative error against the reference on the CPU, for an awkward weight."""
-    random, (inputs, outputs, group) = torch.Generator().manual_seed(0), (608, 80, 64)
+    random, (inputs, outputs, group) = torch.Generator().manual_seed(0), (*shape, 64)
     codes = torch.randint(1 << bits, (inputs, outputs), generator=random, dtype=torch.uint8)
     scales, zeros = torch.rand(2, -(-inputs // group), outputs, generator=random)
     weight = pack(

@@ -2,11 +2,15 @@
 
 import logging
 
-from bitsandbytes.nn import Linear4bit
+import torch
+from bitsandbytes.nn import Int8Params, Linear4bit, Linear8bitLt, Params4bit
 from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
-from .pretrained import Built, from_pretrained, load_with
+from ..engine.names import BLOCK_NUMBER, needs_no_conversion
+from .checkpoint import Checkpoint
+from .pretrained import Built, from_pretrained, is_split, load_with, mismatch
+from .skeleton import Skeleton, reporting
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -15,9 +19,11 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     return load_with(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> Built:
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if getattr(config, "quantization_config", None):
         model, placement = from_pretrained(spec, config)
+    elif is_split(spec) and needs_no_conversion(config.model_type):
+        model, placement = _build_in_place(spec, config, report)
     else:
         four_bits = spec.precision == "bnb-4-bit"
         wanted = BitsAndBytesConfig(load_in_4bit=four_bits, load_in_8bit=not four_bits, bnb_4bit_quant_type="nf4")
@@ -28,3 +34,29 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, _: Report) -> Built:
         if isinstance(module, Linear4bit):
             module.compute_dtype, module.compute_type_is_set = placement.device_of(name).dtype, True
     return model, placement
+
+
+def _build_in_place(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
+    """A layer at a time, straight to its device, where transformers would hold the whole model first."""
+    skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
+    sources = skeleton.sources(checkpoint, checkpoint)
+    # Weights come first, because a new layer takes its bias afterwards.
+    for name in reporting(sorted(sources, key=lambda name: name.endswith(".bias")), "Reading the weights", report):
+        layer_name, tensor = name.removesuffix(".weight"), sources[name]()
+        if not (name.endswith(".weight") and BLOCK_NUMBER.search(name) and (shape := skeleton.features(layer_name))):
+            skeleton.put_tensor(name, tensor)
+            continue
+        stock = skeleton.model.get_submodule(layer_name)
+        weight = tensor if isinstance(stock, torch.nn.Linear) else tensor.T.contiguous()
+        if weight.shape[::-1] != shape:
+            raise mismatch(spec, name)
+        where, has_bias = skeleton.placement.device_of(name).where, stock.bias is not None
+        if spec.precision == "bnb-4-bit":
+            layer = Linear4bit(*shape, has_bias, compress_statistics=False, quant_type="nf4", device="meta")
+            layer.weight = Params4bit(weight, compress_statistics=False, quant_type="nf4", module=layer).to(where)
+        else:
+            layer = Linear8bitLt(*shape, has_bias, has_fp16_weights=False, threshold=6.0, device="meta")
+            layer.weight = Int8Params(weight, requires_grad=False, has_fp16_weights=False).to(where)
+        skeleton.placement.put_parameter(name, layer.weight)
+        skeleton.model.set_submodule(layer_name, layer)
+    return skeleton.finish()

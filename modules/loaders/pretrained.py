@@ -53,7 +53,7 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     text = config.get_text_config(decoder=True)
     context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
     context_tokens = min(context_tokens, spec.plan.context_tokens) if spec.plan else context_tokens
-    reader = Reader(model, placement, min(spec.wishes.reserve_tokens, context_tokens), spec.wishes.cache_bits)
+    reader = Reader(model, placement, spec.wishes, context_tokens)
     report(Progress("Trying it out"))
     rehearse(reader, placement)
     places = spec.plan.layers if spec.plan else {CPU: 0}

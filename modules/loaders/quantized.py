@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from transformers import PreTrainedConfig
 
 from ..contracts.models import ModelSpec, Progress, Report
+from ..engine.disk import Disk
 from ..kernels.packed import PackedWeight
 from .calibration import Keep, pack_checkpoint
 from .checkpoint import Checkpoint
@@ -85,7 +86,9 @@ class _Kept:
         unfinished = self._file.with_suffix(".part")
         try:
             self._file.parent.mkdir(parents=True, exist_ok=True)
-            save_file(tensors, unfinished, notes)
+            # safetensors would copy all that is on a card into main memory at once.
+            disk = Disk(self._file.parent)
+            save_file({name: t if t.is_cpu else disk.keep(t.cpu()) for name, t in tensors.items()}, unfinished, notes)
             unfinished.replace(self._file)
         except (OSError, SafetensorError) as error:
             print(f"The packed model could not be kept ({error}), so the next load packs it again.", file=sys.stderr)

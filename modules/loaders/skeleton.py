@@ -25,10 +25,12 @@ class Skeleton:
         self._spec = spec
         if hasattr(config, "quantization_config"):
             del config.quantization_config
+        saved_dtype = config.dtype  # building the model overwrites it, and it decides the type on a card
         with init_empty_weights(include_buffers=False):
             self.model: PreTrainedModel = auto_class(config).from_config(
                 config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code
             )
+        self.model.config.dtype = saved_dtype
         for name, module in list(self.model.named_modules()):
             if Experts.can_replace(module):
                 self.model.set_submodule(name, Experts(module))

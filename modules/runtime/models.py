@@ -11,7 +11,6 @@ from ..catalog.source import HubSource
 from ..catalog.verdict import Verdict
 from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.models import ModelInfo, ModelSpec, Progress
-from ..contracts.plan import Plan
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
 from .process import Launch, ModelProcess
@@ -82,8 +81,8 @@ class Models:
         return self._specs.verdict(name, held=self._held)
 
     @property
-    def _held(self) -> Plan | None:
-        return model.spec.plan if (model := self.status.model) else None
+    def _held(self) -> ModelSpec | None:
+        return model.spec if (model := self.status.model) else None
 
     def cancel_loading(self) -> None:
         self._take_over(loading=None)

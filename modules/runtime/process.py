@@ -54,6 +54,7 @@ class WorkerProcess:
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
         self._children: list[psutil.Process] = []
         self._ending: LongtalkError | None = None
+        self._closed = False
         self._ended = threading.Event()
         threading.Thread(target=self._listen, args=(on_death,), daemon=True).start()
 
@@ -69,6 +70,7 @@ class WorkerProcess:
                 report(answer.value)
 
     def close(self) -> None:
+        self._closed = True
         self._kill(NoModel("The model was unloaded."))
         self._ended.wait()
 
@@ -110,7 +112,11 @@ class WorkerProcess:
         call = Call(next(self._ids), method, arguments)
         answers = self._waiting[call.id] = queue.SimpleQueue()
         self._wire.send(call)
-        watch = HangWatch(self._busy_seconds) if method == "generate" and not self._is_remote else None
+        watch = (
+            HangWatch(self._busy_seconds, len(arguments[0].ids))
+            if method == "generate" and not self._is_remote
+            else None
+        )
         try:
             while not cancel.is_set():
                 try:
@@ -147,7 +153,7 @@ class WorkerProcess:
         self._kill(WorkerFault("The model stopped unexpectedly."))
         with suppress(OSError), self._process:  # closes the pipes and collects the process
             pass
-        if isinstance(self._ending, WorkerFault):
+        if isinstance(self._ending, WorkerFault) and not self._closed:
             on_death(self._ending)  # first, so that whoever hears of the fault finds the restart under way
         self._ended.set()
 

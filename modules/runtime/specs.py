@@ -17,7 +17,7 @@ from ..config.schema import ModelSettings
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision
-from ..contracts.plan import Plan, Wishes
+from ..contracts.plan import Wishes, is_card
 from .recovery import Recovery
 
 
@@ -27,10 +27,10 @@ class Specs:
     settings: SettingsStore
     flags: Flags
 
-    def for_model(self, name: str, recovery: Recovery, held: Plan | None = None) -> tuple[ModelSpec, str]:
+    def for_model(self, name: str, recovery: Recovery, held: ModelSpec | None = None) -> tuple[ModelSpec, str]:
         """The model's spec, and the model in plain words. Raises BadModel if it is not whole or cannot fit.
 
-        `held` is the plan of a model that will be unloaded first.
+        `held` is a model that will be unloaded first.
         """
         if is_remote_server(name):
             return ModelSpec(name, "remote", name, api_key=self.flags.remote_api_key), "served by another program"
@@ -56,7 +56,7 @@ class Specs:
             return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
         return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
 
-    def verdict(self, name: str, recovery: Recovery | None = None, held: Plan | None = None) -> Verdict | None:
+    def verdict(self, name: str, recovery: Recovery | None = None, held: ModelSpec | None = None) -> Verdict | None:
         """None for the models that llama.cpp or another server fits by itself."""
         if is_remote_server(name):
             return None
@@ -76,8 +76,8 @@ class Specs:
         is_packed = sized("as-saved").is_packed
         wishes = (recovery or Recovery()).applied_to(self._wishes(own))
         free = free_memory(self.library.paths.root)
-        for device, usage in held.usage.items() if held else ():
-            free[device] = free.get(device, 0) + usage.weights + usage.runtime
+        for device, size in _memory_of(held).items():
+            free[device] = free.get(device, 0) + size
         return judge(
             sized("as-saved" if is_packed else own.precision),
             None if is_packed else sized("4-bit"),
@@ -115,3 +115,14 @@ class Specs:
 
     def adapters(self, weights: dict[str, float]) -> list[Adapter]:
         return [Adapter(name, self.library.find_lora(name), weight) for name, weight in weights.items()]
+
+
+def _memory_of(loaded: ModelSpec | None) -> dict[str, int]:
+    """A card's cache and scratch are taken at load; those in main memory only as a chat uses them."""
+    if not (loaded and (plan := loaded.plan)):
+        return {}
+    allocated_share = min(1, loaded.wishes.reserve_tokens / plan.context_tokens)
+    return {
+        device: usage.weights + usage.runtime + is_card(device) * int(usage.scratch + usage.cache * allocated_share)
+        for device, usage in plan.usage.items()
+    }

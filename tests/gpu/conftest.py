@@ -17,7 +17,11 @@ def card(monkeypatch):
         real = placement.device_named
 
         def played(name, config):
-            return placement.Device(torch.device("cpu"), torch.float16) if "cuda" in name else real(name, config)
+            return (
+                placement.Device(torch.device("cpu"), config.dtype if config.dtype == torch.bfloat16 else torch.float16)
+                if "cuda" in name
+                else real(name, config)
+            )
 
         monkeypatch.setattr(placement, "device_named", played)
         monkeypatch.setattr(pretrained, "device_named", played)

@@ -46,7 +46,9 @@ def test_models_that_are_packed_as_they_load(card, precision, layout, tmp_path):
     loader = "bnb" if "bnb" in precision else "hf"
     if loader == "bnb":
         pytest.importorskip("bitsandbytes")
-    folder = save_tiny(tmp_path / "m", "llama", torch.float16, num_hidden_layers=3, tie_word_embeddings=True)
+    folder = save_tiny(
+        tmp_path / "m", "llama", torch.float16, num_hidden_layers=3, tie_word_embeddings=True, attention_bias=True
+    )
     options = {"precision": precision, "cache_folder": tmp_path / "cache"}
     placed = read_and_write(load(folder, loader, plan=plan_of(*layout), **options)[1])
     assert relative_error(placed, read_and_write(load(folder, loader, **options)[1])) < 0.04
@@ -97,3 +99,19 @@ def test_graphs_that_go_wrong_are_turned_off(card, tmp_path, monkeypatch, capsys
     _, backend = load(folder, plan=plan_of(CARD, CARD))
     assert "CUDA graphs do not work" in capsys.readouterr().err
     assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.01
+
+
+def test_a_bfloat16_model_keeps_its_range_on_a_card_that_has_the_type(card, tmp_path):
+    if card.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        pytest.skip("this card has no bfloat16")
+    _, backend = load(save_tiny(tmp_path, "llama", torch.bfloat16), plan=plan_of(CARD, "cpu"))
+    assert backend.reader.cache.stock.layers[0].keys.dtype == torch.bfloat16
+
+
+@torch.inference_mode()
+def test_a_nan_in_the_cache_does_not_outlive_its_reply(card, tmp_path):
+    _, backend = load(save_tiny(tmp_path, "llama", torch.float16), plan=plan_of(CARD, CARD))
+    read_and_write(backend)
+    backend.reader.cache.stock.layers[0].values.fill_(torch.nan)
+    backend.reader.start_afresh()
+    assert backend.reader.read([5]).isfinite().all()

@@ -14,7 +14,7 @@ FAMILIES = {
     "gpt2": {},
     "gpt_neox": {},
     "qwen3_moe": {"num_key_value_heads": 4, "num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 64},
-    "granitemoe": {"num_key_value_heads": 4, "num_local_experts": 2, "num_experts_per_tok": 2},
+    "granitemoe": {"num_key_value_heads": 4, "num_local_experts": 2, "attention_multiplier": 0.25},
     "mamba": {"state_size": 4},
 }
 
