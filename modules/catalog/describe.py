@@ -127,6 +127,10 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
     if not any(any(folder.glob(pattern)) for pattern in TOKENIZER_FILES):
         raise BadModel(f"There is no tokenizer in {folder}; put the model's tokenizer.json or tokenizer.model there.")
 
+    for name in ("generation_config.json", "quantize_config.json"):
+        if (folder / name).is_file():
+            read_json(folder / name)  # so that a damaged one is named now
+
     declared = config.get("quantization_config") or {}
     method = declared.get("quant_method")
     if method == "bitsandbytes" or declared.get("load_in_4bit") or declared.get("load_in_8bit"):

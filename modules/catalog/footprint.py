@@ -65,10 +65,14 @@ def footprint_from_config(folder: Path, precision: Precision) -> Footprint:
 class _Sizes:
     """config.json's sizes, under whichever of their names it uses."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, config: Mapping[str, Any], shapes: Shapes | None = None) -> None:
         self.text = {**config, **config.get("text_config", {})}
         self.hidden = self.first("hidden_size", "n_embd", "d_model", "n_embed")
         self.blocks = self.first("num_hidden_layers", "n_layer", "n_layers", "num_layers")
+        if shapes:  # a config may leave out the sizes that are its architecture's defaults
+            of_text = {name: shape for name, shape in shapes.items() if not NOT_TEXT.search(name)}
+            self.hidden = self.hidden or min(max(of_text.values(), key=math.prod))
+            self.blocks = self.blocks or 1 + max((int(n) for name in of_text for n in BLOCK.findall(name)), default=0)
         if not (self.hidden and self.blocks):
             raise BadModel("The model's config.json does not give its size; use the config.json that came with it.")
         self.heads = self.first("num_attention_heads", "n_head", "n_heads") or 1
@@ -111,7 +115,7 @@ def _supposed_shapes(sizes: _Sizes, bits: int | None, group: int) -> Shapes:
 def _footprint(
     config: Mapping[str, Any], shapes: Shapes, loader: str, precision: Precision, float_bytes: int, more_bytes: int
 ) -> Footprint:
-    sizes = _Sizes(config)
+    sizes = _Sizes(config, shapes)
     has_output = any(OUTPUT.search(name) for name in shapes)
     by_block: Counter[int | None] = Counter()
     key_widths = {}

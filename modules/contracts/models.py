@@ -66,6 +66,10 @@ class ModelSpec:
     trust_remote_code: bool = False
     api_key: str | None = None
 
+    @property
+    def is_split(self) -> bool:
+        return self.plan is not None and len({self.plan.outer, *self.plan.blocks}) > 1
+
 
 @dataclass(frozen=True)
 class ModelInfo:

@@ -34,11 +34,8 @@ class PreallocatedLayer(DynamicLayer):
         new = [to_stored(states, self._bits) for states in (key_states, value_states)]
         if not self.is_initialized:
             self._on_cpu = key_states.dtype == torch.float32
-            self._storage, self.device, self.is_initialized = (
-                list(map(self._allocate_like, new)),
-                key_states.device,
-                True,
-            )
+            self._storage = [self._allocate_like(rows) for rows in new]
+            self.device, self.is_initialized = key_states.device, True
         if self.fixed:
             place, shown = self.fixed
             for storage, rows in zip(self._storage, new, strict=True):

@@ -49,7 +49,7 @@ class Reader:
         self._cache_argument = next((name for name in names if name in accepted), None)
 
     @property
-    def reads_in_chunks(self) -> bool:
+    def has_cache(self) -> bool:
         return self._cache_argument is not None
 
     def prepare(self, ids: Sequence[int], total_tokens: int, capacity: int | None = None) -> int:

@@ -45,7 +45,7 @@ def _short_chat(reader: Reader) -> torch.Tensor:
 
 def _largest_step(reader: Reader, placement: Placement) -> None:
     """A whole chunk at the end of a full cache. Blocks on the CPU are alike and slow, so one stands for all."""
-    if not reader.reads_in_chunks or reader.cache.is_recurrent:
+    if not reader.has_cache or reader.cache.is_recurrent:
         return
     chunk = min(CHUNK_TOKENS, reader.cache.capacity)
     if reader.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat

@@ -8,9 +8,11 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ..engine.names import BLOCK_NUMBER, needs_no_conversion
+from .architecture import mismatch
 from .checkpoint import Checkpoint
-from .pretrained import Built, from_pretrained, is_split, load_with, mismatch
+from .pretrained import Built, load_with
 from .skeleton import Skeleton, reporting
+from .stock import from_pretrained
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -22,7 +24,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if getattr(config, "quantization_config", None):
         model, placement = from_pretrained(spec, config)
-    elif is_split(spec) and needs_no_conversion(config.model_type):
+    elif spec.is_split and needs_no_conversion(config.model_type):
         model, placement = _build_in_place(spec, config, report)
     else:
         four_bits = spec.precision == "bnb-4-bit"

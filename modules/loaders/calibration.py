@@ -20,8 +20,8 @@ from ..engine.lora import embedding_scale
 from ..kernels.cpu_packed import PackedProduct
 from ..kernels.packed import PackedWeight
 from ..kernels.rounding import GROUP, round_weight
+from .architecture import mismatch
 from .checkpoint import Checkpoint
-from .pretrained import mismatch
 from .skeleton import Skeleton
 
 # Moves a layer's weight to where it will stay, so that it need not wait in main memory.

@@ -8,9 +8,10 @@ from transformers import PreTrainedConfig
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
+from .architecture import mismatch
 from .checkpoint import Checkpoint
 from .layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
-from .pretrained import Built, load_with, mismatch
+from .pretrained import Built, load_with
 from .skeleton import Skeleton, reporting
 
 # Projections that some files store as one layer although the model has them apart.

@@ -5,8 +5,9 @@ from transformers import PreTrainedConfig
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ..engine.names import needs_no_conversion
 from . import gptq
-from .pretrained import Built, from_pretrained, is_split, load_with
+from .pretrained import Built, load_with
 from .quantized import build_quantized
+from .stock import from_pretrained
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -16,7 +17,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
-    if is_split(spec) and needs_no_conversion(config.model_type):
+    if spec.is_split and needs_no_conversion(config.model_type):
         return gptq.build(spec, config, report)  # straight to its place, a tensor at a time
     first = spec.weights[0]
     index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"

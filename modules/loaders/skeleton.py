@@ -15,7 +15,8 @@ from ..engine.lora import embedding_scale
 from ..engine.names import Names
 from ..engine.placement import Placement
 from ..kernels.packed import PackedWeight
-from .pretrained import Built, auto_class, mismatch
+from .architecture import auto_class, mismatch
+from .pretrained import Built
 
 Source = Callable[[], torch.Tensor]
 

@@ -1,13 +1,16 @@
 """The Tokenizer interface on transformers' tokenizers."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from jinja2 import TemplateError
+from transformers import AutoTokenizer, PreTrainedConfig
 
-from ..contracts.errors import TemplateRefused
-from ..contracts.models import Message
+from ..contracts.errors import BadModel, TemplateRefused
+from ..contracts.models import Message, ModelSpec
 from .bos import with_one_bos
 
 
@@ -67,3 +70,22 @@ class PretrainedTokenizer:
             ):
                 return token
         return None
+
+
+def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
+    end_ids = list(_declared_end_ids(spec, config))
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            spec.location, config=config, trust_remote_code=spec.trust_remote_code
+        )
+        return PretrainedTokenizer(tokenizer, end_ids)
+    except Exception as error:
+        raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error
+
+
+def _declared_end_ids(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[int]:
+    declarations = [getattr(part, "eos_token_id", None) for part in (config, config.get_text_config(decoder=True))]
+    if (file := Path(spec.location, "generation_config.json")).is_file():
+        declarations.append(json.loads(file.read_bytes()).get("eos_token_id"))
+    for declared in declarations:
+        yield from [declared] if isinstance(declared, int) else declared or []

@@ -42,6 +42,7 @@ FAULTS = {
         '{"quantization_config": {"quant_method": "exl2"}}'
     ),
     "Harmless.*could run code": lambda folder: as_pickle(folder, {"x": Harmless()}),
+    "generation_config.json is not valid": lambda folder: (folder / "generation_config.json").write_text(""),
     "GGML": lambda folder: (folder / WEIGHTS).write_bytes(b"tjgg" + bytes(99)),
     "is a LoRA": lambda folder: (folder / WEIGHTS).rename(folder / "adapter_config.json"),
 }

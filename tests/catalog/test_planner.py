@@ -16,6 +16,7 @@ from modules.catalog.planner import plan_for, with_longest_context
 from modules.config.flags import parse_flags
 from modules.contracts.plan import Wishes, is_card
 from tests.support.files import GPTQ_SAMPLES, shared
+from tests.support.torch_models import copy_sample
 
 GIB = 1 << 30
 
@@ -173,3 +174,10 @@ def test_a_containers_limit_counts_and_its_file_cache_does_not(membership, folde
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert list(container_room(tmp_path)) == [350]
+
+
+def test_sizes_that_a_config_leaves_out_come_from_the_headers(tmp_path):
+    model = footprint_of(
+        describe(copy_sample("4bit-128g", tmp_path / "m", hidden_size=None, num_hidden_layers=None)), "as-saved"
+    )
+    assert model == footprint_of(describe(GPTQ_SAMPLES / "4bit-128g"), "as-saved")

@@ -5,7 +5,7 @@ import torch
 
 from modules.engine import graphs, placement
 from modules.kernels import card as card_kernels
-from modules.loaders import pretrained
+from modules.loaders import stock
 
 HAS_CARD = torch.cuda.is_available()
 
@@ -24,7 +24,7 @@ def card(monkeypatch):
             )
 
         monkeypatch.setattr(placement, "device_named", played)
-        monkeypatch.setattr(pretrained, "device_named", played)
+        monkeypatch.setattr(stock, "device_named", played)
         monkeypatch.setattr(graphs, "record", lambda step: step)
     yield torch.device("cuda:0" if HAS_CARD else "cpu")
     card_kernels._best_matmul.cache_clear()

@@ -13,7 +13,7 @@ from ...contracts.errors import BadInput, LongtalkError
 from ..services import Services
 from .view import PAGE_CHATS, View
 
-MIN_FRAME_SECONDS = 0.04
+MIN_FRAME_SECONDS = 0.07
 # The page is drawn on the cores that write the reply, so it takes this share of the time at most.
 DRAWING_SHARE = 0.1
 
