@@ -28,7 +28,7 @@ class LlamaServer:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
-        self._key = secrets.token_urlsafe(24)
+        self._key = secrets.token_hex(24)
         with socket.create_server(("127.0.0.1", 0)) as unused:
             self._port = unused.getsockname()[1]
         self.http = JsonClient(f"http://127.0.0.1:{self._port}", self._key)

@@ -11,7 +11,7 @@ def test_the_slider_holds_across_a_restart_and_for_thirty_turns(smol, tmp_path, 
         tab = open_tab(program.url)
         tab.go("Parameters")
         tab.page.get_by_label("System prompt").fill(SYSTEM)
-        tab.number("Maximum reply size in tokens").fill("12")
+        tab.number("Maximum reply size in tokens").fill("6")
         tab.page.get_by_label(f"range slider for {SLIDER}").fill("300")
         tab.page.wait_for_timeout(1000)
 

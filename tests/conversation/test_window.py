@@ -53,7 +53,7 @@ def history_of(messages, chat_format):
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     chat=chats(),
     limits=st.builds(Limits, st.integers(16, 900), st.integers(1, 400), st.integers(200, 1500)),

@@ -20,7 +20,8 @@ from tests.support.torch_models import GREEDY, events_of, text_of
 
 FRANCE = [Message("user", "What is the capital of France?")]
 STORY = [Message("user", "Tell me a long story about a lighthouse.")]
-LOADERS = ["hf", "hf --quantize 4", "bnb --load-in-4bit", "bnb --load-in-8bit", "gptq", "gguf", "remote"]
+LOADERS = ["hf", "hf --quantize 4", "bnb --load-in-4bit", "gptq", "gguf", "remote"]
+LOADERS += [pytest.param("bnb --load-in-8bit", marks=pytest.mark.soak)]
 
 
 @contextmanager
