@@ -25,6 +25,11 @@ def returning_freed_memory() -> Iterator[None]:
         _call("mallopt", M_TRIM_THRESHOLD, 64 << 20)
 
 
+def stop_reusing_large_buffers() -> None:
+    """For layers that unpack a whole weight for each product: those buffers would riddle the heap with holes."""
+    _call("mallopt", M_MMAP_THRESHOLD, 1 << 20)
+
+
 def _call(function: str, *arguments: int) -> None:
     if platform.libc_ver()[0] == "glibc":
         getattr(ctypes.CDLL(None), function)(*arguments)

@@ -15,7 +15,7 @@ from ..engine.placement import Placement
 from ..engine.reader import Reader
 from ..engine.rehearsal import rehearse
 from ..kernels.precompile import precompile
-from .allocator import returning_freed_memory
+from .allocator import returning_freed_memory, stop_reusing_large_buffers
 from .architecture import read_config
 from .tokenizer import read_tokenizer
 
@@ -33,6 +33,8 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
         model, placement = build(spec, config, report)
         model.eval().requires_grad_(False)
         placement.finish()
+    if spec.loader == "bnb":
+        stop_reusing_large_buffers()
 
     text = config.get_text_config(decoder=True)
     context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
