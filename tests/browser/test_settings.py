@@ -128,11 +128,13 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
     tab.button("Rescan").click()
     tab.page.get_by_role("checkbox", name="pirate").check()
     applied({"pirate": 1})
+    tab.page.wait_for_timeout(1000)  # every tab now redraws its list of LoRAs
     tab.number("Weight of pirate").fill("0.5")
     applied({"pirate": 0.5})
     assert app.settings.for_model("tiny").loras == {"pirate": 0.5}
-    tab.page.get_by_role("checkbox", name="pirate").uncheck()
+    tab.page.get_by_role("checkbox", name="pirate").click()
     applied({})
+    expect(tab.page.get_by_role("checkbox", name="pirate")).not_to_be_checked()
     assert len(model.specs) == 1
 
 

@@ -127,8 +127,10 @@ class ModelTab:
 
     def _weigh_loras(self, name: str | None, *weights: float) -> None:
         current = self._lora_weights(name)
-        with errors_as_toasts():
-            self._services.models.set_loras(_picked(name), current | dict(zip(current, weights, strict=False)))
+        wanted = current | dict(zip(current, weights, strict=False))
+        if wanted != current:  # leaving a slider reports it too, and must not undo the click that left it
+            with errors_as_toasts():
+                self._services.models.set_loras(_picked(name), wanted)
 
     def _choices(self) -> dict[str, str]:
         """Each model's name, and the model in plain words."""

@@ -105,7 +105,7 @@ class View:
         """What has changed behind Gradio's controls: keys of settings, "loaded" and "library"."""
         now = dict(settings) | {
             "loaded": status.model,
-            "library": (settings.model_folders, status.loading, status.loras),
+            "library": (settings.model_folders, status.loading, [*status.loras]),
         }
         before, self._behind_controls = self._behind_controls, now
         return [key for key, value in now.items() if key not in before or before[key] != value]
