@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..contracts.errors import BadInput
+from .controls import Schema
+from .model_settings import ModelSettings
 from .paths import default_root
-from .schema import ModelSettings, Schema, Settings
+from .schema import Settings
 from .settings_file import Place
 from .store import EVERY_MODEL, validated
 
@@ -21,6 +23,7 @@ class Flags:
     model_dir: Sequence[Path] = ()
     precision: str | None = None
     lora: Sequence[tuple[str, float]] | None = None
+    draft_model: str | None = None
     rope_freq_base: float | None = None
     alpha_value: float | None = None
     compress_pos_emb: float | None = None
@@ -45,7 +48,7 @@ class Flags:
         return (self.user_data_dir or default_root()).expanduser().resolve()
 
     def overrides(self, model: str | None) -> dict[Place, Any]:
-        """LoRAs and rope values suit one model, so they hold only for the one that loads at start."""
+        """LoRAs, a draft model and rope values suit one model, so they hold only for the one that loads at start."""
         one_model = ("models", model or EVERY_MODEL)
         values = {
             ("max_prompt_tokens",): self.max_prompt_tokens,
@@ -53,6 +56,7 @@ class Flags:
             ("models", EVERY_MODEL, "cache_type"): self.cache_type,
             ("models", EVERY_MODEL, "disk"): self.disk,
             (*one_model, "loras"): None if self.lora is None else dict(self.lora),
+            (*one_model, "draft_model"): self.draft_model,
             (*one_model, "rope_freq_base"): self.rope_freq_base,
             (*one_model, "alpha_value"): self.alpha_value,
             (*one_model, "compress_pos_emb"): self.compress_pos_emb,
@@ -76,6 +80,7 @@ def build_parser() -> argparse.ArgumentParser:
     model.add_argument("--model-menu", action="store_true", help="choose from a numbered list in the terminal")
     model.add_argument("--model-dir", type=Path, nargs="+", metavar="DIR", help="more folders that hold models")
     model.add_argument("--lora", type=_lora, nargs="+", metavar="NAME[:WEIGHT]", help="names under loras/, or paths")
+    model.add_argument("--draft-model", metavar="NAME", help="a small model of the same family that guesses ahead")
     model.add_argument("--trust-remote-code", action="store_true", help="let models run their own Python code")
     model.add_argument("--remote-api-key", metavar="KEY", help="for a remote server that asks for one")
 

@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from ..contracts.errors import BadInput, StorageError
 from ..contracts.signal import Signal
-from .schema import ModelSettings, Schema, Settings, problems
+from .controls import Schema, problems
+from .model_settings import ModelSettings
+from .schema import Settings
 from .settings_file import Place, SettingsFile, put
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from .generation import Cancel, Event, Request, Sampling
+from .generation import Cancel, Event, Request
 from .plan import Plan, Wishes
+from .sampling import Sampling
 
 Role = Literal["system", "user", "assistant"]
 Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]

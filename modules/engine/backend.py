@@ -1,29 +1,17 @@
 """The decode loop that the hf, bnb and gptq loaders share."""
 
 from collections.abc import Iterator, Sequence
-from typing import Protocol
 
-import numpy as np
 import torch
 
 from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Adapter, ModelInfo
-from .detokenize import Detokenizer
+from .detokenize import Detokenizer, Vocabulary
 from .lora import Adapters
 from .placement import Placement
 from .reader import Reader
-from .sampling import sample
-
-
-class Vocabulary(Protocol):
-    @property
-    def end_ids(self) -> frozenset[int]: ...
-
-    def decode(self, ids: Sequence[int]) -> str: ...
-
-    def decode_visible(self, ids: Sequence[int]) -> str:
-        """The text of `ids` without control tokens."""
+from .sampling import Sampler
 
 
 class TorchBackend:
@@ -66,10 +54,10 @@ class TorchBackend:
 
     def _write(self, request: Request, logits: torch.Tensor, cancel: Cancel) -> Iterator[Event]:
         text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
-        random = np.random.default_rng(request.seed)
+        sampler = Sampler(request.sampling, request.seed, self._vocabulary)
         for remaining in reversed(range(request.max_new_tokens)):
             self._check_finite(logits)
-            token = sample(logits.numpy(), self.reader.cache.ids, request.sampling, random)
+            token = sampler.pick(logits.numpy(), self.reader.cache.ids)
             if token in self._vocabulary.end_ids:
                 yield Done("stop")
                 return

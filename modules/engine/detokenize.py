@@ -1,11 +1,22 @@
 """Turns tokens into text one at a time, as decoding them all at once would."""
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 # What a decoder writes for bytes that are not yet, or never will be, a character.
 REPLACEMENT = "\ufffd"
 # A token's text depends on its neighbours (a leading space, a split character), but not this far.
 CONTEXT_TOKENS = 8
+
+
+class Vocabulary(Protocol):
+    @property
+    def end_ids(self) -> frozenset[int]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+    def decode_visible(self, ids: Sequence[int]) -> str:
+        """The text of `ids` without control tokens."""
 
 
 class Detokenizer:

@@ -5,14 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ..contracts.generation import Sampling
+from ..contracts.sampling import Sampling
+from .detokenize import Vocabulary
 
 Logits = NDArray[np.float32]
 
 
-def sample(logits: Logits, history: Sequence[int], sampling: Sampling, random: np.random.Generator) -> int:
-    tokens, probabilities = distribution(logits, history, sampling)
-    return int(random.choice(tokens, p=probabilities))
+class Sampler:
+    """Chooses the tokens of one reply, in order."""
+
+    def __init__(self, sampling: Sampling, seed: int, vocabulary: Vocabulary) -> None:
+        self._sampling, self._random = sampling, np.random.default_rng(seed)
+
+    def pick(self, logits: Logits, history: Sequence[int]) -> int:
+        tokens, probabilities = distribution(logits, history, self._sampling)
+        return int(self._random.choice(tokens, p=probabilities))
 
 
 def distribution(

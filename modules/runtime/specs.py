@@ -13,7 +13,7 @@ from ..catalog.memory import as_wished, free_memory
 from ..catalog.source import is_remote_server
 from ..catalog.verdict import Verdict, judge
 from ..config.flags import Flags
-from ..config.schema import ModelSettings
+from ..config.model_settings import ModelSettings
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision

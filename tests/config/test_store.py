@@ -3,8 +3,9 @@ import os
 import pytest
 
 from modules.config.flags import build_parser, parse_flags
+from modules.config.model_settings import ModelSettings
 from modules.config.paths import inside
-from modules.config.schema import ModelSettings, Settings
+from modules.config.schema import Settings
 from modules.config.store import SettingsStore
 from modules.contracts.errors import BadInput
 from modules.contracts.signal import Signal
@@ -20,6 +21,7 @@ CHANGED = {
     "max_prompt_tokens": 300,
     "max_new_tokens": 1,
     "history_step": 0,
+    "read_ahead": False,
     "system_prompt": "",
     "stop_strings": ["\nYou:", " no ", "1", "yes: #"],
     "seed": 0,

@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 
 from modules.contracts.errors import BadInput, BadModel, NoModel, PromptTooLong, StorageError
-from modules.contracts.generation import Sampling
 from modules.contracts.models import ModelInfo
+from modules.contracts.sampling import Sampling
 from tests.support.scripted import messages_of, say, texts_of, wait_until
 
 

@@ -5,8 +5,8 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modules.contracts.generation import Sampling
-from modules.engine.sampling import distribution, sample
+from modules.contracts.sampling import Sampling
+from modules.engine.sampling import Sampler, distribution
 
 
 @given(
@@ -39,11 +39,11 @@ def test_the_distribution_is_that_of_transformers_processors(seed, penalty, temp
 
 
 def test_tokens_are_drawn_in_proportion():
-    random, logits = np.random.default_rng(0), np.log(np.array([0.1, 0.6, 0.3], np.float32))
-    draws = [sample(logits, [0], Sampling(), random) for _ in range(5000)]
+    sampler, logits = Sampler(Sampling(), 0, None), np.log(np.array([0.1, 0.6, 0.3], np.float32))
+    draws = [sampler.pick(logits, [0]) for _ in range(5000)]
     assert np.bincount(draws) / 5000 == pytest.approx([0.1, 0.6, 0.3], abs=0.02)
 
 
 def test_temperature_zero_takes_the_best_token_after_the_penalty():
     logits = np.array([1.0, 2.0, 1.9], np.float32)
-    assert sample(logits, [1], Sampling(repetition_penalty=1.2, temperature=0), np.random.default_rng()) == 2
+    assert Sampler(Sampling(repetition_penalty=1.2, temperature=0), 0, None).pick(logits, [1]) == 2

@@ -11,8 +11,9 @@ from modules.app import open_services
 from modules.catalog.describe import describe
 from modules.config.flags import parse_flags
 from modules.contracts.errors import BadInput, BadModel
-from modules.contracts.generation import Done, Request, Sampling, ScoredPrompt, Started, Token
+from modules.contracts.generation import Done, Request, ScoredPrompt, Started, Token
 from modules.contracts.models import Adapter, Message, ModelSpec
+from modules.contracts.sampling import Sampling
 from modules.loaders.llama_server import LlamaServer
 from modules.runtime.process import WorkerProcess
 from tests.support.scripted import messages_of, say

@@ -7,8 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from modules.contracts.errors import BadModel
-from modules.contracts.generation import Done, Sampling, Token
+from modules.contracts.generation import Done, Token
 from modules.contracts.models import Message, ModelSpec
+from modules.contracts.sampling import Sampling
 from modules.loaders import remote
 from tests.support.torch_models import events_of
 

@@ -9,9 +9,10 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from modules.catalog.describe import describe
-from modules.contracts.generation import Request, Sampling, Token
+from modules.contracts.generation import Request, Token
 from modules.contracts.models import ModelSpec
 from modules.contracts.plan import Wishes
+from modules.contracts.sampling import Sampling
 from modules.loaders.registry import find_loader
 from tests.support.files import GPTQ_SAMPLES
 

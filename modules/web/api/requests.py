@@ -5,9 +5,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, StrictInt, model_validator
 
-from ...config.schema import MAX_SEED, MAX_TOKENS, SamplerSettings, Settings
-from ...contracts.generation import Sampling
+from ...config.controls import MAX_TOKENS
+from ...config.sampler_settings import SamplerSettings
+from ...config.schema import MAX_SEED, Settings
 from ...contracts.models import Message
+from ...contracts.sampling import Sampling
 
 # Each would silently give a wrong answer if it were ignored; with the value that asks for nothing.
 UNSUPPORTED = {"n": 1, "best_of": 1, "tools": [], "logit_bias": {}, "suffix": "", "response_format": {"type": "text"}}

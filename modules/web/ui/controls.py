@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 
 import gradio as gr
 
-from ...config.schema import Schema
+from ...config.controls import Schema
 from ...contracts.errors import BadInput, LongtalkError
 
 # No queue, spinner or public API: these events are small, and must not wait for one another.

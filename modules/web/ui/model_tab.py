@@ -6,7 +6,7 @@ import gradio as gr
 
 from ...catalog.library import summary
 from ...catalog.source import HubSource, is_remote_server
-from ...config.schema import ModelSettings
+from ...config.model_settings import ModelSettings
 from ...contracts.errors import BadInput, LongtalkError
 from ..services import Services
 from .controls import QUIET, Field, errors_as_toasts, field_for, section, slot

@@ -1,0 +1,62 @@
+"""The settings that decide what the model is told, and how much of it."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from .controls import MAX_TOKENS, Control, Schema
+
+
+class ChatSettings(Schema):
+    max_prompt_tokens: Annotated[
+        int,
+        Field(ge=16, le=MAX_TOKENS),
+        Control(
+            "Memory",
+            "Maximum prompt size in tokens",
+            "How much of the chat the model sees. Lower it to use less memory; nothing is deleted.",
+            step=1,
+            slider_end=32768,
+        ),
+    ] = 8192
+    max_new_tokens: Annotated[
+        int,
+        Field(ge=1, le=MAX_TOKENS),
+        Control(
+            "Memory",
+            "Maximum reply size in tokens",
+            "A token is about three quarters of a word.",
+            step=1,
+            slider_end=4096,
+        ),
+    ] = 512
+    history_step: Annotated[
+        float,
+        Field(ge=0, le=0.5),
+        Control(
+            "Memory",
+            "Share of the prompt that leaves at once",
+            "Old turns leave in steps, so most replies start at once. 0 keeps all that fits, and is slower.",
+            step=0.01,
+        ),
+    ] = 0.25
+    read_ahead: Annotated[
+        bool,
+        Control("Memory", "Read ahead while I type", "Replies start sooner. The computer works between them too."),
+    ] = True
+    system_prompt: Annotated[
+        str, Control("Instructions", "System prompt", "Comes first in every chat, and never leaves the model's view.")
+    ] = "You are a helpful assistant."
+    stop_strings: Annotated[
+        list[Annotated[str, Field(min_length=1)]],
+        Control(
+            "Instructions",
+            "Stop strings",
+            r"A reply ends before any of these. One a line; write \n for a line break.",
+            multiline_items=True,
+        ),
+    ] = []
+
+    @property
+    def reserve_tokens(self) -> int:
+        return self.max_prompt_tokens + self.max_new_tokens

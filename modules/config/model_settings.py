@@ -1,0 +1,46 @@
+"""The settings that decide how a model is loaded."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..contracts.models import Precision, Rope
+from .controls import Control, Schema
+
+
+class ModelSettings(Schema):
+    """Remembered for each model, under its exact name."""
+
+    precision: Annotated[
+        Precision,
+        Control(
+            "Loading",
+            "Precision",
+            "4 bits need about a third of the memory. A model that is already packed loads as it is.",
+            choices=("As saved", "4 bits", "8 bits", "4 bits (bitsandbytes)", "8 bits (bitsandbytes)"),
+        ),
+    ] = "as-saved"
+    cache_type: Annotated[
+        Literal[16, 8],
+        Control("Loading", "Cache", "8 bits halve the memory that a long chat takes.", choices=("16-bit", "8-bit")),
+    ] = 16
+    disk: Annotated[bool, Control("Loading", "Use the disk for what does not fit", "Very slow.")] = False
+    speculate: Annotated[
+        bool, Control("Speed", "Guess ahead", "Checks several likely words at once. The text is the same, only sooner.")
+    ] = True
+    draft_model: Annotated[
+        str, Control("Speed", "Draft model", "A much smaller model of the same family, to make the guesses. Optional.")
+    ] = ""
+    rope_freq_base: Annotated[float, Field(ge=0), Control("Rope", "Rope base", "0 asks the model.")] = 0
+    alpha_value: Annotated[
+        float, Field(ge=1, le=64), Control("Rope", "Alpha", "Stretches the context by raising the base. 1 is off.")
+    ] = 1
+    compress_pos_emb: Annotated[
+        float, Field(ge=1, le=64), Control("Rope", "Compression", "For models tuned with linear scaling. 1 is off.")
+    ] = 1
+    loras: dict[str, Annotated[float, Field(ge=-4, le=4)]] = {}
+
+    @property
+    def rope(self) -> Rope:
+        alpha, compression = (value if value > 1 else None for value in (self.alpha_value, self.compress_pos_emb))
+        return Rope(self.rope_freq_base or None, alpha, compression)
