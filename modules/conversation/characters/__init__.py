@@ -1,0 +1,6 @@
+"""Characters and lorebooks as files, and the card formats that they travel in."""
+
+from .character import Character
+from .library import Characters
+
+__all__ = ["Character", "Characters"]

@@ -1,0 +1,92 @@
+"""Characters as Longtalk, text-generation-webui, Pygmalion and Tavern V1, V2 and V3 write them."""
+
+from typing import Any
+
+from ...contracts.errors import BadInput
+from .books import as_card_book, read_lorebook
+from .character import Character
+from .fields import Fields
+
+_NAME = ("name", "char_name", "bot", "<|bot|>")
+_TEXTS = {
+    "nickname": (),
+    "creator": (),
+    "creator_notes": ("creatorcomment",),
+    "description": ("char_persona", "context"),
+    "personality": (),
+    "scenario": ("world_scenario",),
+    "greeting": ("first_mes", "char_greeting"),
+    "example_dialogue": ("mes_example",),
+    "system_prompt": (),
+    "post_history_instructions": (),
+}
+_SPELLINGS = frozenset({*_TEXTS, *(spelling for spellings in _TEXTS.values() for spelling in spellings)})
+_V1_FIELDS = ("name", "description", "personality", "scenario", "first_mes", "mes_example")
+
+
+def is_card(document: Any) -> bool:
+    """By shape, as many cards state no version or the wrong one."""
+    if not isinstance(document, dict):
+        return False
+    inner = document["data"] if isinstance(document.get("data"), dict) else {}
+    return bool(_SPELLINGS & {*document, *inner}) or str(document.get("spec")).startswith("chara_card")
+
+
+def read_card(document: Any, file_stem: str) -> Character:
+    """A card without a name is called after its file."""
+    if not (is_card(document) or (isinstance(document, dict) and "name" in document)):
+        raise BadInput("It holds no character card: it has no name, description or greeting.")
+    card, outer_fields = _unwrapped(document)
+    texts: dict[str, Any] = {
+        name: card.text(name, *spellings) for name, spellings in _TEXTS.items() if name != "description"
+    }
+    # Pygmalion's persona may come with a context, and both are the description.
+    persona, context = card.text("description", "char_persona"), card.text("context")
+    lorebook = read_lorebook(card.take("lorebook", "character_book"))
+    world = card.rest["extensions"].get("world") if isinstance(card.rest.get("extensions"), dict) else None
+    return Character(
+        name=card.text(*_NAME).strip() or file_stem,
+        tags=card.words("tags"),
+        description="\n\n".join(dict.fromkeys(part for part in (persona, context) if part)),
+        alternate_greetings=card.texts("alternate_greetings"),
+        lorebook=lorebook,
+        # SillyTavern names the book that it keeps apart, and may embed a copy of it too.
+        linked_lorebooks=card.texts("linked_lorebooks") or ((str(world),) if world and not lorebook.entries else ()),
+        origin=card.text("origin"),
+        outer_fields=card.part("outer_fields").rest | outer_fields,
+        other_fields=card.part("other_fields").rest | card.rest,
+        **texts,
+    )
+
+
+def as_card(character: Character, version: int) -> dict[str, Any]:
+    """Tavern V2 or V3, with V1's fields beside `data` for the programs that read only those."""
+    data = {
+        "character_version": "",
+        "extensions": {},
+        **({"group_only_greetings": []} if version == 3 else {}),
+        **character.other_fields,
+        **{name: getattr(character, name) for name in ("name", "tags", "alternate_greetings", *_TEXTS)},
+    }
+    data["first_mes"], data["mes_example"] = data.pop("greeting"), data.pop("example_dialogue")
+    if character.lorebook.entries:
+        data["character_book"] = as_card_book(character.lorebook)
+    return {
+        **character.outer_fields,
+        **{name: data[name] for name in _V1_FIELDS},
+        "spec": f"chara_card_v{version}",
+        "spec_version": f"{version}.0",
+        "data": data,
+    }
+
+
+def _unwrapped(document: dict[str, Any]) -> tuple[Fields, dict[str, Any]]:
+    """The card's fields, and the unknown ones beside `data`. A field under `data` wins, even an empty one."""
+    outer = Fields(document, "The card")
+    outer.take("spec", "spec_version")
+    if not isinstance(document.get("data"), dict):
+        return outer, {}
+    inner = {name: value for name, value in outer.part("data").rest.items() if value is not None}
+    known = {*_NAME, *_SPELLINGS, "tags", "alternate_greetings", "character_book"}
+    copies = {name: outer.take(name) for name in known & outer.rest.keys()}
+    return Fields(copies | inner, "The card"), outer.rest

@@ -1,0 +1,157 @@
+"""The user's characters and lorebooks. The files are the truth: whatever is dropped among them appears."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ...contracts.errors import BadInput
+from ...contracts.signal import Signal
+from ..lorebook import Lorebook
+from . import pictures
+from .books import is_lorebook, read_lorebook
+from .cards import as_card, read_card
+from .character import Character
+from .charx import charx_card
+from .documents import as_yaml, read_bytes, read_document
+from .fields import as_document
+from .shelf import Shelf
+
+_DOCUMENTS = (".yaml", ".yml", ".json")
+
+
+class Characters:
+    def __init__(self, folder: Path, changed: Signal) -> None:
+        """Lorebooks that stand alone are in a folder within `folder`."""
+        self.folder = folder
+        self.lorebooks = Lorebooks(folder / "lorebooks", changed)
+        self._shelf = Shelf(folder, (*_DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
+        self._changed = changed
+
+    def all(self) -> list[Character]:
+        """In the order of their names."""
+        return self._shelf.all()
+
+    def get(self, character_id: str) -> Character | None:
+        return self._shelf.get(character_id)
+
+    def find(self, name: str) -> Character:
+        """By id, else by name in any case."""
+        if character := self._shelf.find(name):
+            return character
+        known = ", ".join(character.name for character in self.all()[:20]) or "none"
+        raise BadInput(
+            " ".join([f"There is no character named {name}. {self.folder} has: {known}.", *self.problems()[:3]])
+        )
+
+    def problems(self) -> list[str]:
+        """A line for each file that cannot be read."""
+        return self._shelf.problems() + self.lorebooks.problems()
+
+    def lore_of(self, character: Character) -> list[Lorebook]:
+        """Its own book, and those linked to it that exist."""
+        books = [character.lorebook, *map(self.lorebooks.find, character.linked_lorebooks)]
+        return [book for book in books if book and book.entries]
+
+    def save(self, character: Character, picture: bytes | None = None) -> Character:
+        """One without an id gets a file of its own, whatever its name. Without `picture` it keeps the one it has."""
+        if not character.name.strip():
+            raise BadInput("Give the character a name.")
+        png = picture and pictures.as_png(picture)
+        with self._shelf.lock:
+            stem = character.id or self._shelf.free_stem(character.name)
+            before = self._shelf.files(stem)
+            self._shelf.write(f"{stem}.yaml", as_yaml(as_document(character, without=("id", "picture"))))
+            if png:
+                self._shelf.discard([path for path in before if _is_picture(path)])
+                self._shelf.write(f"{stem}.png", png)
+            saved = self.find(stem)
+        self._changed.send()
+        return saved
+
+    def remove_picture(self, character: Character) -> None:
+        self.save(character)  # the picture may have been the whole card
+        self._shelf.discard([path for path in self._shelf.files(character.id) if _is_picture(path)])
+        self._changed.send()
+
+    def duplicate(self, character: Character) -> Character:
+        copy = replace(character, id="", origin="", name=f"{character.name} (copy)")
+        return self.save(copy, character.picture and read_bytes(character.picture))
+
+    def delete(self, character_id: str) -> str:
+        """Its chats stay. Returns the receipt that `restore` takes."""
+        receipt = self._shelf.discard(self._shelf.files(character_id))
+        self._changed.send()
+        return receipt
+
+    def restore(self, receipt: str) -> Character:
+        character = self.find(self._shelf.restore(receipt))
+        self._changed.send()
+        return character
+
+    def export_png(self, character: Character) -> bytes:
+        """A card has room for one book, so the entries of linked ones join its own."""
+        entries = tuple(entry for book in self.lore_of(character) for entry in book.entries)
+        whole = replace(character, lorebook=replace(character.lorebook, entries=entries))
+        png = pictures.as_png(read_bytes(character.picture)) if character.picture else pictures.blank_png()
+        return pictures.with_cards(png, {"chara": as_card(whole, 2), "ccv3": as_card(whole, 3)})
+
+
+class Lorebooks:
+    """Books that any number of characters can be linked to."""
+
+    def __init__(self, folder: Path, changed: Signal) -> None:
+        self._shelf = Shelf(folder, (*_DOCUMENTS, ".lorebook"), _read_lorebook)
+        self._changed = changed
+        self.all, self.find, self.problems = self._shelf.all, self._shelf.find, self._shelf.problems
+
+    def save(self, book: Lorebook) -> Lorebook:
+        with self._shelf.lock:
+            stem = book.id or self._shelf.free_stem(book.name)
+            self._shelf.write(f"{stem}.yaml", as_yaml(as_document(book, without=("id",)) | _entries_of(book)))
+        self._changed.send()
+        return replace(book, id=stem)
+
+
+def fingerprint(item: Character | Lorebook) -> str:
+    """Of what it says. Other programs rewrite their own fields, such as the date of the last chat, all the time."""
+    content = as_document(item, without=("id", "picture", "origin", "other_fields", "outer_fields"))
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:20]
+
+
+def read_character(path: Path) -> Character:
+    """From a file of any kind that holds a card. It has no id or picture yet."""
+    if _is_picture(path):
+        with path.open("rb") as file:
+            document = pictures.embedded_card(file)
+        if not document:
+            raise BadInput(
+                "This picture holds no character card; sites often strip it, so look for the original PNG or JSON. "
+                "To use it as a character's picture, choose it on the Characters tab."
+            )
+    else:
+        document = charx_card(path) if path.suffix.lower() == ".charx" else read_document(path)
+    if is_lorebook(document):
+        raise BadInput("This is a lorebook, not a character; move it into the lorebooks folder.")
+    return read_card(document, path.stem)
+
+
+def _read_character(paths: Sequence[Path]) -> Character:
+    return replace(read_character(paths[0]), id=paths[0].stem, picture=next(filter(_is_picture, paths), None))
+
+
+def _read_lorebook(paths: Sequence[Path]) -> Lorebook:
+    document = read_document(paths[0])
+    if not (is_lorebook(document) or isinstance(document, list)):
+        raise BadInput("It holds no lorebook: it has no `entries`.")
+    return replace(read_lorebook(document, paths[0].stem), id=paths[0].stem)
+
+
+def _entries_of(book: Lorebook) -> dict[str, object]:
+    """Even an empty list is written, as that field is what makes the file a lorebook."""
+    return {"entries": as_document(book.entries)}
+
+
+def _is_picture(path: Path) -> bool:
+    return path.suffix.lower() in pictures.SUFFIXES

@@ -1,0 +1,147 @@
+"""Facts that enter the prompt only while the chat is about them."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import regex
+
+RECURSION_ROUNDS = 8
+# A card's regular expressions are a stranger's code. One that takes longer than this does not match.
+PATTERN_SECONDS, ALL_PATTERNS_SECONDS = 0.05, 0.5
+MAX_PATTERN_CHARS, MAX_PATTERN_REPEATS = 1000, 10_000
+
+_PATTERN_KEY = regex.compile(r"/(?P<pattern>.+)/(?P<flags>[gimsuy]*)", regex.DOTALL)
+_PATTERN_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
+# These scripts put no space around a word, so beside their letters any place is a word's edge.
+_SPACED_LETTER = regex.compile(r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}ー_]]")
+
+
+class Needs(StrEnum):
+    """How many of an entry's secondary keys must appear beside one of its keys. In SillyTavern's order."""
+
+    ANY = "any"
+    NOT_ALL = "not all"
+    NONE = "none"
+    ALL = "all"
+
+
+@dataclass(frozen=True)
+class LoreEntry:
+    keys: tuple[str, ...] = ()
+    content: str = ""
+    title: str = ""
+    enabled: bool = True
+    constant: bool = False  # needs no key
+    secondary_keys: tuple[str, ...] = ()
+    selective: bool = True  # whether the secondary keys count
+    needs: Needs = Needs.ANY
+    case_sensitive: bool = False
+    whole_words: bool = True
+    scan_depth: int | None = None  # instead of the book's
+    order: int = 100
+    priority: int | None = None  # instead of `order`, when not everything fits
+    exclude_recursion: bool = False  # other entries cannot trigger it
+    prevent_recursion: bool = False  # it triggers no others
+    other_fields: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Lorebook:
+    name: str = ""
+    entries: tuple[LoreEntry, ...] = ()
+    scan_depth: int = 4  # how many of the newest messages are searched
+    recursive: bool = False  # whether one entry's content can trigger another
+    other_fields: Mapping[str, Any] = field(default_factory=dict)
+    # Only a book in a file of its own has these; see Character.
+    id: str = ""
+    origin: str = ""
+
+
+def scan_depth(books: Sequence[Lorebook]) -> int:
+    """How many of the newest messages `triggered` looks at."""
+    return max((_depth(book, entry) for book in books for entry in book.entries), default=0)
+
+
+def triggered(books: Sequence[Lorebook], messages: Sequence[str]) -> list[LoreEntry]:
+    """The entries that `messages` (oldest first) call for. Those that matter most come first."""
+    deadline = time.monotonic() + ALL_PATTERNS_SECONDS
+    waiting = [(book, entry) for book in books for entry in book.entries if entry.enabled and entry.content.strip()]
+    found: list[LoreEntry] = []
+    lore: list[str] = []
+    for _ in range(RECURSION_ROUNDS):
+        depths = {_depth(book, entry) for book, entry in waiting}
+        texts = {depth: _Text([*messages[max(len(messages) - depth, 0) :], *lore], deadline) for depth in depths}
+        hits = [entry for book, entry in waiting if entry.constant or texts[_depth(book, entry)].calls_for(entry)]
+        found += sorted(hits, key=_importance, reverse=True)
+        new_lore = [entry.content for entry in hits if not entry.prevent_recursion]
+        if not new_lore:
+            break
+        lore += new_lore
+        done = {id(entry) for entry in hits}
+        waiting = [
+            (book, entry)
+            for book, entry in waiting
+            if book.recursive and not (id(entry) in done or entry.exclude_recursion)
+        ]
+    return found
+
+
+def _depth(book: Lorebook, entry: LoreEntry) -> int:
+    return book.scan_depth if entry.scan_depth is None else entry.scan_depth
+
+
+def _importance(entry: LoreEntry) -> tuple[bool, int]:
+    return entry.constant, entry.order if entry.priority is None else entry.priority
+
+
+class _Text:
+    """What is searched for keys."""
+
+    def __init__(self, parts: Sequence[str], deadline: float) -> None:
+        self._text = "\n".join(parts)
+        self._folded = self._text.casefold()
+        self._deadline = deadline
+
+    def calls_for(self, entry: LoreEntry) -> bool:
+        if not any(self._holds(key, entry) for key in entry.keys):
+            return False
+        if not (entry.selective and entry.secondary_keys):
+            return True
+        seen = [self._holds(key, entry) for key in entry.secondary_keys]
+        verdicts = {Needs.ANY: any(seen), Needs.ALL: all(seen), Needs.NONE: not any(seen), Needs.NOT_ALL: not all(seen)}
+        return verdicts[entry.needs]
+
+    def _holds(self, key: str, entry: LoreEntry) -> bool:
+        if written := _PATTERN_KEY.fullmatch(key):
+            return self._matches(written["pattern"], written["flags"])
+        text, key = (self._text, key) if entry.case_sensitive else (self._folded, key.casefold())
+        start = text.find(key) if key else -1
+        while start >= 0:
+            if not entry.whole_words or (_is_word_edge(text, start) and _is_word_edge(text, start + len(key))):
+                return True
+            start = text.find(key, start + 1)
+        return False
+
+    def _matches(self, pattern: str, flags: str) -> bool:
+        if time.monotonic() > self._deadline or not _compiles_quickly(pattern):
+            return False
+        options = sum(option for letter, option in _PATTERN_FLAGS.items() if letter in flags)
+        try:
+            return bool(regex.search(pattern, self._text, options, timeout=PATTERN_SECONDS))
+        except (regex.error, TimeoutError, RecursionError, MemoryError):
+            return False
+
+
+def _is_word_edge(text: str, place: int) -> bool:
+    return place == 0 or not (_SPACED_LETTER.match(text, place - 1) and _SPACED_LETTER.match(text, place))
+
+
+def _compiles_quickly(pattern: str) -> bool:
+    """The timeout does not cover compiling, which unrolls counted repeats. Verbose mode could hide a count."""
+    if len(pattern) > MAX_PATTERN_CHARS or regex.search(r"\(\?\w*x", pattern):
+        return False
+    return math.prod(int(count) or 1 for count in regex.findall(r"\{(\d+)", pattern)) <= MAX_PATTERN_REPEATS
