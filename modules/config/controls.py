@@ -1,5 +1,6 @@
 """A setting is declared once: its type, range and default, and the words beside its control."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ class Control:
     help: str
     step: float | None = None  # makes a number a slider
     slider_end: float | None = None  # where the slider stops short of the largest legal value
-    choices: tuple[str, ...] = ()  # a label for each value of a Literal
+    choices: tuple[str, ...] = ()  # a label for each value of a Literal, or of a list of them to be put in order
     multiline_items: bool = False  # the items of a list may hold line breaks
 
 
@@ -31,4 +32,4 @@ class Schema(BaseModel):
 
 def problems(error: ValidationError) -> list[tuple[tuple[Any, ...], str]]:
     """Each problem's place, and a phrase such as "should be less than or equal to 5"."""
-    return [(problem["loc"], problem["msg"].removeprefix("Input ")) for problem in error.errors()]
+    return [(problem["loc"], re.sub("^(Input|Value error,) ", "", problem["msg"])) for problem in error.errors()]

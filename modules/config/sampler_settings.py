@@ -1,16 +1,23 @@
-"""The settings that decide how words are chosen."""
+"""The settings that decide how words are chosen, under text-generation-webui's names."""
 
 from dataclasses import fields
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from ..contracts.sampling import Sampling
+from ..contracts.sampling import USUAL_ORDER, Sampling, Step
 from .controls import MAX_TOKENS, Control, Schema
+from .sampler_lists import quoted, separated, whole_order
+
+REPETITION, VARIETY, BANS, ORDER = "Less repetition", "More variety", "Banned words", "Order of the samplers"
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Texts = list[Annotated[str, Field(min_length=1, max_length=200)]]
 
 
-class SamplerSettings(Schema):
-    """The settings that an API request may override, under the same names and ranges."""
+class PresetSettings(Schema):
+    """The settings that a preset holds."""
 
     temperature: Annotated[
         float,
@@ -18,8 +25,7 @@ class SamplerSettings(Schema):
         Control("Wording", "Temperature", "Higher is more surprising. 0 always takes the likeliest word.", step=0.01),
     ] = 0.7
     top_p: Annotated[
-        float,
-        Field(ge=0, le=1),
+        Share,
         Control("Wording", "Top-p", "Choose among the likeliest words that add up to this share. 1 is off.", step=0.01),
     ] = 0.95
     top_k: Annotated[
@@ -28,23 +34,112 @@ class SamplerSettings(Schema):
         Control("Wording", "Top-k", "Choose among this many of the likeliest words. 0 is off.", step=1, slider_end=200),
     ] = 0
     min_p: Annotated[
-        float,
-        Field(ge=0, le=1),
-        Control("Wording", "Min-p", "Rule out words less likely than this share of the best. 0 is off.", step=0.01),
+        Share, Control("Wording", "Min-p", "Rule out words less likely than this share of the best. 0 is off.", 0.01)
     ] = 0.05
     repetition_penalty: Annotated[
         float,
         Field(ge=0.5, le=2),
         Control("Wording", "Repetition penalty", "Try 1.1 if the model repeats itself. 1 is off.", step=0.01),
     ] = 1.0
+
     repetition_penalty_range: Annotated[
         int,
         Field(ge=0, le=MAX_TOKENS),
-        Control(
-            "Wording", "Penalty range", "How many recent tokens count as repeats. 0 is all.", step=1, slider_end=8192
-        ),
+        Control(REPETITION, "Penalty range", "How many recent tokens count as repeats. 0 is all.", 1, slider_end=8192),
     ] = 1024
+    presence_penalty: Annotated[
+        Penalty, Control(REPETITION, "Presence penalty", "Avoid words that the reply has used. 0 is off.", step=0.01)
+    ] = 0.0
+    frequency_penalty: Annotated[
+        Penalty, Control(REPETITION, "Frequency penalty", "The same, but more with each use. 0 is off.", step=0.01)
+    ] = 0.0
+    dry_multiplier: Annotated[
+        float,
+        Field(ge=0, le=5),
+        Control(REPETITION, "DRY strength", "Avoid repeating whole phrases of the chat. Try 0.8; 0 is off.", step=0.01),
+    ] = 0.0
+    dry_base: Annotated[
+        float,
+        Field(ge=1, le=4),
+        Control(REPETITION, "DRY growth", "How much stronger it gets with each repeated token.", step=0.01),
+    ] = 1.75
+    dry_allowed_length: Annotated[
+        int, Field(ge=1, le=20), Control(REPETITION, "DRY free length", "So many tokens may repeat freely.", step=1)
+    ] = 2
+    dry_sequence_breakers: Annotated[
+        Texts,
+        BeforeValidator(quoted),
+        Control(
+            REPETITION,
+            "DRY breakers",
+            r"A phrase ends at any of these. One a line; write \n for a line break.",
+            multiline_items=True,
+        ),
+    ] = list(Sampling.dry_sequence_breakers)
+
+    xtc_probability: Annotated[
+        Share,
+        Control(VARIETY, "XTC chance", "How often the most obvious words are passed over. Try 0.5; 0 is off.", 0.01),
+    ] = 0.0
+    xtc_threshold: Annotated[
+        Share, Control(VARIETY, "XTC threshold", "A word at least this likely counts as obvious.", step=0.01)
+    ] = 0.1
+    typical_p: Annotated[
+        Share, Control(VARIETY, "Typical-p", "Choose among words that are neither dull nor odd. 1 is off.", step=0.01)
+    ] = 1.0
+    top_n_sigma: Annotated[
+        float,
+        Field(ge=0, le=5),
+        Control(VARIETY, "Top-n-sigma", "Keeps a high temperature sensible. Try 1; 0 is off.", step=0.01),
+    ] = 0.0
+    mirostat_mode: Annotated[
+        Literal[0, 1, 2],
+        Control(
+            VARIETY,
+            "Mirostat",
+            "Keeps the text evenly surprising. Best with top-p, top-k and min-p off.",
+            choices=("Off", "Version 1", "Version 2"),
+        ),
+    ] = 0
+    mirostat_tau: Annotated[
+        float, Field(ge=0, le=20), Control(VARIETY, "Mirostat target", "How surprising, in bits a token (tau).", 0.1)
+    ] = 5.0
+    mirostat_eta: Annotated[
+        Share, Control(VARIETY, "Mirostat rate", "How quickly it steers back to the target (eta).", step=0.01)
+    ] = 0.1
+
+    sampler_priority: Annotated[
+        list[Step],
+        BeforeValidator(whole_order),
+        Control(
+            ORDER,
+            "Sampler order",
+            "Each works on the words that those above it have left.",
+            choices=(
+                *("Repetition penalty", "Presence penalty", "Frequency penalty", "DRY", "Top-n-sigma"),
+                *("Temperature", "Top-k", "Top-p", "Typical-p", "Min-p", "XTC"),
+            ),
+        ),
+    ] = list(USUAL_ORDER)
+
+
+class SamplerSettings(PresetSettings):
+    """The settings that an API request may override, under the same names and ranges. Bans outlast a preset."""
+
+    banned_words: Annotated[
+        Texts,
+        Control(BANS, "Banned words and phrases", "The model cannot write these. One a line; capitals are ignored."),
+    ] = []
+    custom_token_bans: Annotated[
+        list[Annotated[int, Field(ge=0, lt=1 << 31)]],
+        BeforeValidator(separated),
+        Control(BANS, "Banned token numbers", "With commas between them. Each model numbers its tokens differently."),
+    ] = []
+    ban_eos_token: Annotated[
+        bool, Control(BANS, "Never end early", "The model writes on until the reply has its maximum size.")
+    ] = False
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(**{sampler.name: getattr(self, sampler.name) for sampler in fields(Sampling)})
+        values: dict[str, Any] = {sampler.name: getattr(self, sampler.name) for sampler in fields(Sampling)}
+        return Sampling(**values | {key: tuple(value) for key, value in values.items() if isinstance(value, list)})

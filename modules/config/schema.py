@@ -25,4 +25,6 @@ class Settings(ChatSettings, SamplerSettings):
     model_folders: Annotated[
         list[str], Control("Folders", "More model folders", "Models that other programs keep. One folder a line.")
     ] = []
+    preset: str = "Balanced"  # the one that was last chosen; the values in force may have moved since
+    extensions: list[str] = ["gallery"]
     models: dict[str, ModelSettings] = {}
