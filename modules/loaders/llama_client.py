@@ -1,19 +1,24 @@
 """A Tokenizer and a Backend on llama.cpp's server, whether it is ours or on another machine."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from ..contracts.errors import TemplateRefused
 from ..contracts.generation import Cancel, Done, Event, Request, Started, Token
 from ..contracts.models import Adapter, Message, ModelInfo
+from ..contracts.sampling import Step
 from .bos import with_one_bos
 from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
+from .redraw import Piece, avoiding_banned_words
 
 # Placed inside a control token that somebody typed; the prompt is tokenized in pieces around it.
 SEAM = "\U000f0000"
-# Our order. Left to itself, llama.cpp applies the temperature last.
-SAMPLER_ORDER = ("penalties", "temperature", "top_k", "top_p", "min_p")
+SAME_NAMES = (
+    *("temperature", "top_k", "top_p", "min_p", "typical_p", "presence_penalty", "frequency_penalty"),
+    *("dry_multiplier", "dry_base", "dry_allowed_length", "xtc_probability", "xtc_threshold"),
+    *("mirostat_tau", "mirostat_eta"),
+)
 
 
 class LlamaClient:
@@ -53,21 +58,27 @@ class LlamaClient:
         if not request.max_new_tokens:
             yield from (Started(cached_tokens=0), Done("length"))
             return
+        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel))
+
+    def _stream(self, request: Request, cancel: Cancel) -> Generator[Piece]:
         started, sent = False, 0
         for event in self._http.events("/completion", **_completion(request)):
             if not started:
                 started = True
-                yield Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))
+                yield [Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))], []
             if cancel.is_set():
-                yield Done("cancelled")
+                yield [Done("cancelled")], []
                 return
             if event["content"] or event.get("stop_type") == "limit":
-                # Tokens that end inside a character are counted, but get no event of their own.
+                # Tokens that end inside a character are counted, but get no event of their own and no id.
                 silent = event["tokens_predicted"] - sent - bool(event["content"])
-                yield from [Token("")] * silent + ([_token(event, request)] if event["content"] else [])
+                tokens: list[Event] = [_token(event, request)] if event["content"] else []
+                needs_ids = request.sampling.banned_words and (silent or not event.get("tokens"))
+                ids = self._tokenize(event["content"]) if needs_ids else event.get("tokens", [])
+                yield [*[Token("")] * silent, *tokens], ids
                 sent = event["tokens_predicted"]
             if event["stop"]:
-                yield Done("length" if event["stop_type"] == "limit" else "stop")
+                yield [Done("length" if event["stop_type"] == "limit" else "stop")], []
                 return
         raise self._http.lost()
 
@@ -92,22 +103,32 @@ def context_tokens(http: JsonClient) -> int:
 
 def _completion(request: Request) -> dict[str, Any]:
     sampling = request.sampling
+    recent_tokens = sampling.repetition_penalty_range or len(request.ids) + request.max_new_tokens
     return {
         "prompt": request.ids,
         "n_predict": request.max_new_tokens,
         "seed": request.seed,
-        "samplers": SAMPLER_ORDER,
+        # Always sent: left to itself, llama.cpp applies the temperature last.
+        "samplers": list(dict.fromkeys(map(_step_name, sampling.sampler_priority))),
+        **{name: getattr(sampling, name) for name in SAME_NAMES},
         "repeat_penalty": sampling.repetition_penalty,
-        "repeat_last_n": sampling.repetition_penalty_range or len(request.ids) + request.max_new_tokens,
-        "temperature": sampling.temperature,
-        "top_k": sampling.top_k,
-        "top_p": sampling.top_p,
-        "min_p": sampling.min_p,
+        "repeat_last_n": recent_tokens,
+        "dry_penalty_last_n": recent_tokens,
+        "dry_sequence_breakers": sampling.dry_sequence_breakers or [SEAM],  # it refuses an empty list
+        "top_n_sigma": sampling.top_n_sigma or -1,
+        "mirostat": sampling.mirostat_mode,
+        "logit_bias": [[token, False] for token in sampling.custom_token_bans],
+        "ignore_eos": sampling.ban_eos_token,
         "n_probs": 0 if request.top_logprobs is None else max(1, request.top_logprobs),
         "stream": True,
         "cache_prompt": True,
         "return_progress": True,
     }
+
+
+def _step_name(step: Step) -> str:
+    """Its three penalties are one step, which goes where the first of ours is."""
+    return "penalties" if step.endswith("_penalty") else step.replace("typical", "typ")
 
 
 def _token(event: dict[str, Any], request: Request) -> Token:

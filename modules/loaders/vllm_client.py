@@ -6,9 +6,12 @@ from typing import Any
 
 from ..contracts.errors import TemplateRefused
 from ..contracts.generation import Cancel, Done, Event, Request, Started, Token
-from ..contracts.models import ALL_SAMPLERS, Adapter, Message, ModelInfo
+from ..contracts.models import Adapter, Message, ModelInfo
 from .bos import with_one_bos
 from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
+
+SAME_NAMES = ("temperature", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
+SAMPLERS = frozenset({*SAME_NAMES, "top_k", "top_p", "banned_words", "custom_token_bans", "ban_eos_token"})
 
 
 class VllmClient:
@@ -21,8 +24,7 @@ class VllmClient:
             has_template = bool(self.render([Message("user", "a")]))
         except TemplateRefused:
             has_template = False
-        samplers = ALL_SAMPLERS - {"repetition_penalty_range"}
-        self.info = ModelInfo(model["max_model_len"], f"vLLM at {http.address}", has_template, samplers)
+        self.info = ModelInfo(model["max_model_len"], f"vLLM at {http.address}", has_template, SAMPLERS)
 
     def render(self, messages: Sequence[Message]) -> list[int]:
         try:
@@ -73,15 +75,23 @@ class VllmClient:
             "prompt": request.ids,
             "max_tokens": request.max_new_tokens,
             "seed": request.seed,
-            "repetition_penalty": sampling.repetition_penalty,
-            "temperature": sampling.temperature,
+            **{name: getattr(sampling, name) for name in SAME_NAMES},
             "top_k": sampling.top_k or -1,
             "top_p": max(sampling.top_p, 1e-6),  # it refuses 0
-            "min_p": sampling.min_p,
+            "logit_bias": dict.fromkeys(sampling.custom_token_bans, -100) or None,
+            "bad_words": _spellings(sampling.banned_words),
+            # Its ignore_eos would let the model write the end token, and go on after it.
+            "min_tokens": request.max_new_tokens if sampling.ban_eos_token else 0,
             # Always asked for: it is what tells how many tokens a chunk holds.
             "logprobs": request.top_logprobs or 0,
             "stream": True,
         }
+
+
+def _spellings(phrases: Sequence[str]) -> list[str]:
+    """vLLM bans a phrase's tokens, so capitals matter to it."""
+    typed = filter(None, map(str.strip, phrases))
+    return sorted({spelling for phrase in typed for spelling in (phrase, phrase.lower(), phrase.capitalize())})
 
 
 def _tokens(choice: dict[str, Any], request: Request) -> Iterator[Token]:

@@ -8,6 +8,7 @@ from modules.config.paths import inside
 from modules.config.schema import Settings
 from modules.config.store import SettingsStore
 from modules.contracts.errors import BadInput
+from modules.contracts.sampling import USUAL_ORDER
 from modules.contracts.signal import Signal
 from tests.support.files import ROOT, shared
 
@@ -18,6 +19,23 @@ CHANGED = {
     "min_p": 0,
     "repetition_penalty": 1.25,
     "repetition_penalty_range": 0,
+    "presence_penalty": -0.5,
+    "frequency_penalty": 0.25,
+    "dry_multiplier": 0.8,
+    "dry_base": 2,
+    "dry_allowed_length": 3,
+    "dry_sequence_breakers": ["\n", "#"],
+    "xtc_probability": 0.5,
+    "xtc_threshold": 0.2,
+    "typical_p": 0.9,
+    "top_n_sigma": 1.5,
+    "mirostat_mode": 2,
+    "mirostat_tau": 3,
+    "mirostat_eta": 0.2,
+    "sampler_priority": [*USUAL_ORDER[:-2], "xtc", "min_p"],
+    "banned_words": ["a shiver", "猫"],
+    "custom_token_bans": [5, 70],
+    "ban_eos_token": True,
     "max_prompt_tokens": 300,
     "max_new_tokens": 1,
     "history_step": 0,

@@ -6,11 +6,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from modules.config.sampler_settings import SamplerSettings
 from modules.contracts.errors import BadModel
 from modules.contracts.generation import Done, Token
-from modules.contracts.models import Message, ModelSpec
+from modules.contracts.models import ALL_SAMPLERS, Message, ModelSpec
 from modules.contracts.sampling import Sampling
 from modules.loaders import remote
+from tests.config.test_store import CHANGED
 from tests.support.torch_models import events_of
 
 BOS = 1
@@ -61,7 +63,19 @@ def test_the_servers_tokenizer_and_limits_are_used(server):
     client = connect(server)
     assert client.render([Message("user", "hi")]) == client.encode("hi") == [BOS, *b"hi"]
     assert (client.count(["hi"]), client.decode(b"hi"), client.info.context_tokens) == ([2], "hi", 4096)
-    assert "repetition_penalty_range" not in client.info.samplers
+    assert not {"repetition_penalty_range", "dry_multiplier", "xtc_probability"} & client.info.samplers
+
+
+def test_every_sampler_that_it_claims_changes_what_is_sent(server):
+    server.events = [chunk("a", ["a"], "length")]
+    client, sent = connect(server), {}
+    for key in [None, *ALL_SAMPLERS]:
+        events_of(client, [BOS], 9, SamplerSettings(**{key: CHANGED[key]} if key else {}).sampling)
+        sent[key] = {name: value for name, value in server.last.items() if not key or value != sent[None][name]}
+    assert {key for key in ALL_SAMPLERS if sent[key]} == client.info.samplers
+    assert sent["ban_eos_token"] == {"min_tokens": 9}
+    assert sent["custom_token_bans"] == {"logit_bias": {"5": -100, "70": -100}}
+    assert sent["banned_words"] == {"bad_words": ["A shiver", "a shiver", "猫"]}
 
 
 def test_chunks_of_several_tokens_are_counted_and_the_end_token_is_not(server):

@@ -13,6 +13,8 @@ from ...contracts.sampling import Sampling
 
 # Each would silently give a wrong answer if it were ignored; with the value that asks for nothing.
 UNSUPPORTED = {"n": 1, "best_of": 1, "tools": [], "logit_bias": {}, "suffix": "", "response_format": {"type": "text"}}
+# What clients of llama.cpp and vLLM, and SillyTavern, call our samplers.
+OTHER_NAMES = (("ignore_eos", "ban_eos_token"), ("mirostat", "mirostat_mode"), ("banned_strings", "banned_words"))
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
 Alternatives = Annotated[int, Field(ge=0, le=20)]
@@ -43,8 +45,8 @@ class Generation(SamplerSettings):
         for key, harmless in UNSUPPORTED.items():
             if body.get(key, harmless) != harmless:
                 raise ValueError(f"{key} is not supported; leave it out")
-        if body.get("top_k") == -1:  # how vLLM's clients turn it off
-            body["top_k"] = 0
+        body = {ours: body[theirs] for theirs, ours in OTHER_NAMES if theirs in body} | body
+        body |= {key: 0 for key in ("top_k", "top_n_sigma") if body.get(key) == -1}  # how others turn them off
         if isinstance(seed := body.get("seed"), int) and seed > MAX_SEED:
             body["seed"] = seed % MAX_SEED
         return body

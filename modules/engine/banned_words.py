@@ -1,0 +1,27 @@
+"""Finds banned words in text, so that it does not matter which tokens spell them."""
+
+import re
+from collections.abc import Iterable
+
+
+class BannedWords:
+    def __init__(self, phrases: Iterable[str]) -> None:
+        longest_first = sorted({phrase.strip() for phrase in phrases} - {""}, key=len, reverse=True)
+        # Enough tokens, or characters, to hold any of them and what comes before it.
+        self.reach = max((len(phrase.encode()) + 1 for phrase in longest_first), default=0)
+        self._pattern = re.compile(f"(?=({'|'.join(map(_pattern, longest_first))}))", re.IGNORECASE)
+
+    def __bool__(self) -> bool:
+        return self.reach > 0
+
+    def completed(self, before: str, after: str) -> bool:
+        """Whether the text gained one of them as it grew from `before` to `after`."""
+        found = self._pattern.finditer(after, max(0, len(before) - self.reach))
+        return any(match.end(1) > len(before) and match[1] for match in found)
+
+
+def _pattern(phrase: str) -> str:
+    """Banning "cat" spares "scatter". Scripts without capitals mostly have no spaces to tell words by."""
+    start, end = (r"\b" if edge.isdigit() or edge.lower() != edge.upper() else "" for edge in (phrase[0], phrase[-1]))
+    either_apostrophe = "['\N{RIGHT SINGLE QUOTATION MARK}]"
+    return start + re.sub(either_apostrophe, either_apostrophe, re.escape(phrase)) + end
