@@ -13,9 +13,11 @@ from .catalog.library import Library
 from .catalog.menu import choose_model
 from .config.flags import Flags, parse_flags
 from .config.paths import Paths
+from .config.presets import Presets
 from .config.store import SettingsStore
 from .contracts.errors import BadInput, LongtalkError
 from .contracts.signal import Signal
+from .conversation.characters import Characters
 from .conversation.database import Database
 from .conversation.service import Chats
 from .conversation.store import ChatStore
@@ -49,7 +51,9 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         chats = stack.enter_context(closing(Chats(ChatStore(database, changed), models, specs.settings, changed)))
         if first_model:
             models.load(first_model)
-        yield Services(specs.settings, specs.library, models, chats, changed)
+        paths = specs.library.paths
+        characters, presets = Characters(paths.characters, changed), Presets(paths.presets, specs.settings)
+        yield Services(specs.settings, specs.library, models, chats, characters, presets, changed)
 
 
 def print_plan(flags: Flags) -> None:

@@ -40,6 +40,9 @@ class Flags:
     trust_remote_code: bool = False
     remote_api_key: str | None = None
     max_prompt_tokens: int | None = None
+    character: str | None = None
+    import_paths: Sequence[Path] = ()
+    extensions: Sequence[str] | None = None
     listen_port: int = 7860
     user_data_dir: Path | None = None
 
@@ -104,7 +107,7 @@ def build_parser() -> argparse.ArgumentParser:
     memory.add_argument("--disk", action="store_true", help="keep the layers that do not fit on the disk")
     memory.add_argument("--auto-devices", action="store_true", help="not needed: layers are always placed for you")
     memory.add_argument("--plan", action="store_true", help="print how the model would fit, and exit")
-    memory.add_argument("--json", action="store_true", help="print the plan as JSON")
+    memory.add_argument("--json", action="store_true", help="print the result of --plan or --import as JSON")
     precision = memory.add_mutually_exclusive_group()
     precision.add_argument(
         "--quantize", dest="precision", type=_bits, metavar="4|8", help="pack the weights as they load"
@@ -122,6 +125,18 @@ def build_parser() -> argparse.ArgumentParser:
     _add_setting(rope, "--rope_freq_base", ModelSettings, "the base of the rotary frequencies")
     _add_setting(rope, "--alpha_value", ModelSettings, "stretch the context by raising that base")
     _add_setting(rope, "--compress_pos_emb", ModelSettings, "stretch the context by linear scaling")
+
+    chat = parser.add_argument_group("characters and extensions")
+    chat.add_argument("--character", metavar="NAME", help="open this character's chat")
+    chat.add_argument(
+        "--import",
+        dest="import_paths",
+        type=Path,
+        nargs="+",
+        metavar="PATH",
+        help="bring in cards, chats, lorebooks, presets and settings, or another program's whole folder, and exit",
+    )
+    chat.add_argument("--extensions", nargs="+", metavar="NAME", help="more extensions to turn on for this run")
 
     server = parser.add_argument_group("server")
     server.add_argument("--listen-port", type=_port, metavar="PORT", help=f"default: {Flags.listen_port}")

@@ -33,6 +33,18 @@ class Paths:
         return self.root / "loras"
 
     @property
+    def characters(self) -> Path:
+        return self.root / "characters"
+
+    @property
+    def presets(self) -> Path:
+        return self.root / "presets"
+
+    @property
+    def extensions(self) -> Path:
+        return self.root / "extensions"
+
+    @property
     def cache(self) -> Path:
         return self.root / "cache"
 

@@ -1,4 +1,4 @@
-"""The SQLite file that holds the chats: its schema, its versions and its failures."""
+"""The SQLite file that holds the chats: its versions and its failures."""
 
 import sqlite3
 import threading
@@ -7,31 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ..contracts.errors import StorageError
-
-# Entry N takes a database from version N to N + 1. A released entry never changes.
-MIGRATIONS = (
-    """
-    CREATE TABLE chats (
-        id TEXT PRIMARY KEY,
-        title TEXT NOT NULL,
-        head_id INTEGER,  -- the newest message of the branch on show
-        created_at REAL NOT NULL,
-        updated_at REAL NOT NULL
-    );
-    CREATE TABLE messages (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        chat_id TEXT NOT NULL REFERENCES chats ON DELETE CASCADE,
-        parent_id INTEGER,
-        role TEXT NOT NULL,
-        content TEXT NOT NULL,
-        model TEXT,
-        ending TEXT,  -- stop, length, cancelled or error; NULL until a reply is finished
-        problem TEXT,
-        created_at REAL NOT NULL
-    );
-    CREATE INDEX messages_by_chat ON messages (chat_id);
-    """,
-)
+from .migrations import MIGRATIONS
 
 
 class Database:

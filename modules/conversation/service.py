@@ -12,7 +12,8 @@ from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from ..runtime.reply import Finished, choose_seed, without_leading_space, write_reply
 from .prompts import Prompt, Prompts, limits_for
-from .store import Chat, ChatStore, Ending, StoredMessage
+from .records import Chat, Ending, NewChat, NewMessage, StoredMessage
+from .store import ChatStore
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +54,9 @@ class Chats:
             if withdrawn and withdrawn.is_set():
                 raise Cancelled
             chat, settings = self.store.chat(chat_id), self._settings.current
-            prompt = self._prompts.build(model, settings, chat_id, chat.head_id if chat else None, text)
-            chat_id, reply_id = self.store.add_turn(chat, text, model.name)
+            prompt = self._prompts.build(model, settings, chat_id, None, text)
+            chat_id = chat.id if chat else self.store.create(NewChat(text))
+            reply_id = self.store.messages.add_turn(chat_id, NewMessage("user", [text]), model.name)
             self._start(chat_id, reply_id, model, prompt, settings)
         return chat_id
 
@@ -65,7 +67,13 @@ class Chats:
             chat, settings = self.store.chat(chat_id), self._settings.current
             if chat and chat_id not in self._writing and (question := self.newest_question(chat)):
                 prompt = self.prompt_for(chat, question, model)
-                self._start(chat_id, self.store.add_reply(chat_id, question.id, model.name), model, prompt, settings)
+                self._start(
+                    chat_id,
+                    self.store.messages.start_reply(chat_id, question.place + 1, model.name),
+                    model,
+                    prompt,
+                    settings,
+                )
 
     def stop(self, chat_id: str) -> None:
         if writing := self._writing.get(chat_id):
@@ -90,12 +98,12 @@ class Chats:
         return writing.reply_id if (writing := self._writing.get(chat_id)) else None
 
     def newest_question(self, chat: Chat) -> StoredMessage | None:
-        latest = self.store.branch(chat.head_id, limit=2)
+        latest = self.store.messages.shown(chat.id, last=2)
         return next((message for message in reversed(latest) if message.role == "user"), None)
 
     def prompt_for(self, chat: Chat, question: StoredMessage, model: LoadedModel) -> Prompt:
         """What the model is given to answer `question`, under the present settings."""
-        return self._prompts.build(model, self._settings.current, chat.id, question.parent_id, question.content)
+        return self._prompts.build(model, self._settings.current, chat.id, question.place, question.content)
 
     def _start(self, chat_id: str, reply_id: int, model: LoadedModel, prompt: Prompt, settings: Settings) -> None:
         max_new_tokens = limits_for(model, settings).reply_tokens(len(prompt.ids))
@@ -118,7 +126,7 @@ class Chats:
         try:
             for event in without_leading_space(write_reply(model.process, request, stop_strings, writing.cancel)):
                 if isinstance(event, Token) and event.text:
-                    self.store.extend_reply(writing.reply_id, event.text)
+                    self.store.messages.extend_reply(writing.reply_id, event.text)
                 elif isinstance(event, Finished):
                     ending = event.reason
         except LongtalkError as error:
@@ -126,7 +134,7 @@ class Chats:
             log.error("%s", problem)
         finally:
             try:
-                self.store.finish_reply(writing.reply_id, ending, problem)
+                self.store.messages.finish_reply(chat_id, writing.reply_id, ending, problem)
             except StorageError as error:
                 log.error("%s", error)
             with self._turn:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from ..catalog.library import Library
+from ..config.presets import Presets
 from ..config.store import SettingsStore
 from ..contracts.signal import Signal
+from ..conversation.characters import Characters
 from ..conversation.service import Chats
 from ..runtime.models import Models
 
@@ -15,5 +17,7 @@ class Services:
     library: Library
     models: Models
     chats: Chats
+    characters: Characters
+    presets: Presets
     # Sent whenever anything that a page shows may have changed.
     changed: Signal

@@ -7,7 +7,7 @@ from ...config.schema import Settings
 from ...contracts.errors import LongtalkError
 from ...contracts.models import ALL_SAMPLERS
 from ...conversation.prompts import Prompt, limits_for
-from ...conversation.store import Chat, StoredMessage
+from ...conversation.records import Chat, StoredMessage
 from ...runtime.models import LoadedModel, Status
 from ..services import Services
 from .fragments import fragment
@@ -55,7 +55,7 @@ class View:
         slots: dict[str, dict[str, Any]] = {
             "chats": {"chats": chats[: self.chats_shown], "current": chat, "more": len(chats) > self.chats_shown},
             "heading": {"title": chat and chat.title},
-            "earlier": {"more": bool(messages) and messages[0].parent_id is not None},
+            "earlier": {"more": bool(messages) and messages[0].place > 0},
             "welcome": {"status": status, "empty": not messages},
             "meter": {"limits": limits, "outlook": outlook},
             "limits": {
@@ -99,7 +99,7 @@ class View:
             return Outlook(problem=str(error))
 
     def _latest_messages(self, chat: Chat | None) -> list[StoredMessage]:
-        return self._store.branch(chat.head_id, limit=self._messages_shown) if chat else []
+        return self._store.messages.shown(chat.id, last=self._messages_shown) if chat else []
 
     def _stale_controls(self, settings: Settings, status: Status) -> list[str]:
         """What has changed behind Gradio's controls: keys of settings, "loaded" and "library"."""

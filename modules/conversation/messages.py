@@ -1,0 +1,155 @@
+"""The messages of a chat: a row of places, each with one or more versions. Only a reply's growth alters a text."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from itertools import groupby
+from sqlite3 import Connection
+
+from ..contracts.signal import Signal
+from .database import Database
+from .records import Attachment, Ending, NewMessage, StoredMessage
+
+SHOWN = "chosen AND NOT deleted"
+_BEYOND_THE_END = 1 << 62
+_AT_PLACE = "chat_id = ?1 AND place = ?2"
+_MESSAGES = """
+    SELECT id, chat_id, place, role, content, model, ending, problem, created_at, pinned,
+        (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place AND id <= this.id),
+        (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place),
+        attachments
+    FROM messages AS this
+"""
+
+
+class MessageStore:
+    def __init__(self, database: Database, changed: Signal) -> None:
+        self._database, self._changed = database, changed
+
+    def find(self, message_id: int | None) -> StoredMessage | None:
+        return next(iter(self._select("id = ?", message_id)), None)
+
+    def shown(self, chat_id: str, *, start: int = 0, end: int | None = None, last: int = -1) -> list[StoredMessage]:
+        """The chosen versions from the place `start` up to the place `end`, oldest first, or the `last` of them."""
+        where = f"chat_id = ? AND {SHOWN} AND place >= ? AND place < ? ORDER BY place DESC LIMIT ?"
+        return self._select(where, chat_id, start, _BEYOND_THE_END if end is None else end, last)[::-1]
+
+    def pinned(self, chat_id: str, end: int) -> list[StoredMessage]:
+        where = f"id IN (SELECT id FROM messages WHERE chat_id = ? AND pinned AND place < ?) AND {SHOWN} ORDER BY place"
+        return self._select(where, chat_id, end)
+
+    def count(self, chat_id: str, end: int) -> int:
+        query = f"SELECT count(*) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
+        with self._database.transaction() as db:
+            return int(db.execute(query, [chat_id, end]).fetchone()[0])
+
+    def with_versions(self, chat_id: str, end: int | None = None) -> list[NewMessage]:
+        """The chat up to the place `end`, in the form in which it can be stored again."""
+        query = "SELECT place, content FROM messages WHERE chat_id = ? ORDER BY place, id"
+        shown = self.shown(chat_id, end=end)
+        with self._database.transaction() as db:
+            places = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
+            texts = {place: [text for _, text in rows] for place, rows in places}
+        return [
+            NewMessage(m.role, texts[m.place], m.version - 1, m.created_at, m.model, m.attachments, m.pinned)
+            for m in shown
+        ]
+
+    def add_turn(self, chat_id: str, question: NewMessage, model: str, beginning: str = "") -> int:
+        """Save the user's message and the beginning of a reply together, and return the reply's id."""
+        with self._changing(chat_id) as db:
+            place = _next_place(db, chat_id)
+            insert_versions(db, chat_id, place, question)
+            return _start_reply(db, chat_id, place + 1, model, beginning)
+
+    def start_reply(self, chat_id: str, place: int | None, model: str, beginning: str = "") -> int:
+        """Begin another version at `place`, or a new message at the end."""
+        with self._changing(chat_id) as db:
+            return _start_reply(db, chat_id, _next_place(db, chat_id) if place is None else place, model, beginning)
+
+    def reopen_reply(self, reply: StoredMessage) -> None:
+        with self._changing(reply.chat_id) as db:
+            db.execute("UPDATE messages SET ending = NULL, problem = NULL WHERE id = ?", [reply.id])
+
+    def extend_reply(self, reply_id: int, text: str) -> None:
+        with self._database.transaction(survive_power_loss=False) as db:
+            db.execute("UPDATE messages SET content = content || ? WHERE id = ?", [text, reply_id])
+        self._changed.send()
+
+    def finish_reply(self, chat_id: str, reply_id: int, ending: Ending, problem: str | None) -> None:
+        with self._changing(chat_id) as db:
+            db.execute("UPDATE messages SET ending = ?, problem = ? WHERE id = ?", [ending, problem, reply_id])
+
+    def edit(self, message: StoredMessage, text: str) -> None:
+        """The new text is another version, so two tabs that edit one message lose neither."""
+        with self._changing(message.chat_id) as db:
+            pinned = _vacate(db, message.chat_id, message.place)
+            edited = NewMessage(message.role, [text], attachments=message.attachments, pinned=pinned)
+            insert_versions(db, message.chat_id, message.place, edited)
+
+    def choose(self, message: StoredMessage, version: int) -> None:
+        wanted = f"SELECT id FROM messages WHERE {_AT_PLACE} ORDER BY id LIMIT 1 OFFSET ?3"
+        offset = (version - 1) % message.versions
+        with self._changing(message.chat_id) as db:
+            _vacate(db, message.chat_id, message.place)
+            db.execute(
+                f"UPDATE messages SET chosen = 1 WHERE id = ({wanted})", [message.chat_id, message.place, offset]
+            )
+
+    def set_pinned(self, message: StoredMessage, pinned: bool) -> None:
+        with self._changing(message.chat_id) as db:
+            db.execute(f"UPDATE messages SET pinned = ?3 WHERE {_AT_PLACE}", [message.chat_id, message.place, pinned])
+
+    def set_deleted(self, message: StoredMessage, deleted: bool) -> None:
+        with self._changing(message.chat_id) as db:
+            db.execute(f"UPDATE messages SET deleted = ?3 WHERE {_AT_PLACE}", [message.chat_id, message.place, deleted])
+
+    def tidy(self) -> None:
+        """At the start: end the replies that a crash cut short, and erase what was kept for Undo."""
+        with self._database.transaction() as db:
+            db.execute("UPDATE messages SET ending = 'interrupted' WHERE ending IS NULL")
+            if db.execute("DELETE FROM messages WHERE deleted").rowcount:
+                db.execute("INSERT INTO search (search) VALUES ('optimize')")
+
+    def _select(self, where: str, *values: object) -> list[StoredMessage]:
+        with self._database.transaction() as db:
+            rows = db.execute(f"{_MESSAGES} WHERE {where}", values).fetchall()
+        return [StoredMessage(*(*row[:-1], tuple(Attachment(**file) for file in json.loads(row[-1])))) for row in rows]
+
+    @contextmanager
+    def _changing(self, chat_id: str) -> Iterator[Connection]:
+        with self._database.transaction() as db:
+            db.execute("UPDATE chats SET revision = revision + 1, updated_at = ? WHERE id = ?", [time.time(), chat_id])
+            yield db
+        self._changed.send()
+
+
+def insert_versions(db: Connection, chat_id: str, place: int, new: NewMessage, ending: Ending | None = "stop") -> int:
+    """Returns the id of the last one."""
+    shared = [chat_id, place, new.role, new.model, ending, new.created_at or time.time(), new.pinned]
+    files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
+    db.executemany(
+        "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, content, chosen) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [[*shared, files, text, index == new.chosen] for index, text in enumerate(new.versions)],
+    )
+    return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
+
+
+def _next_place(db: Connection, chat_id: str) -> int:
+    """After deleted messages too, which Undo may bring back."""
+    (last,) = db.execute("SELECT max(place) FROM messages WHERE chat_id = ?", [chat_id]).fetchone()
+    return 0 if last is None else int(last) + 1
+
+
+def _vacate(db: Connection, chat_id: str, place: int) -> bool:
+    """Make way for another version, and say whether the place is pinned. A stale tab may ask for a deleted one."""
+    query = f"UPDATE messages SET chosen = 0, deleted = 0 WHERE {_AT_PLACE} RETURNING pinned"
+    return any(pinned for (pinned,) in db.execute(query, [chat_id, place]).fetchall())
+
+
+def _start_reply(db: Connection, chat_id: str, place: int, model: str, beginning: str) -> int:
+    reply = NewMessage("assistant", [beginning], model=model, pinned=_vacate(db, chat_id, place))
+    return insert_versions(db, chat_id, place, reply, ending=None)

@@ -1,0 +1,68 @@
+"""Chats and messages as they are stored, and as they are handed in to be stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..contracts.generation import FinishReason
+from ..contracts.models import Role
+
+Ending = FinishReason | Literal["error", "interrupted"]
+
+
+@dataclass(frozen=True)
+class Attachment:
+    name: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Chat:
+    id: str
+    title: str
+    character_id: str | None
+    character_name: str | None
+    note: str
+    revision: int
+    updated_at: float
+    head_id: int | None  # the newest message
+
+
+@dataclass(frozen=True)
+class StoredMessage:
+    id: int
+    chat_id: str
+    place: int  # rises along the chat; a deleted message leaves a gap
+    role: Role
+    content: str
+    model: str | None
+    ending: Ending | None  # None while it is being written
+    problem: str | None
+    created_at: float
+    pinned: bool
+    version: int  # from 1
+    versions: int
+    attachments: tuple[Attachment, ...]
+
+
+@dataclass(frozen=True)
+class NewMessage:
+    role: Role
+    versions: Sequence[str]
+    chosen: int = 0
+    created_at: float | None = None
+    model: str | None = None
+    attachments: Sequence[Attachment] = ()
+    pinned: bool = False
+
+
+@dataclass(frozen=True)
+class NewChat:
+    title: str
+    messages: Sequence[NewMessage] = ()
+    character_id: str | None = None
+    character_name: str | None = None
+    note: str = ""
+    # Left out, they are the time of the call.
+    created_at: float | None = None
+    updated_at: float | None = None
