@@ -18,6 +18,8 @@ _EXTENSIONS = {
 
 
 def is_lorebook(document: Any) -> bool:
+    if isinstance(document, list):
+        return any(isinstance(entry, dict) and {"keys", "key"} & entry.keys() for entry in document)
     return isinstance(document, dict) and (
         "entries" in document or document.get("spec") == "lorebook_v3" or document.get("type") == "risu"
     )

@@ -1,11 +1,15 @@
 """Characters as Longtalk, text-generation-webui, Pygmalion and Tavern V1, V2 and V3 write them."""
 
+from pathlib import Path
 from typing import Any
 
 from ...contracts.errors import BadInput
-from .books import as_card_book, read_lorebook
+from .books import as_card_book, is_lorebook, read_lorebook
 from .character import Character
+from .charx import charx_card
+from .documents import read_document
 from .fields import Fields
+from .pictures import embedded_card, is_picture
 
 _NAME = ("name", "char_name", "bot", "<|bot|>")
 _TEXTS = {
@@ -30,6 +34,23 @@ def is_card(document: Any) -> bool:
         return False
     inner = document["data"] if isinstance(document.get("data"), dict) else {}
     return bool(_SPELLINGS & {*document, *inner}) or str(document.get("spec")).startswith("chara_card")
+
+
+def read_card_file(path: Path) -> Character:
+    """From a file of any kind that holds a card. It has no id or picture yet."""
+    if is_picture(path):
+        with path.open("rb") as file:
+            document = embedded_card(file)
+        if not document:
+            raise BadInput(
+                "This picture holds no character card; sites often strip it, so look for the original PNG or JSON. "
+                "To use it as a character's picture, choose it in the editor on the Characters tab."
+            )
+    else:
+        document = charx_card(path) if path.suffix.lower() == ".charx" else read_document(path)
+    if is_lorebook(document):
+        raise BadInput("This is a lorebook, not a character; move it into the lorebooks folder.")
+    return read_card(document, path.stem)
 
 
 def read_card(document: Any, file_stem: str) -> Character:

@@ -9,11 +9,12 @@ import yaml
 
 from ...contracts.errors import BadInput
 
+DOCUMENTS = (".yaml", ".yml", ".json")
 MAX_FILE_BYTES = 256 << 20
 MAX_YAML_CHARS = 32 << 20  # with every alias written out
 MAX_DEPTH = 64
 
-NOT_UTF8 = "It is not UTF-8 text; save it as UTF-8 and try again."
+_NOT_UTF8 = "It is not UTF-8 text; save it as UTF-8 and try again."
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep, which no card, chat or preset is."
 
 
@@ -50,15 +51,23 @@ def read_bytes(path: Path) -> bytes:
             raise BadInput("There is no such file; check the spelling of its path.")
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"It is larger than {MAX_FILE_BYTES >> 20} MB, the most that Longtalk reads.")
-        return path.read_bytes()
+        data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"It cannot be read ({error.strerror}).") from error
+    if not data or data.isspace():
+        raise BadInput("The file is empty.")
+    return data
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise BadInput(_NOT_UTF8) from error
 
 
 def read_document(path: Path) -> Any:
     data = read_bytes(path)
-    if not data.strip():
-        raise BadInput("The file is empty.")
     return parse_yaml(data) if path.suffix.lower() in (".yaml", ".yml") else parse_json(data)
 
 
@@ -69,7 +78,7 @@ def parse_json(data: bytes | str, first_line: int = 1) -> Any:
         line = first_line + error.lineno - 1
         raise BadInput(f"Line {line} is not valid JSON ({error.msg}); correct it, or export it again.") from error
     except UnicodeDecodeError as error:
-        raise BadInput(NOT_UTF8) from error
+        raise BadInput(_NOT_UTF8) from error
     except RecursionError as error:
         raise BadInput(_TOO_DEEP) from error
     except ValueError as error:
@@ -84,7 +93,7 @@ def parse_yaml(data: bytes) -> Any:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadInput(f"Line {line} is not valid YAML ({error.problem}); check its quotes and indent.") from error
     except yaml.YAMLError as error:
-        raise BadInput(NOT_UTF8) from error
+        raise BadInput(_NOT_UTF8) from error
     except RecursionError as error:
         raise BadInput(_TOO_DEEP) from error
     except ValueError as error:

@@ -32,7 +32,7 @@ class Fields:
         return value if isinstance(value, list) else [] if value is None else [value]
 
     def texts(self, *names: str) -> tuple[str, ...]:
-        return tuple(text for item in self.items(*names) if (text := self._as_text(item, names[0])).strip())
+        return tuple(self._as_text(item, names[0]) for item in self.items(*names) if item is not None)
 
     def words(self, *names: str) -> tuple[str, ...]:
         """A list, or one line with commas."""
@@ -58,6 +58,9 @@ class Fields:
 
     def part(self, name: str) -> "Fields":
         return Fields(self.take(name), f"{self._what}: `{name}`")
+
+    def lacks(self, name: str) -> BadInput:
+        return BadInput(f"{self._what} has no `{name}`; correct it, or export it again.")
 
     def _as_text(self, value: Any, name: str) -> str:
         if isinstance(value, dict | list):

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,14 +11,12 @@ from ...contracts.signal import Signal
 from ..lorebook import Lorebook
 from . import pictures
 from .books import is_lorebook, read_lorebook
-from .cards import as_card, read_card
+from .cards import as_card, read_card_file
 from .character import Character
-from .charx import charx_card
-from .documents import as_yaml, read_bytes, read_document
+from .documents import DOCUMENTS, as_yaml, read_bytes, read_document
 from .fields import as_document
 from .shelf import Shelf
-
-_DOCUMENTS = (".yaml", ".yml", ".json")
+from .starters import add_starters
 
 
 class Characters:
@@ -26,8 +24,11 @@ class Characters:
         """Lorebooks that stand alone are in a folder within `folder`."""
         self.folder = folder
         self.lorebooks = Lorebooks(folder / "lorebooks", changed)
-        self._shelf = Shelf(folder, (*_DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
+        self._shelf = Shelf(folder, (*DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
         self._changed = changed
+
+    def add_starters(self) -> None:
+        add_starters(self.folder)
 
     def all(self) -> list[Character]:
         """In the order of their names."""
@@ -47,7 +48,11 @@ class Characters:
 
     def problems(self) -> list[str]:
         """A line for each file that cannot be read."""
-        return self._shelf.problems() + self.lorebooks.problems()
+        cards = (
+            [name for name in names if not name.lower().endswith(pictures.SUFFIXES)] for names in self._shelf.names()
+        )
+        hidden = [f"{name}: It is hidden by {names[0]}; rename one of them." for names in cards for name in names[1:]]
+        return self._shelf.problems() + hidden + self.lorebooks.problems()
 
     def lore_of(self, character: Character) -> list[Lorebook]:
         """Its own book, and those linked to it that exist."""
@@ -62,22 +67,30 @@ class Characters:
         with self._shelf.lock:
             stem = character.id or self._shelf.free_stem(character.name)
             before = self._shelf.files(stem)
+            old_pictures = [path for path in before if pictures.is_picture(path)]
             self._shelf.write(f"{stem}.yaml", as_yaml(as_document(character, without=("id", "picture"))))
+            if before and before[0].suffix.lower() != ".yaml" and before[0] not in old_pictures:
+                self._shelf.discard(before[:1])  # a card that was dropped here, which the new file replaces
             if png:
-                self._shelf.discard([path for path in before if _is_picture(path)])
+                self._shelf.discard(old_pictures)
                 self._shelf.write(f"{stem}.png", png)
             saved = self.find(stem)
         self._changed.send()
         return saved
 
-    def remove_picture(self, character: Character) -> None:
-        self.save(character)  # the picture may have been the whole card
-        self._shelf.discard([path for path in self._shelf.files(character.id) if _is_picture(path)])
-        self._changed.send()
+    def edit(
+        self, character_id: str, change: Callable[[Character], Character], picture: bytes | None = None
+    ) -> Character:
+        """`change` is given what is on the disk now, so two tabs that edit different fields keep both edits."""
+        with self._shelf.lock:
+            if not (character := self.get(character_id)):
+                raise BadInput("This character has been deleted, or its file cannot be read; pick another.")
+            changed = change(character)
+            return self.save(changed, picture) if picture or changed != character else character
 
     def duplicate(self, character: Character) -> Character:
         copy = replace(character, id="", origin="", name=f"{character.name} (copy)")
-        return self.save(copy, character.picture and read_bytes(character.picture))
+        return self.save(copy, read_bytes(character.picture) if character.picture else None)
 
     def delete(self, character_id: str) -> str:
         """Its chats stay. Returns the receipt that `restore` takes."""
@@ -102,16 +115,17 @@ class Lorebooks:
     """Books that any number of characters can be linked to."""
 
     def __init__(self, folder: Path, changed: Signal) -> None:
-        self._shelf = Shelf(folder, (*_DOCUMENTS, ".lorebook"), _read_lorebook)
+        self._shelf = Shelf(folder, (*DOCUMENTS, ".lorebook"), _read_lorebook)
         self._changed = changed
         self.all, self.find, self.problems = self._shelf.all, self._shelf.find, self._shelf.problems
 
-    def save(self, book: Lorebook) -> Lorebook:
+    def add(self, book: Lorebook, stem: str) -> None:
+        """In a new file, as near to `stem` as is free."""
+        # Even an empty list is written, as that field is what makes the file a lorebook.
+        document = as_document(book, without=("id",)) | {"entries": as_document(book.entries)}
         with self._shelf.lock:
-            stem = book.id or self._shelf.free_stem(book.name)
-            self._shelf.write(f"{stem}.yaml", as_yaml(as_document(book, without=("id",)) | _entries_of(book)))
+            self._shelf.write(f"{self._shelf.free_stem(stem)}.yaml", as_yaml(document))
         self._changed.send()
-        return replace(book, id=stem)
 
 
 def fingerprint(item: Character | Lorebook) -> str:
@@ -120,38 +134,12 @@ def fingerprint(item: Character | Lorebook) -> str:
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:20]
 
 
-def read_character(path: Path) -> Character:
-    """From a file of any kind that holds a card. It has no id or picture yet."""
-    if _is_picture(path):
-        with path.open("rb") as file:
-            document = pictures.embedded_card(file)
-        if not document:
-            raise BadInput(
-                "This picture holds no character card; sites often strip it, so look for the original PNG or JSON. "
-                "To use it as a character's picture, choose it on the Characters tab."
-            )
-    else:
-        document = charx_card(path) if path.suffix.lower() == ".charx" else read_document(path)
-    if is_lorebook(document):
-        raise BadInput("This is a lorebook, not a character; move it into the lorebooks folder.")
-    return read_card(document, path.stem)
-
-
 def _read_character(paths: Sequence[Path]) -> Character:
-    return replace(read_character(paths[0]), id=paths[0].stem, picture=next(filter(_is_picture, paths), None))
+    return replace(read_card_file(paths[0]), id=paths[0].stem, picture=next(filter(pictures.is_picture, paths), None))
 
 
 def _read_lorebook(paths: Sequence[Path]) -> Lorebook:
     document = read_document(paths[0])
-    if not (is_lorebook(document) or isinstance(document, list)):
+    if not is_lorebook(document):
         raise BadInput("It holds no lorebook: it has no `entries`.")
     return replace(read_lorebook(document, paths[0].stem), id=paths[0].stem)
-
-
-def _entries_of(book: Lorebook) -> dict[str, object]:
-    """Even an empty list is written, as that field is what makes the file a lorebook."""
-    return {"entries": as_document(book.entries)}
-
-
-def _is_picture(path: Path) -> bool:
-    return path.suffix.lower() in pictures.SUFFIXES

@@ -6,9 +6,10 @@ import json
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import Image, ImageOps, PngImagePlugin
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ...contracts.errors import BadInput
 from .documents import MAX_FILE_BYTES, parse_json
@@ -21,6 +22,10 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _CARD_KEYWORDS = (b"ccv3", b"chara")  # the newer one wins
 _TEXT_CHUNKS = (b"tEXt", b"zTXt", b"iTXt")
 _DAMAGED = "The picture is damaged or cut short; download it again."
+
+
+def is_picture(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def embedded_card(file: BinaryIO) -> Any:
@@ -53,7 +58,7 @@ def as_png(data: bytes) -> bytes:
             return _encoded(ImageOps.exif_transpose(picture).convert("RGBA"))
     except Image.DecompressionBombError as error:
         raise BadInput(too_large) from error
-    except Image.UnidentifiedImageError as error:
+    except UnidentifiedImageError as error:
         raise BadInput("That is not a picture that Longtalk reads; use PNG, JPEG, WebP or GIF.") from error
     except (OSError, SyntaxError, ValueError, IndexError) as error:
         raise BadInput(_DAMAGED) from error

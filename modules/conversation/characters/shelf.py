@@ -62,6 +62,11 @@ class Shelf(Generic[Item]):
         """By stem, else by name in any case."""
         return self.get(name) or next((item for item in self.all() if item.name.casefold() == name.casefold()), None)
 
+    def names(self) -> list[list[str]]:
+        """Of each item's files."""
+        with self.lock:
+            return list(self._list().values())
+
     def files(self, stem: str) -> list[Path]:
         with self.lock:
             return [self.folder / name for name in self._list().get(stem, [])]

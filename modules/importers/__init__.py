@@ -1,0 +1,1 @@
+"""Other programs' cards, chats, lorebooks, presets and settings, into Longtalk's own."""

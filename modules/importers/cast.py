@@ -1,0 +1,72 @@
+"""The characters of one import: which are here already, which picture is whose, and whom each chat is with."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..contracts.errors import BadInput
+from ..conversation.characters import Character, Characters, pictures
+from ..conversation.characters.charx import charx_picture
+from ..conversation.characters.documents import DOCUMENTS, read_bytes
+from ..conversation.characters.library import fingerprint
+from .results import Result, Verdict, counted, imported_if
+
+
+class Cast:
+    def __init__(self, characters: Characters, paths: Sequence[Path]) -> None:
+        self._characters = characters
+        self._documents = {path.with_suffix(""): path for path in paths if path.suffix.lower() in DOCUMENTS}
+        self._known = {mark: one for one in characters.all() for mark in (one.origin, fingerprint(one)) if mark}
+        self._by_file_stem: dict[str, Character] = {}
+
+    def keep(self, path: Path, card: Character) -> Result:
+        mark = fingerprint(card)
+        known = self._known.get(mark)
+        character, notes = known or replace(card, origin=mark), []
+        picture = None
+        if not character.picture:
+            try:
+                picture = pictures.as_png(data) if (data := _picture_of(path, card)) else None
+            except BadInput as error:
+                notes.append(f"Its picture was left out. {error}")
+        if not known or picture:
+            character = self._characters.save(character, picture)
+        self._known[mark] = self._by_file_stem[path.stem] = character
+        if not known and character.id != card.name:
+            notes.append(f"Its file is {character.id}.yaml.")
+        entries = len(card.lorebook.entries)
+        facts = {
+            "name": card.name,
+            "greeting": card.greeting,
+            "alternate_greetings": sum(bool(text.strip()) for text in card.alternate_greetings),
+            "lorebook_entries": entries,
+        }
+        parts = [card.name, counted(len(card.greetings), "greeting")]
+        parts += [counted(entries, "lorebook entry", "lorebook entries")] if entries else []
+        return Result(path, "character", imported_if(not known), ", ".join(parts), facts, tuple(notes))
+
+    def as_picture(self, path: Path) -> Result | None:
+        """A picture without a card is no fault where a file of the same name comes with it."""
+        if not pictures.is_picture(path) or not (owner := self._documents.get(path.with_suffix(""))):
+            return None
+        with path.open("rb") as file:
+            if pictures.embedded_card(file):
+                return None
+        summary = f"It holds no character card, and is taken as the picture for {owner.name}."
+        return Result(path, "picture", Verdict.NOTHING, summary, {"file": str(path), "note": summary})
+
+    def find(self, file_stem: str | None, name: str | None) -> Character | None:
+        """Both programs file chats under the stem of the card's file, which tells two of one name apart."""
+        if file_stem in self._by_file_stem:
+            return self._by_file_stem[file_stem]
+        names = [word.casefold() for word in (name, file_stem) if word]
+        candidates = (*self._by_file_stem.values(), *self._known.values())
+        return next((one for word in names for one in candidates if one.name.casefold() == word), None)
+
+
+def _picture_of(path: Path, card: Character) -> bytes | None:
+    if path.suffix.lower() == ".charx":
+        return charx_picture(path, card.other_fields.get("assets"))
+    places = [path] if pictures.is_picture(path) else map(path.with_suffix, pictures.SUFFIXES)
+    return next((read_bytes(place) for place in places if os.path.isfile(place)), None)

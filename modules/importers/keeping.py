@@ -1,0 +1,126 @@
+"""Stores chats, lorebooks, presets and settings once they have been read."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ..config.controls import Schema
+from ..config.presets import Presets, complete
+from ..config.store import SettingsStore
+from ..contracts.errors import StorageError
+from ..conversation.characters.library import Lorebooks, fingerprint
+from ..conversation.characters.shelf import safe_stem
+from ..conversation.lorebook import Lorebook
+from ..conversation.records import NewChat
+from ..conversation.store import ChatStore
+from .cast import Cast
+from .presets import Preset
+from .results import Result, Verdict, counted, imported_if
+from .settings import Preferences
+from .sources import Source
+
+MAX_PRESET_NAME = 55  # leaves room for a number after it
+
+
+def keep_chat(path: Path, chat: NewChat, cast: Cast, store: ChatStore) -> Result:
+    if not chat.messages:
+        return Result(path, "chat", Verdict.NOTHING, "no messages", {"messages": 0, "last_message": ""})
+    filed_under = _character_folder(path)
+    content = [filed_under, chat.character_name, [(said.role, said.versions) for said in chat.messages]]
+    character, saved_at = cast.find(filed_under, chat.character_name), path.stat().st_mtime
+    name = character.name if character else chat.character_name or filed_under
+    whole = replace(
+        chat,
+        character_id=character.id if character else None,
+        character_name=name,
+        created_at=chat.created_at or saved_at,
+        updated_at=chat.updated_at or saved_at,
+    )
+    is_new = store.add_imported(whole, hashlib.sha256(json.dumps(content).encode()).hexdigest())
+    last = chat.messages[-1].versions[chat.messages[-1].chosen]
+    summary = counted(len(chat.messages), "message") + (f" with {name}" if name else "")
+    return Result(path, "chat", imported_if(is_new), summary, {"messages": len(chat.messages), "last_message": last})
+
+
+def keep_lorebook(path: Path, book: Lorebook, shelf: Lorebooks) -> Result:
+    mark = fingerprint(book)
+    is_new = not any(known.name == book.name and mark in (known.origin, fingerprint(known)) for known in shelf.all())
+    if is_new:  # SillyTavern's cards refer to a book by the name of its file
+        shelf.add(replace(book, origin=mark), stem=path.stem)
+    summary = f"{book.name}, {counted(len(book.entries), 'entry', 'entries')}"
+    return Result(path, "lorebook", imported_if(is_new), summary, {"entries": len(book.entries)})
+
+
+def keep_preset(path: Path, preset: Preset, presets: Presets) -> Result:
+    stem, taken = safe_stem(path.stem)[:MAX_PRESET_NAME].strip(), {name.casefold(): name for name in presets.names()}
+    for number in count(1):
+        name = stem if number == 1 else f"{stem} {number}"
+        known = taken.get(name.casefold())
+        if known is None or _holds(presets, known, preset):
+            break
+    name = known or presets.save(name, preset.values)
+    return Result(path, "preset", imported_if(known is None), name, {"name": name, **preset.values}, preset.notes)
+
+
+def keep_preferences(source: Source, theirs: Preferences, presets: Presets, store: SettingsStore) -> Result:
+    """A file that was asked for by name replaces values. One found in a folder leaves the user's own choices."""
+    values, notes = dict(theirs.values), list(theirs.notes)
+    if theirs.preset in presets.names():
+        values = presets.read(theirs.preset) | {"preset": theirs.preset} | values
+    elif theirs.preset:
+        notes.append(f"It names the preset {theirs.preset}, which is not here; import that too.")
+
+    def changes_to(current: Schema, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        changes = {key: value for key, value in wanted.items() if getattr(current, key) != value}
+        chosen = [key for key in changes if getattr(current, key) != getattr(type(current)(), key)]
+        for key in chosen:
+            own = _shown(key, getattr(current, key))
+            notes.append(f"Replaced your {own}." if source.is_named else f"Kept your {own}.")
+        return {key: value for key, value in changes.items() if source.is_named or key not in chosen}
+
+    changed = [changes_to(store.current, values)]
+    store.update(**changed[0])
+    for model, wanted in theirs.models.items():
+        changed.append(changes_to(store.for_model(model), wanted))
+        store.update_model(model, **changed[-1])
+    if store.problem:
+        raise StorageError(store.problem)
+    parts = [_shown(key, value) for key, value in theirs.values.items()] + list(theirs.models)
+    facts = {**theirs.values, **({"models": theirs.models} if theirs.models else {})}
+    summary = ", ".join(parts) or "none that Longtalk needs"
+    return Result(
+        source.path, "settings", Verdict.IMPORTED if any(changed) else Verdict.NOTHING, summary, facts, tuple(notes)
+    )
+
+
+def keep_model_folder(folder: Path, store: SettingsStore) -> Result:
+    """Models are too large to copy, so they are used where they are."""
+    folders, name = store.current.model_folders, str(folder.resolve())
+    if name not in folders:
+        store.update(model_folders=[*folders, name])
+    summary = "listed on the Model tab, and left where they are"
+    return Result(folder, "models", imported_if(name not in folders), summary, {"folder": name})
+
+
+def _character_folder(path: Path) -> str | None:
+    """chats/NAME/…, logs/chat/NAME/…, or the logs/NAME_persistent.json of 2023."""
+    folder = path.absolute().parent
+    if folder.parent.name in ("chat", "chats"):
+        return folder.name
+    return path.stem.removesuffix("_persistent") if path.stem.endswith("_persistent") else None
+
+
+def _holds(presets: Presets, name: str, preset: Preset) -> bool:
+    try:
+        return presets.read(name) == complete(preset.values)
+    except StorageError:  # broken by hand, and still the user's
+        return False
+
+
+def _shown(key: str, value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False)
+    return f"{key} {text if len(text) <= 200 else f'{text[:200]}…'}"
