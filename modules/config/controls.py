@@ -18,6 +18,7 @@ class Control:
     slider_end: float | None = None  # where the slider stops short of the largest legal value
     choices: tuple[str, ...] = ()  # a label for each value of a Literal, or of a list of them to be put in order
     multiline_items: bool = False  # the items of a list may hold line breaks
+    lines: int = 4  # the height of a text box; a list in a box of one line has commas between its items
 
 
 class Schema(BaseModel):

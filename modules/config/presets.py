@@ -53,6 +53,10 @@ class Presets:
     def is_own(self, name: str) -> bool:
         return name in self._files()
 
+    def known_as(self, name: str) -> str:
+        """Names that differ only in capitals are one name, as they are to the disks of Windows and macOS."""
+        return next((known for known in self.names() if known.casefold() == name.strip().casefold()), name.strip())
+
     def read(self, name: str) -> dict[str, Any]:
         if path := self._files().get(name):
             try:
@@ -72,11 +76,10 @@ class Presets:
         return [key for key, value in self.read(name).items() if getattr(current, key) != value]
 
     def save(self, name: str, values: Mapping[str, Any]) -> str:
-        """Replace any preset of this name, in whatever capitals, and return the name that it goes by."""
-        name = name.strip()
+        """Replace any preset of this name, and return the name that it goes by."""
+        name = self.known_as(name)
         if not GOOD_NAME.fullmatch(name):
             raise BadInput('Give the preset a name of up to 60 characters that a file can have: no < > : " / \\ | ? *')
-        name = next((known for known in self.names() if known.casefold() == name.casefold()), name)
         wanted, off = complete(values), complete({})
         file = SettingsFile(self._files().get(name) or inside(self._folder, f"{name}.yaml"))
         for shorthand in ("do_sample", "temperature_last"):  # they would override what is saved

@@ -133,7 +133,7 @@ class SamplerSettings(PresetSettings):
     custom_token_bans: Annotated[
         list[Annotated[int, Field(ge=0, lt=1 << 31)]],
         BeforeValidator(separated),
-        Control(BANS, "Banned token numbers", "With commas between them. Each model numbers its tokens differently."),
+        Control(BANS, "Banned token numbers", "With commas between them. Each model has its own numbers.", lines=1),
     ] = []
     ban_eos_token: Annotated[
         bool, Control(BANS, "Never end early", "The model writes on until the reply has its maximum size.")

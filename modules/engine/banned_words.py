@@ -3,6 +3,9 @@
 import re
 from collections.abc import Iterable
 
+# Kept from writing "of Paris", a model is apt to write "ofParis".
+_BETWEEN_WORDS = r"(?:\b|(?-i:(?<=[a-z])(?=[A-Z])))"
+
 
 class BannedWords:
     def __init__(self, phrases: Iterable[str]) -> None:
@@ -22,6 +25,8 @@ class BannedWords:
 
 def _pattern(phrase: str) -> str:
     """Banning "cat" spares "scatter". Scripts without capitals mostly have no spaces to tell words by."""
-    start, end = (r"\b" if edge.isdigit() or edge.lower() != edge.upper() else "" for edge in (phrase[0], phrase[-1]))
+    start, end = (
+        _BETWEEN_WORDS if edge.isdigit() or edge.lower() != edge.upper() else "" for edge in (phrase[0], phrase[-1])
+    )
     either_apostrophe = "['\N{RIGHT SINGLE QUOTATION MARK}]"
     return start + re.sub(either_apostrophe, either_apostrophe, re.escape(phrase)) + end

@@ -39,7 +39,12 @@ CHANGED = {
     "max_prompt_tokens": 300,
     "max_new_tokens": 1,
     "history_step": 0,
+    "lore_share": 0.5,
     "read_ahead": False,
+    "character_prompt": "Be {{char}}.",
+    "chat_mode": "transcript",
+    "user_name": "Zoë",
+    "user_persona": "A sailor.",
     "system_prompt": "",
     "stop_strings": ["\nYou:", " no ", "1", "yes: #"],
     "seed": 0,
@@ -183,6 +188,22 @@ def test_another_programs_settings_file_opens_and_keeps_its_keys(file):
         store.update(max_prompt_tokens=300)
         assert store.problem is None
         assert set(sample.read_text().split()) <= set(file.read_text().split())
+
+
+def test_lists_are_read_as_other_programs_write_them(file):
+    file.write_text(
+        "custom_token_bans: '5, 70,'\n"
+        """dry_sequence_breakers: '"\\n", "\\"", ","'\n"""
+        "sampler_priority: |\n  min_p\n  tfs\n  temperature\n  min_p\n  mirostat\n"
+    )
+    settings = open_store(file).current
+    assert (settings.custom_token_bans, settings.dry_sequence_breakers) == ([5, 70], ["\n", '"', ","])
+    assert settings.sampler_priority[5:10] == ["min_p", "top_k", "top_p", "typical_p", "temperature"]
+
+
+def test_a_misspelt_sampler_in_the_order_is_named(file):
+    file.write_text("seed: 1\nsampler_priority: [top_k, temprature]\n")
+    assert "line 2: sampler_priority has no sampler named temprature; choose" in open_store(file).problem
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "/etc", "C:\\x", "C:x", "..\\x", "\\\\host\\share", "", "a\0"])

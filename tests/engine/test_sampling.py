@@ -207,7 +207,14 @@ def test_a_banned_word_cannot_be_written_in_any_spelling(history, token, allowed
 
 @pytest.mark.parametrize(
     ("phrase", "text"),
-    [("can't help", "I can\u2019t help"), ("猫", "黑猫"), ("ёж", "Ёж"), ("(a+", "x(a+"), ("—", "so—")],
+    [
+        ("can't help", "I can\u2019t help"),
+        ("paris", "ofParis"),
+        ("猫", "黑猫"),
+        ("ёж", "Ёж"),
+        ("(a+", "x(a+"),
+        ("—", "so—"),
+    ],
 )
 def test_banned_words_in_other_scripts_and_with_signs(phrase, text):
     words = BannedWords([phrase])

@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from html import escape
+from pathlib import Path
 from typing import Any, get_args, get_origin
 
 import gradio as gr
 
-from ...config.controls import Schema
+from ...config.controls import Control, Schema
 from ...contracts.errors import BadInput, LongtalkError
+from .fragments import fragment
 
 # No queue, spinner or public API: these events are small, and must not wait for one another.
 QUIET: dict[str, Any] = {"queue": False, "show_progress": "hidden", "api_visibility": "private", "preprocess": False}
@@ -34,7 +36,7 @@ class Field:
                     write(value, request, *values)
             except BadInput as error:  # often just a number that is half typed, so no toast
                 return gr.update(info=f"**Not saved.** {error}")
-            return gr.update(info=self.component.info) | self._room_for(value)
+            return gr.update(info=getattr(self.component, "info", None)) | self._room_for(value)
 
         def finish(request: gr.Request, shown: Any, *values: Any) -> dict[str, Any]:
             """The slider has clamped what it shows, so it is told what really holds."""
@@ -58,6 +60,8 @@ def field_for(schema: type[Schema], key: str) -> Field:
     control, definition = schema.controls()[key], schema.model_fields[key]
     kind, default = definition.annotation, definition.default
     common: dict[str, Any] = {"label": control.label, "info": control.help or None, "interactive": True, "elem_id": key}
+    if control.choices and get_origin(kind) is list:
+        return Field(key, _list_to_order(control, default, key))
     if control.choices:
         return Field(key, gr.Radio(list(zip(control.choices, get_args(kind), strict=True)), value=default, **common))
     if control.step:
@@ -71,6 +75,8 @@ def field_for(schema: type[Schema], key: str) -> Field:
         return Field(key, gr.Checkbox(default, **common))
     if kind in (int, float):
         return Field(key, gr.Number(default, **common))
+    if get_origin(kind) is list and control.lines == 1:
+        return Field(key, gr.Textbox(**common), lambda items: ", ".join(map(str, items)), lambda text: text or "")
     if get_origin(kind) is list:
         line_break = r"\n" if control.multiline_items else "\n"
         return Field(
@@ -79,7 +85,18 @@ def field_for(schema: type[Schema], key: str) -> Field:
             lambda items: "\n".join(item.replace("\n", line_break) for item in items),
             lambda text: [line.replace(line_break, "\n") for line in text.splitlines() if line],
         )
-    return Field(key, gr.Textbox(default, lines=4, **common))
+    return Field(key, gr.Textbox(default, lines=control.lines, **common))
+
+
+def _list_to_order(control: Control, usual_order: list[str], key: str) -> gr.HTML:
+    labels = dict(zip(usual_order, control.choices, strict=True))
+    return gr.HTML(
+        usual_order,
+        html_template=fragment("order", label=control.label, help=control.help, labels=labels),
+        js_on_load=(Path(__file__).parent / "static" / "order.js").read_text(encoding="utf-8"),
+        apply_default_css=False,
+        elem_id=key,
+    )
 
 
 def section(title: str) -> gr.Column:
