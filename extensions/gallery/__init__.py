@@ -1,0 +1,1 @@
+"""A searchable grid of the characters."""
