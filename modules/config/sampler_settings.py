@@ -94,6 +94,7 @@ class PresetSettings(Schema):
     ] = 0.0
     mirostat_mode: Annotated[
         Literal[0, 1, 2],
+        BeforeValidator(lambda mode: int(mode) if mode in ("0", "1", "2") else mode),  # quoted, as any number may be
         Control(
             VARIETY,
             "Mirostat",
@@ -142,4 +143,5 @@ class SamplerSettings(PresetSettings):
     @property
     def sampling(self) -> Sampling:
         values: dict[str, Any] = {sampler.name: getattr(self, sampler.name) for sampler in fields(Sampling)}
-        return Sampling(**values | {key: tuple(value) for key, value in values.items() if isinstance(value, list)})
+        values |= {key: tuple(value) for key, value in values.items() if isinstance(value, list)}
+        return Sampling(**values)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 # Kept from writing "of Paris", a model is apt to write "ofParis".
 _BETWEEN_WORDS = r"(?:\b|(?-i:(?<=[a-z])(?=[A-Z])))"
+_ALIKE = ("'\N{RIGHT SINGLE QUOTATION MARK}", " -")
 
 
 class BannedWords:
@@ -28,5 +29,5 @@ def _pattern(phrase: str) -> str:
     start, end = (
         _BETWEEN_WORDS if edge.isdigit() or edge.lower() != edge.upper() else "" for edge in (phrase[0], phrase[-1])
     )
-    either_apostrophe = "['\N{RIGHT SINGLE QUOTATION MARK}]"
-    return start + re.sub(either_apostrophe, either_apostrophe, re.escape(phrase)) + end
+    letters = (next((f"[{alike}]" for alike in _ALIKE if each in alike), re.escape(each)) for each in phrase)
+    return start + "".join(letters) + end

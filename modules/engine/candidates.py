@@ -33,7 +33,7 @@ class Candidates:
 
     @property
     def probabilities(self) -> Logits:
-        return np.divide(self.weights, self.weights.sum())
+        return np.asarray(self.weights / self.weights.sum())
 
     def only(self, kept: NDArray[np.bool_]) -> "Candidates":
         return self.at(np.flatnonzero(kept))
@@ -53,12 +53,12 @@ class Candidates:
 
 def processed(processor: LogitsProcessor, logits: Logits) -> Logits:
     """To the processor, `logits` are a whole vocabulary, each token of which has been seen."""
-    return processor(torch.arange(len(logits))[None], torch.from_numpy(logits)[None])[0].numpy()  # type: ignore[arg-type]
+    return np.asarray(processor(torch.arange(len(logits))[None], torch.from_numpy(logits)[None])[0])
 
 
 def temperature(candidates: Candidates, heat: float) -> Candidates:
     if heat < COLDEST:
-        return candidates.at(candidates.logits.argmax(keepdims=True))
+        return candidates.at(candidates.logits.argmax(axis=0, keepdims=True))
     return Candidates(candidates.tokens, candidates.logits * np.float32(1 / heat))
 
 

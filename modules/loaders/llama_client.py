@@ -58,27 +58,27 @@ class LlamaClient:
         if not request.max_new_tokens:
             yield from (Started(cached_tokens=0), Done("length"))
             return
-        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel))
+        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel), self.decode)
 
     def _stream(self, request: Request, cancel: Cancel) -> Generator[Piece]:
         started, sent = False, 0
         for event in self._http.events("/completion", **_completion(request)):
             if not started:
                 started = True
-                yield [Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))], []
+                yield Piece([Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))])
             if cancel.is_set():
-                yield [Done("cancelled")], []
+                yield Piece([Done("cancelled")])
                 return
             if event["content"] or event.get("stop_type") == "limit":
                 # Tokens that end inside a character are counted, but get no event of their own and no id.
                 silent = event["tokens_predicted"] - sent - bool(event["content"])
-                tokens: list[Event] = [_token(event, request)] if event["content"] else []
-                needs_ids = request.sampling.banned_words and (silent or not event.get("tokens"))
-                ids = self._tokenize(event["content"]) if needs_ids else event.get("tokens", [])
-                yield [*[Token("")] * silent, *tokens], ids
+                tokens = [Token("")] * silent + ([_token(event, request)] if event["content"] else [])
+                drawn = event.get("tokens", [])
+                ids = self._tokenize(event["content"]) if silent and request.sampling.banned_words else drawn
+                yield Piece(tokens, ids, drawn)
                 sent = event["tokens_predicted"]
             if event["stop"]:
-                yield [Done("length" if event["stop_type"] == "limit" else "stop")], []
+                yield Piece([Done("length" if event["stop_type"] == "limit" else "stop")])
                 return
         raise self._http.lost()
 

@@ -1,32 +1,40 @@
 """Banned words on a server that can only ban tokens, and only for a whole request."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from typing import NamedTuple
 
 from ..contracts.generation import Done, Event, Request, Started, Token
 from ..engine.banned_words import BannedWords
 
-# Events that come at once, and the ids of their tokens.
-Piece = tuple[list[Event], list[int]]
+
+class Piece(NamedTuple):
+    """Events that come at once."""
+
+    events: Sequence[Event]
+    ids: Sequence[int] = ()  # tokens that spell their text
+    drawn: Sequence[int] = ()  # the last token that the model chose, to be banned if need be
 
 
-def avoiding_banned_words(request: Request, stream: Callable[[Request], Generator[Piece]]) -> Iterator[Event]:
+def avoiding_banned_words(
+    request: Request, stream: Callable[[Request], Generator[Piece]], decode: Callable[[Sequence[int]], str]
+) -> Iterator[Event]:
     """Where a token would complete a banned word, the server is asked again from there, with that token banned.
 
     Once another has taken its place it is asked once more, to lift the ban. Its cache makes both cheap.
     """
     banned_words, sampling = BannedWords(request.sampling.banned_words), request.sampling
-    attempt, text, written = request, "", 0
-    ids = list(request.ids)
-    ruled_out: list[int] = []
+    attempt, ids, written = request, list(request.ids), 0
+    text = decode(ids[-banned_words.reach :]) if banned_words else ""  # a reply may go on in mid-phrase
+    ruled_out: set[int] = set()
     while written < request.max_new_tokens:
         with closing(stream(attempt)) as pieces:
-            for events, new_ids in pieces:
+            for events, new_ids, drawn in pieces:
                 tokens = [event for event in events if isinstance(event, Token)]
                 longer = text + "".join(token.text for token in tokens)
-                if banned_words.completed(text, longer):
-                    ruled_out.append(new_ids[-1])
+                if banned_words.completed(text, longer) and not ruled_out.issuperset(drawn):
+                    ruled_out.update(drawn)
                     break
                 yield from (event for event in events if attempt is request or not isinstance(event, Started))
                 if any(isinstance(event, Done) for event in events):

@@ -210,6 +210,7 @@ def test_a_banned_word_cannot_be_written_in_any_spelling(history, token, allowed
     [
         ("can't help", "I can\u2019t help"),
         ("paris", "ofParis"),
+        ("red cat", "red-cat"),
         ("猫", "黑猫"),
         ("ёж", "Ёж"),
         ("(a+", "x(a+"),
