@@ -44,7 +44,7 @@ class Cast:
         }
         parts = [card.name, counted(len(card.greetings), "greeting")]
         parts += [counted(entries, "lorebook entry", "lorebook entries")] if entries else []
-        return Result(path, "character", imported_if(not known), ", ".join(parts), facts, tuple(notes))
+        return Result(path, "character", imported_if(not known), ", ".join(parts), facts, tuple(notes), character.id)
 
     def as_picture(self, path: Path) -> Result | None:
         """A picture without a card is no fault where a file of the same name comes with it."""

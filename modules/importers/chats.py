@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
@@ -19,13 +19,19 @@ _DATE_FORMATS = ("%b %d, %Y %H:%M", "%B %d, %Y %I:%M%p", "%Y-%m-%d @%Hh %Mm %Ss 
 _YEAR_3000 = 32_503_680_000  # a larger number counts milliseconds
 
 
+@dataclass(frozen=True)
+class Log:
+    chat: NewChat
+    last_message: str  # as the file has it
+
+
 def is_pairs(document: Any) -> bool:
     if not isinstance(document, dict):
         return False
     return "internal" in document or "data_visible" in document or isinstance(document.get("data"), list)
 
 
-def read_pairs(document: dict[str, Any]) -> NewChat:
+def read_pairs(document: dict[str, Any]) -> Log:
     """The visible copy is HTML, so the model's own copy is read."""
     log = Fields(document, "The chat")
     metadata = log.part("metadata")
@@ -38,10 +44,10 @@ def read_pairs(document: dict[str, Any]) -> NewChat:
             message = _paired_message(role, texts.text(role), metadata.part(f"{role}_{row}"))
             if message.versions[message.chosen] != _GREETING_MARK and (any(message.versions) or message.attachments):
                 messages.append(message)
-    return _chat(messages)
+    return Log(_chat(messages), _last_of(messages))
 
 
-def read_lines(text: str) -> NewChat:
+def read_lines(text: str) -> Log:
     """One message a line, after a header that group chats lack."""
     lines = list(_lines(text))
     header = lines.pop(0) if lines and _is_header(lines[0]) else Fields({}, "The header")
@@ -51,13 +57,15 @@ def read_lines(text: str) -> NewChat:
         dict.fromkeys(name for name, said in zip(speakers, messages, strict=True) if name and said.role != "user")
     )
     named = header.text("character_name")
+    last = _last_of(messages)
     if named in ("", "unused") and len(cast) > 1:  # a group: the text has to say who speaks
         messages = [_signed(message, name) for name, message in zip(speakers, messages, strict=True)]
-    return replace(
+    chat = replace(
         _chat(messages),
         character_name=(", ".join(cast) if named in ("", "unused") else named) or None,
         note=header.part("chat_metadata").text("note_prompt"),
     )
+    return Log(chat, last)
 
 
 def _lines(text: str) -> Iterator[Fields]:
@@ -112,6 +120,10 @@ def _signed(message: NewMessage, name: str) -> NewMessage:
 def _chat(messages: Sequence[NewMessage]) -> NewChat:
     times = [message.created_at for message in messages if message.created_at]
     return NewChat("", messages, created_at=min(times, default=None), updated_at=max(times, default=None))
+
+
+def _last_of(messages: Sequence[NewMessage]) -> str:
+    return messages[-1].versions[messages[-1].chosen] if messages else ""
 
 
 def _time(text: str) -> float | None:

@@ -9,9 +9,9 @@ from ..config.store import SettingsStore
 from ..contracts.errors import LongtalkError
 from ..conversation.characters import Character, Characters
 from ..conversation.lorebook import Lorebook
-from ..conversation.records import NewChat
 from ..conversation.store import ChatStore
 from .cast import Cast
+from .chats import Log
 from .keeping import keep_chat, keep_lorebook, keep_model_folder, keep_preferences, keep_preset
 from .presets import Preset
 from .reading import Item, read_item
@@ -48,7 +48,7 @@ class Importer:
             item = read_item(path, self._settings.current.max_new_tokens)
         except (LongtalkError, OSError) as error:
             return _failure(path, error)
-        return (source, item) if isinstance(item, NewChat | Preferences) else self._keep(source, item, cast)
+        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, cast)
 
     def _keep(self, source: Source, item: Item, cast: Cast) -> Result:
         try:
@@ -57,7 +57,7 @@ class Importer:
                     return cast.keep(source.path, item)
                 case Lorebook():
                     return keep_lorebook(source.path, item, self._characters.lorebooks)
-                case NewChat():
+                case Log():
                     return keep_chat(source.path, item, cast, self._chats)
                 case Preset():
                     return keep_preset(source.path, item, self._presets)

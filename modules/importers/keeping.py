@@ -15,9 +15,9 @@ from ..contracts.errors import StorageError
 from ..conversation.characters.library import Lorebooks, fingerprint
 from ..conversation.characters.shelf import safe_stem
 from ..conversation.lorebook import Lorebook
-from ..conversation.records import NewChat
 from ..conversation.store import ChatStore
 from .cast import Cast
+from .chats import Log
 from .presets import Preset
 from .results import Result, Verdict, counted, imported_if
 from .settings import Preferences
@@ -26,9 +26,10 @@ from .sources import Source
 MAX_PRESET_NAME = 55  # leaves room for a number after it
 
 
-def keep_chat(path: Path, chat: NewChat, cast: Cast, store: ChatStore) -> Result:
+def keep_chat(path: Path, log: Log, cast: Cast, store: ChatStore) -> Result:
+    chat, facts = log.chat, {"messages": len(log.chat.messages), "last_message": log.last_message}
     if not chat.messages:
-        return Result(path, "chat", Verdict.NOTHING, "no messages", {"messages": 0, "last_message": ""})
+        return Result(path, "chat", Verdict.NOTHING, "no messages", facts)
     filed_under = _character_folder(path)
     content = [filed_under, chat.character_name, [(said.role, said.versions) for said in chat.messages]]
     character, saved_at = cast.find(filed_under, chat.character_name), path.stat().st_mtime
@@ -41,9 +42,8 @@ def keep_chat(path: Path, chat: NewChat, cast: Cast, store: ChatStore) -> Result
         updated_at=chat.updated_at or saved_at,
     )
     is_new = store.add_imported(whole, hashlib.sha256(json.dumps(content).encode()).hexdigest())
-    last = chat.messages[-1].versions[chat.messages[-1].chosen]
     summary = counted(len(chat.messages), "message") + (f" with {name}" if name else "")
-    return Result(path, "chat", imported_if(is_new), summary, {"messages": len(chat.messages), "last_message": last})
+    return Result(path, "chat", imported_if(is_new), summary, facts)
 
 
 def keep_lorebook(path: Path, book: Lorebook, shelf: Lorebooks) -> Result:

@@ -10,12 +10,11 @@ from ..conversation.characters.books import is_lorebook, read_lorebook
 from ..conversation.characters.cards import is_card, read_card, read_card_file
 from ..conversation.characters.documents import DOCUMENTS, read_document, read_text
 from ..conversation.lorebook import Lorebook
-from ..conversation.records import NewChat
-from .chats import is_pairs, read_lines, read_pairs
+from .chats import Log, is_pairs, read_lines, read_pairs
 from .presets import Preset, is_preset, parse_assignments, read_preset
 from .settings import Preferences, is_model_settings, is_settings, read_model_settings, read_settings
 
-Item = Character | Lorebook | NewChat | Preset | Preferences
+Item = Character | Lorebook | Log | Preset | Preferences
 
 _NOT_RECOGNISED = "It is not a character card, chat, lorebook, preset or settings file that Longtalk knows."
 _DATE_IN_A_NAME = re.compile(r"\d{4}-?\d\d?-?\d|_persistent$")
@@ -61,8 +60,8 @@ def _is_named_card(document: dict[str, object]) -> bool:
     return is_card(document) and bool({"name", "char_name", "data"} & document.keys())
 
 
-def _titled(chat: NewChat, path: Path) -> NewChat:
+def _titled(log: Log, path: Path) -> Log:
     """After its file if someone named that, and otherwise after the user's first words."""
-    opening = next((said.versions[said.chosen] for said in chat.messages if said.role == "user"), "")
+    opening = next((said.versions[said.chosen] for said in log.chat.messages if said.role == "user"), "")
     title = opening if opening.strip() and _DATE_IN_A_NAME.search(path.stem) else path.stem
-    return replace(chat, title=title)
+    return replace(log, chat=replace(log.chat, title=title))

@@ -25,6 +25,7 @@ class Result:
     summary: str
     facts: Mapping[str, Any] = field(default_factory=dict)  # what the file holds, whether or not that was new
     notes: tuple[str, ...] = ()
+    character_id: str | None = None
 
     @classmethod
     def failure(cls, path: Path, cause: str) -> "Result":

@@ -30,7 +30,7 @@ class CharacterForm:
             self._add(_text("scenario", "Scenario", "Where and when the chat takes place.", lines=2))
         with section("How they talk"):
             self._greetings = self._add_greetings()
-            info = "Begin each example with &lt;START&gt;. Examples are the first to leave when the prompt is full."
+            info = "Begin each example with <START>. Examples are the first to leave when the prompt is full."
             self._add(_text("example_dialogue", "Example dialogue", info, lines=4))
         with section("What they know"):
             self._entries = self._add_lore()

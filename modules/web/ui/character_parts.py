@@ -42,7 +42,8 @@ class PartList(Generic[Part]):
 
     def __post_init__(self) -> None:
         self._shown_index = gr.Number(0, precision=0, visible=False)
-        self._removed = gr.State()
+        # By character. A gr.State would make every tab hold a connection open.
+        self._removed: dict[str, tuple[int, tuple[Part, ...]]] = {}
         with gr.Row(elem_classes="part-picker"):
             self._picker = gr.Dropdown([], label=self.label, info=self.info, interactive=True, filterable=False)
             add = gr.Button(f"Add {self.noun}", size="md", scale=0)
@@ -55,9 +56,7 @@ class PartList(Generic[Part]):
         self._picker.select(self._pick, [self.shown_id, self._picker], self.components, **QUIET)
         add.click(self._add, self.shown_id, self.components, **QUIET)
         self._remove.click(self._take_out, place, self.components, **QUIET)
-        self._undo.click(
-            self._put_back, [self.shown_id, self._removed], self.components, **QUIET | {"preprocess": True}
-        )
+        self._undo.click(self._put_back, self.shown_id, self.components, **QUIET)
         for field in self._fields:
             save_edits(field, self.characters, place, self._setter(field.key))
         boxes = [field.component for field in self._fields if isinstance(field.component, gr.Textbox)]
@@ -65,7 +64,7 @@ class PartList(Generic[Part]):
 
     @property
     def components(self) -> list[Any]:
-        frame = [self._shown_index, self._removed, self._picker, self._remove, self._undo, self._body]
+        frame = [self._shown_index, self._picker, self._remove, self._undo, self._body]
         return [*frame, *(field.component for field in self._fields)]
 
     def showing(self, character: Character, index: int = 0) -> dict[Any, Any]:
@@ -91,7 +90,7 @@ class PartList(Generic[Part]):
     def _setter(self, key: str) -> Callable[[Character, Any, int], Character]:
         def change(character: Character, value: Any, index: int) -> Character:
             parts: list[Any] = list(self.read(character))
-            old = parts[index] if index < len(parts) else self.blank  # another tab may have removed it
+            old: Any = parts[index] if index < len(parts) else self.blank  # another tab may have removed it
             parts[index : index + 1] = [replace(old, **{key: value}) if key else value]
             return self.write(character, tuple(parts))
 
@@ -116,10 +115,10 @@ class PartList(Generic[Part]):
         return self.showing(character, len(self.read(character)) - 1)
 
     def _take_out(self, character_id: str, index: int) -> dict[Any, Any]:
-        removed = self.read(self._current(character_id))[index : index + 1]
+        self._removed[character_id] = index, self.read(self._current(character_id))[index : index + 1]
         character = self._edit(character_id, lambda parts: parts[:index] + parts[index + 1 :])
-        return self.showing(character, index) | {self._removed: (index, removed), self._undo: gr.update(visible=True)}
+        return self.showing(character, index) | {self._undo: gr.update(visible=True)}
 
-    def _put_back(self, character_id: str, taken: tuple[int, tuple[Part, ...]] | None) -> dict[Any, Any]:
-        index, removed = taken or (0, ())  # a restart forgets it
+    def _put_back(self, character_id: str) -> dict[Any, Any]:
+        index, removed = self._removed.pop(character_id, (0, ()))
         return self.showing(self._edit(character_id, lambda parts: parts[:index] + removed + parts[index:]), index)

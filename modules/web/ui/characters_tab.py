@@ -15,6 +15,8 @@ from .controls import QUIET, errors_as_toasts, section
 from .fragments import fragment
 from .import_form import UPLOAD, ImportForm
 
+EVERY_EDIT = Path(__file__).parent / "static" / "every_edit.js"
+
 
 class CharactersTab:
     def __init__(self, characters: Characters, importer: Importer, tab: gr.Tab) -> None:
@@ -33,7 +35,10 @@ class CharactersTab:
 
         frame = [self._shown_id, self._receipt, self._problems, self._picker, self._card, self._undo]
         everything = [*frame, self._actions, self._editor, self._new_name, *self._form.components]
-        gr.on([tab.select, import_form.finished.change], self._show, self._shown_id, everything, **QUIET)
+        tab.select(self._show, self._shown_id, everything, **QUIET)
+        for ending in import_form.endings:
+            candidates = [import_form.first_character_id, self._shown_id]
+            ending(lambda imported, shown: self._show(imported or shown), candidates, everything, **QUIET)
         self._picker.select(self._show, self._picker, everything, trigger_mode="always_last", **QUIET)
         gr.on([self._create.click, self._new_name.submit], self._make, self._new_name, everything, **QUIET)
         self._duplicate.click(self._copy, self._shown_id, everything, **QUIET)
@@ -46,7 +51,7 @@ class CharactersTab:
         with section("Edit a character"):
             info = "Changes are saved as you type."
             self._picker = gr.Dropdown([], label="Character", info=info, interactive=True)
-            self._card = gr.HTML(js_on_load=None, apply_default_css=False)
+            self._card = gr.HTML(js_on_load=EVERY_EDIT.read_text(encoding="utf-8"), apply_default_css=False)
             with gr.Row(elem_classes="buttons") as self._actions:
                 self._picture = gr.UploadButton("Picture", file_types=list(SUFFIXES), size="md", min_width=70)
                 self._duplicate = gr.Button("Duplicate", size="md", min_width=70)

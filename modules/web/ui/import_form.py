@@ -27,7 +27,7 @@ MAX_LINES = 500
 class ImportForm:
     def __init__(self, importer: Importer) -> None:
         self._importer = importer
-        self.finished = gr.Number(0, visible=False)  # changes when an import ends
+        self.first_character_id = gr.Textbox(visible=False)  # of the last import, if it had a card
         with section("Import"):
             words = f"Cards, chats, lorebooks, presets and settings, up to {MAX_BODY_BYTES >> 20} MB at a time."
             gr.HTML(f'<p class="hint">{words}</p>', js_on_load=None, apply_default_css=False)
@@ -40,10 +40,13 @@ class ImportForm:
             self._report = gr.HTML(js_on_load=None, apply_default_css=False, visible=False, elem_id="import-report")
 
         # Imports wait for one another, so that two cannot both add the same card.
-        in_turn = UPLOAD | {"queue": True, "concurrency_id": "import", "concurrency_limit": 1}
-        outputs = [self._files, self._report, self.finished]
-        self._files.upload(self._from_uploads, self._files, outputs, **in_turn)
-        gr.on([button.click, folder.submit], self._from_path, folder, outputs, **in_turn)
+        in_turn: dict[str, Any] = UPLOAD | {"queue": True, "concurrency_id": "import", "concurrency_limit": 1}
+        outputs = [self._files, self._report, self.first_character_id]
+        imports = [
+            self._files.upload(self._from_uploads, self._files, outputs, **in_turn),
+            gr.on([button.click, folder.submit], self._from_path, folder, outputs, **in_turn),
+        ]
+        self.endings = [event.success for event in imports]
 
     def _from_uploads(self, uploads: list[str]) -> Iterator[dict[Any, Any]]:
         """Gradio gives each upload a folder of its own, but a card and its picture have to be side by side."""
@@ -72,7 +75,8 @@ class ImportForm:
             if time.monotonic() - drawn_at > REDRAW_SECONDS:
                 yield {self._report: _report(results, is_done=False)}
                 drawn_at = time.monotonic()
-        yield {self._report: _report(results, is_done=True), self._files: None, self.finished: time.time()}
+        first_id = next((result.character_id for result in results if result.character_id), "")
+        yield {self._report: _report(results, is_done=True), self._files: None, self.first_character_id: first_id}
 
 
 def _report(results: Sequence[Result], is_done: bool) -> dict[str, Any]:
