@@ -31,6 +31,8 @@ from modules.contracts.models import ModelSpec
 from modules.contracts.plan import CPU, DISK, Plan, Wishes
 from modules.loaders import gptq
 
+from .bandwidth import read_bandwidth
+
 ROOT = Path(__file__).parents[1]
 CARD, GIB = "cuda:0", 1 << 30
 CONTEXT_TOKENS, NEW_TOKENS, GROUP = 2048, 32, 128
@@ -64,7 +66,13 @@ def write_checkpoint(folder: Path, config: Any) -> None:
 def our_speed(folder: Path, plan: Plan) -> float:
     """Tokens a second with a short prompt, after a full context has shown that the plan holds."""
     spec = ModelSpec(
-        folder.name, "gptq", str(folder), describe(folder).weights, wishes=Wishes(CONTEXT_TOKENS), plan=plan
+        folder.name,
+        "gptq",
+        str(folder),
+        describe(folder).weights,
+        wishes=Wishes(CONTEXT_TOKENS),
+        plan=plan,
+        speculate=False,
     )
     _, backend = gptq.load(spec, lambda progress: None)
     for prompt_tokens in (CONTEXT_TOKENS - NEW_TOKENS, 8):
@@ -100,14 +108,6 @@ def peer_speed(config: Any, cap_bytes: int | None) -> float:
     return count / (time.perf_counter() - started)
 
 
-def bandwidth() -> float:
-    data = torch.ones(GIB // 4, device=CARD if torch.cuda.is_available() else CPU)
-    float(data.sum())
-    started = time.perf_counter()
-    float(torch.stack([data.sum() for _ in range(20)]).sum())
-    return 20 * GIB / (time.perf_counter() - started)
-
-
 def cap_card(cap_bytes: int | None) -> None:
     gc.collect()
     if torch.cuda.is_available():
@@ -124,7 +124,7 @@ def main() -> None:
     failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--confcutdir", "tests/gpu", "tests/gpu"], cwd=ROOT)
 
     print(torch.cuda.get_device_name() if has_card else "There is no card, so these are the CPU's figures.")
-    bytes_a_second = bandwidth()
+    bytes_a_second = read_bandwidth(torch.device(CARD if has_card else CPU))
     for shape in shapes:
         (hidden, inner, blocks, heads), caps = CASES[shape]
         sizes = {

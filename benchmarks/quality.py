@@ -6,51 +6,39 @@ are unpacked and run in float32, which if anything flatters it. Llama-family mod
 
 import argparse
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import gguf
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from modules.catalog.describe import describe
+from modules.catalog.footprint import footprint_of
 from modules.engine.backend import TorchBackend
-from modules.loaders import hf
+from modules.loaders.registry import find_loader
 
 from .common import print_row, prose, spec_for
+from .files import take_weights_from
 
 PASSAGE_TOKENS = 512
 
 
-def take_weights_from(file: Path, model: Any) -> None:
-    stored = {tensor.name: tensor for tensor in gguf.GGUFReader(file).tensors}
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
-    head_size = model.config.hidden_size // model.config.num_attention_heads
-    for name, parameter in model.named_parameters():
-        tensor = stored[str(names.get_name(name, try_suffixes=(".weight",)))]
-        weight = torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type))
-        if "q_proj" in name or "k_proj" in name:  # GGUF interleaves the two halves of each head
-            weight = weight.view(-1, head_size // 2, 2, weight.shape[1]).transpose(1, 2).reshape(weight.shape)
-        parameter.copy_(weight)
-
-
 @torch.no_grad()
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model")
-    parser.add_argument("gguf", type=Path, nargs="*")
-    parser.add_argument("--text", type=Path, help="default: Python's language reference")
-    parser.add_argument("--passages", type=int, default=4)
-    parser.add_argument("--bits", type=int, nargs="+", default=[4, 8])
-    options = parser.parse_args()
-
-    folder = spec_for(options.model).location
-    ids = AutoTokenizer.from_pretrained(folder).encode(
-        options.text.read_text() if options.text else prose(), verbose=False
-    )
-    starts = range(0, len(ids) - PASSAGE_TOKENS, len(ids) // options.passages)
-    passages = [ids[start : start + PASSAGE_TOKENS] for start in starts][: options.passages]
+def compare(
+    model: str,
+    gguf_files: Sequence[Path],
+    precisions: Sequence[str],
+    cache_folder: Path,
+    text: str | None = None,
+    count: int = 3,
+) -> None:
+    folder = spec_for(model).location
+    ids = AutoTokenizer.from_pretrained(folder).encode(text or prose(), verbose=False)
+    starts = range(0, len(ids) - PASSAGE_TOKENS, len(ids) // count)
+    passages = [ids[start : start + PASSAGE_TOKENS] for start in starts][:count]
     stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
     def stock_logits(passage: list[int]) -> Any:
@@ -58,27 +46,41 @@ def main() -> None:
 
     truths = [stock_logits(passage).log_softmax(-1) for passage in passages]
 
-    def report(label: str, file: Path, logits_of: Callable[[list[int]], torch.Tensor]) -> None:
+    def report(label: str, size: int, logits_of: Callable[[list[int]], torch.Tensor]) -> None:
         pairs = zip(truths, map(logits_of, passages), strict=True)
         divergences = [(truth.exp() * (truth - logits.log_softmax(-1))).sum(-1).mean() for truth, logits in pairs]
-        print_row(label, f"{file.stat().st_size / 1e6:.1f} MB", f"{sum(divergences) / len(divergences):.4f}")
+        print_row(label, f"{size / 1e6:.0f} MB", f"{sum(divergences) / len(divergences):.4f}")
 
-    print_row("Weights", "File", "KL")
-    for bits in options.bits:
-        with tempfile.TemporaryDirectory() as cache:
-            spec = spec_for(options.model, precision=f"{bits}-bit", cache_folder=Path(cache))
-            _, backend = hf.load(spec, lambda progress: None)
-            assert isinstance(backend, TorchBackend)
-            report(f"--quantize {bits}", next(Path(cache).rglob("*.safetensors")), partial(our_logits, backend))
-    for file in options.gguf:
+    print_row("Weights", "Size", "KL")
+    print_row(*["---"] * 3)
+    for precision in precisions:
+        spec = spec_for(model, precision=precision, cache_folder=cache_folder)
+        sizes = footprint_of(describe(Path(folder)), spec.precision)
+        _, backend = find_loader(sizes.loader)(replace(spec, loader=sizes.loader), lambda progress: None)
+        assert isinstance(backend, TorchBackend)
+        report(precision, sizes.weight_bytes, partial(_our_logits, backend))
+    for file in gguf_files:
         take_weights_from(file, stock)
-        report(file.name, file, stock_logits)
+        report(file.name, file.stat().st_size, stock_logits)
 
 
 @torch.inference_mode()
-def our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
-    backend.reader.prepare([], len(passage))
-    return torch.cat(list(backend.reader.read_prompt(passage, every_position=True)))
+def _our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
+    backend.reader.start_afresh()
+    return torch.cat([backend.reader.read(part, every_position=True) for part in (passage[:256], passage[256:])])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("gguf", type=Path, nargs="*")
+    parser.add_argument("--text", type=Path, help="default: Python's language reference")
+    parser.add_argument("--passages", type=int, default=3)
+    parser.add_argument("--precisions", nargs="+", default=["4-bit", "8-bit"])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as cache:
+        text = options.text and options.text.read_text(encoding="utf-8")
+        compare(options.model, options.gguf, options.precisions, Path(cache), text, options.passages)
 
 
 if __name__ == "__main__":

@@ -1,86 +1,158 @@
-"""Reading and writing speed through HTTP, as a ratio to llama.cpp's server in the same run."""
+"""Speed through HTTP, as ratios to llama.cpp's server in the same run. Linux and SmolLM2-like models only."""
 
 import argparse
-import json
-import socket
 import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import httpx2
-from tokenizers import Tokenizer
+import torch
 
-from .common import print_row, prose, spec_for
+from modules.catalog.describe import describe
+from modules.catalog.footprint import footprint_of
+from modules.config.paths import Paths, default_root
 
-LONG_PROMPT_TOKENS = 2000
-NEW_TOKENS = 48
-# Neither side can end a count early.
-COUNT = "\n" + ", ".join(map(str, range(1, 8))) + ","
+from . import quality
+from .bandwidth import read_bandwidth
+from .common import print_row, spec_for
+from .files import gguf_files, seven_b_like
+from .servers import Program, Server, serve
+from .work import FIRST_TOKEN, LONG_PROMPT_TOKENS, READ, WRITE_EMPTY, WRITE_HALF, WRITE_LONG, Figures, Work
 
+RANDOM = "7B-like"
+MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", RANDOM)
+PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality")
+OURS, DEFAULT, TUNED, STOCK, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
+# llama.cpp's best flags for each kind of work. --cache-reuse is approximate.
+BEST_FLAGS = {"chat": "-fa off --cache-reuse 1", "read": "-fa off", "rewrite": "-fa off --spec-type ngram-simple"}
+STOCK_PATIENCE_SECONDS = 100
 
-@contextmanager
-def serve(command: list[str], port_flag: str) -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
-    with subprocess.Popen(
-        [*command, port_flag, str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            url = f"http://127.0.0.1:{port}/v1/completions"
-            while server.poll() is None:
-                with suppress(httpx2.TransportError):
-                    if httpx2.post(url, json={"prompt": "a", "max_tokens": 1}, timeout=None).is_success:
-                        break
-                time.sleep(0.5)
-            yield url
-        finally:
-            server.terminate()
+Task = Callable[[Server, int], Figures]
 
 
-def timed(url: str, ids: list[int]) -> tuple[float, float]:
-    """Tokens a second: read, and written."""
-    body = {"prompt": ids, "max_tokens": NEW_TOKENS, "temperature": 0, "stream": True}
-    started = time.perf_counter()
-    with httpx2.stream("POST", url, json=body, timeout=None) as response:
-        events = (json.loads(line[5:]) for line in response.iter_lines() if line.startswith("data: {"))
-        arrivals = [time.perf_counter() for event in events if event["choices"][0]["text"]]
-    return len(ids) / (arrivals[0] - started), (len(arrivals) - 1) / (arrivals[-1] - arrivals[0])
+@dataclass(frozen=True)
+class Setting:
+    llama_cpp: Path
+    folder: Path
+    runs: int
+    parts: Sequence[str]
+    our_flags: Sequence[str]
+
+
+class Table:
+    def __init__(self) -> None:
+        self.rows: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+        self.peaks: dict[str, int] = {}
+
+    def measure(self, programs: Sequence[Program], tasks: Sequence[Task], runs: int, together: bool = True) -> None:
+        """Programs that run `together` take turns, so that a slow minute falls on all of them."""
+        for group in [programs] if together else [[program] for program in programs]:
+            with ExitStack() as stack:
+                servers = [stack.enter_context(serve(program)) for program in group]
+                try:
+                    for run, task, server in ((r, t, s) for r in range(runs) for t in tasks for s in servers):
+                        for row, figures in task(server, run).items():
+                            print(f"{row}, {server.program.name}:", *map("{:.2f}".format, figures), file=sys.stderr)
+                            self.rows[row][server.program.name] += figures
+                except httpx2.ReadTimeout:
+                    self.rows[READ][servers[0].program.name] = []
+                if READ in self.rows:
+                    self.peaks = {server.program.name: server.peak_bytes() for server in servers} | self.peaks
+
+    def show(self, bytes_read: dict[str, int], bandwidth: float) -> None:
+        names = [name for name in (OURS, DEFAULT, TUNED, STOCK, NF4) if any(name in row for row in self.rows.values())]
+        print_row("Tokens a second: median (range)", *names, "To its default", "To its best", "Share of bandwidth")
+        print_row(*["---"] * (len(names) + 4))
+        for row, figures in self.rows.items():
+            typical = statistics.mean if row == FIRST_TOKEN else statistics.median
+            cells = {
+                name: f"{typical(runs):.3g}" + f" ({min(runs):.3g} to {max(runs):.3g})" * (len(runs) > 1)
+                if runs
+                else f"under {LONG_PROMPT_TOKENS / STOCK_PATIENCE_SECONDS:.0f}"
+                for name, runs in figures.items()
+            }
+            speeds = {
+                name: typical(runs) ** (-1 if row == FIRST_TOKEN else 1) for name, runs in figures.items() if runs
+            }
+            ours, default = speeds[OURS], speeds[DEFAULT]
+            ratios = (f"{ours / theirs:.2f}" for theirs in (default, max(default, speeds.get(TUNED, 0))))
+            share = f"{ours * bytes_read[row] / bandwidth:.0%}" if row in bytes_read else ""
+            print_row(row, *(cells.get(name, "") for name in names), *ratios, share)
+        print_row("Peak memory (MB)", *(round(self.peaks.get(name, 0) / 1e6) or "" for name in names), "", "", "")
+
+
+def compare(name: str, setting: Setting, bandwidth: float) -> None:
+    is_random, stem = name == RANDOM, setting.folder / Path(name).name
+    model = seven_b_like(Path(spec_for(MODELS[1]).location), stem) if is_random else Path(spec_for(name).location)
+    half, packed = gguf_files(model, stem, setting.llama_cpp / "llama-quantize")
+    # Random weights neither chat nor copy, and have no quality to lose.
+    parts = [part for part in setting.parts if not is_random or part in ("read", "16-bit")]
+
+    def ours(*flags: str) -> Program:
+        start = [sys.executable, "server.py", "--user-data-dir", setting.folder, "--model", model, "--cpu"]
+        return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
+
+    def theirs(name: str, file: Path, flags: str = "") -> Program:
+        threads = ["--threads", torch.get_num_threads()]
+        return Program(
+            name, [setting.llama_cpp / "llama-server", "-m", file, "-c", 4096, *threads, *flags.split(), "--port"]
+        )
+
+    def at_four_bits(part: str) -> list[Program]:
+        return [ours(*setting.our_flags), theirs(DEFAULT, packed), theirs(TUNED, packed, BEST_FLAGS[part])]
+
+    table, work = Table(), Work(model)
+    if "read" in parts:
+        table.measure(at_four_bits("read"), [work.long_prompt, work.short_prompt], setting.runs)
+    if "rewrite" in parts:
+        table.measure(at_four_bits("rewrite"), [work.rewrite], setting.runs)
+    if "16-bit" in parts:
+        programs = [ours(), theirs(DEFAULT, half), theirs(TUNED, half, BEST_FLAGS["read"])]
+        table.measure(programs, [partial(work.short_prompt, row=WRITE_HALF)], setting.runs)
+    if "chat" in parts:
+        table.measure(at_four_bits("chat"), [work.chat], runs=1, together=False)
+    if "transformers" in parts and "read" in parts:
+        stock = [sys.executable, "-m", "benchmarks.stock_server", model]
+        programs = [
+            Program(label, [*stock, *flags, "--port"], patience_seconds=STOCK_PATIENCE_SECONDS)
+            for label, flags in ((STOCK, []), (NF4, ["--nf4"]))
+        ]
+        table.measure(programs, [work.short_prompt, work.long_prompt], runs=1, together=False)
+
+    print(f"\n{name}\n")
+    table.show(_bytes_read_for_a_token(model), bandwidth)
+    if "quality" in parts:
+        print()
+        quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
+
+
+def _bytes_read_for_a_token(model: Path) -> dict[str, int]:
+    packed, half = (footprint_of(describe(model), precision) for precision in ("4-bit", "as-saved"))
+    cache = 2 * sum(packed.cached_values) * LONG_PROMPT_TOKENS
+    return {WRITE_EMPTY: packed.weight_bytes, WRITE_LONG: packed.weight_bytes + cache, WRITE_HALF: half.weight_bytes}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, epilog="Further flags go to Longtalk.")
-    parser.add_argument("model")
-    parser.add_argument("gguf", help="the same model, for llama.cpp")
-    parser.add_argument("--llama-server", default="llama-server", help="a build for this processor")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("llama_cpp", type=Path, help="the folder of a llama-server and llama-quantize built here")
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--runs", type=int, default=3)
-    options, flags = parser.parse_known_args()
-    tokenizer = Tokenizer.from_file(str(Path(spec_for(options.model).location, "tokenizer.json")))
-    text, count = tokenizer.encode(prose()).ids, tokenizer.encode(COUNT).ids
+    parser.add_argument("--flags", default="--quantize 4", help="Longtalk's at 4 bits; a second --model wins")
+    parser.add_argument("--folder", type=Path, default=Paths(default_root()).cache / "benchmarks", help="for its files")
+    options = parser.parse_args()
+    options.folder.mkdir(parents=True, exist_ok=True)
+    setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split())
 
-    results: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
-    with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
-        ours = [sys.executable, "server.py", "--user-data-dir", folder, "--model", options.model, *flags]
-        theirs = [options.llama_server, "--model", options.gguf, "--ctx-size", "4096"]
-        urls = [stack.enter_context(serve(ours, "--listen-port")), stack.enter_context(serve(theirs, "--port"))]
-        for run in range(options.runs):
-            fresh = text[run * 5000 :]  # so that neither side has it cached
-            for side, url in enumerate(urls):
-                read, write_long = timed(url, fresh[: LONG_PROMPT_TOKENS - len(count)] + count)
-                results["Read a 2,000-token prompt"][side].append(read)
-                results["Write at 2,000 tokens of context"][side].append(write_long)
-                results["Write with an empty context"][side].append(timed(url, count)[1])
-
-    print_row("Tokens a second: median (range)", "Longtalk", "llama.cpp", "Ratio")
-    for work, sides in results.items():
-        cells = [f"{statistics.median(side):.1f} ({min(side):.1f} to {max(side):.1f})" for side in sides]
-        print_row(work, *cells, f"{statistics.median(sides[0]) / statistics.median(sides[1]):.2f}")
+    bandwidth = read_bandwidth(torch.device("cpu"))
+    print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.1f} GB/s.")
+    for name in options.models:
+        compare(name, setting, bandwidth)
 
 
 if __name__ == "__main__":

@@ -55,10 +55,19 @@ class Worker:
             if message.method in TOKENIZER_METHODS:
                 tokenizer_thread.submit(self._run, job)
             else:
+                self._put_real_work_first()
                 self._model_queue.put(job)
         for child in psutil.Process().children(recursive=True):
             child.kill()
         os._exit(0)  # the model's thread may be deep in a computation
+
+    def _put_real_work_first(self) -> None:
+        """Reading ahead ends when anything else wants the model, and never waits its turn."""
+        jobs = [job for job in self._jobs.copy().values() if job.call.method not in TOKENIZER_METHODS]
+        if any(job.call.method != "prefill" and not job.abandoned.is_set() for job in jobs):
+            for job in jobs:
+                if job.call.method == "prefill":
+                    job.abandoned.set()
 
     def _run(self, job: Job) -> None:
         try:
@@ -75,6 +84,9 @@ class Worker:
         method, arguments = job.call.method, job.call.arguments
         if method == "load":
             return self._load(job, *arguments)
+        if method == "prefill":
+            ids, only_if_room = arguments
+            return self.backend.prefill(ids, job.abandoned, only_if_room)
         if method == "generate":
             return self._generate(job, *arguments)
         return getattr(self.tokenizer if method in TOKENIZER_METHODS else self.backend, method)(*arguments)

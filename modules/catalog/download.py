@@ -24,13 +24,12 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from ..config.paths import Paths, inside
 from ..contracts.errors import BadModel, Cancelled, StorageError
 from ..contracts.generation import Cancel
-from ..contracts.models import Progress, Report
+from ..contracts.models import ADAPTER_FILES, Progress, Report
 from .describe import in_bytes
 from .files import gguf_sets, shards_of, weight_sets
 from .source import HubSource
 
 SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
-LORA_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
     elif ggufs := gguf_sets(names):
         files = ggufs[0][::-1]
     elif "adapter_config.json" in names:
-        files = [next((name for name in LORA_FILES if name in names), LORA_FILES[0]), "adapter_config.json"]
+        files = [next((name for name in ADAPTER_FILES if name in names), ADAPTER_FILES[0]), "adapter_config.json"]
     else:
         raise BadModel(
             f"{source.repository} holds no model on its {source.branch} branch; try another, as in name:branch."

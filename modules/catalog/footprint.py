@@ -4,18 +4,18 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Precision, context_tokens_of
+from ..contracts.plan import NOT_TEXT
 from .describe import Description, read_json
 from .files import WEIGHT_SUFFIXES
 from .headers import Shapes, read_shapes
 
 BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.")
-NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
 OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 # Bits for a weight in a block, scales included.
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
@@ -38,12 +38,50 @@ class Footprint:
     # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
     loads_whole: bool = False
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(self.block_bytes) + self.outer_bytes
+
+    def with_draft(self, draft: "Footprint") -> "Footprint":
+        """A draft model stays whole on the outer device, which is that of the first block."""
+        first, *others = self.cached_values
+        return replace(
+            self,
+            outer_bytes=self.outer_bytes + draft.weight_bytes,
+            cached_values=(first + sum(draft.cached_values), *others),
+            loading_bytes=max(self.loading_bytes, draft.loading_bytes),
+        )
+
 
 def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
     """`more_bytes` are spread over the blocks, as LoRAs are."""
+    if found.loader == "gguf":
+        return _footprint_of_gguf(found)
     shapes = {name: shape for file in found.weights for name, shape in read_shapes(file).items()}
     config = read_json(found.folder / "config.json")
     return _footprint(config, shapes, found.loader, precision, 4 if found.bits == 32 else 2, more_bytes)
+
+
+def _footprint_of_gguf(found: Description) -> Footprint:
+    """An upper estimate: llama.cpp keeps less than this for sliding and recurrent layers."""
+
+    def size(key: str, otherwise: int) -> int:
+        return value if isinstance(value := found.metadata.get(key), int) and value > 0 else otherwise
+
+    blocks, hidden, heads = size("block_count", 1), size("embedding_length", 4096), size("attention.head_count", 1)
+    key_size = size("attention.key_length", hidden // heads)
+    cached = size("attention.head_count_kv", heads) * (key_size + size("attention.value_length", key_size))
+    file_bytes = sum(file.stat().st_size for file in found.weights)
+    return Footprint(
+        block_bytes=(file_bytes // blocks,) * blocks,
+        outer_bytes=0,
+        cached_values=(cached,) * blocks,
+        hidden_size=hidden,
+        widest_layer=size("feed_forward_length", 4 * hidden),
+        longest_context=context_tokens_of(found.metadata.get),
+        loader="gguf",
+        is_packed=True,
+    )
 
 
 def has_only_a_config(path: Path) -> bool:

@@ -25,12 +25,19 @@ CGROUP_FILES = (
 )
 
 
-def free_memory(disk_folder: Path) -> dict[str, int]:
-    """Bytes by device, cards first."""
+def free_memory(disk_folder: Path, loader: str) -> dict[str, int]:
+    """Bytes by device that this loader can use, cards first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
-    if _torch_has_cuda():
-        main -= CUDA_LIBRARY_BYTES
-    return {**_cards(), CPU: main, DISK: shutil.disk_usage(disk_folder).free}
+    if loader == "gguf":  # the llama.cpp that comes with Longtalk is built without CUDA
+        can_use_cards = has_own_llama_server()
+    else:
+        can_use_cards = _torch_has_cuda()
+        main -= CUDA_LIBRARY_BYTES * can_use_cards
+    return {**(_cards() if can_use_cards else {}), CPU: main, DISK: shutil.disk_usage(disk_folder).free}
+
+
+def has_own_llama_server() -> bool:
+    return shutil.which("llama-server") is not None
 
 
 def as_wished(free: Mapping[str, int], wishes: Wishes, *, suppose: bool = False) -> dict[str, int]:
@@ -81,8 +88,6 @@ def _torch_has_cuda() -> bool:
 
 
 def _cards() -> dict[str, int]:
-    if not _torch_has_cuda():
-        return {}
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
         report = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout

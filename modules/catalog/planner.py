@@ -4,13 +4,14 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..contracts.plan import CHUNK_TOKENS, CPU, DISK, Plan, Usage, Wishes, is_card
+from ..contracts.plan import CHUNK_TOKENS, CPU, DISK, Plan, Usage, Wishes, is_card, is_split
 from .footprint import Footprint
 
 MB = 1 << 20
 # The worker before it holds a model; benchmarks/memory.py measures it.
 CPU_RUNTIME_BYTES = 520 * MB
 BITSANDBYTES_RUNTIME_BYTES = 70 * MB
+LLAMA_CPP_RUNTIME_BYTES = 130 * MB
 # Not measured: CUDA's context and libraries on each card, and what they take of main memory.
 CARD_RUNTIME_BYTES = 600 * MB
 CARD_HOST_BYTES = 700 * MB
@@ -86,8 +87,8 @@ def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: t
         scratch = _scratch_bytes(model, device, context) if held or visiting else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads
-            is_split = len({outer, *blocks}) > 1
-            elsewhere = sum(model.block_bytes) + model.outer_bytes - weights if model.loads_whole and is_split else 0
+            passes_through = model.loads_whole and is_split(blocks)
+            elsewhere = model.weight_bytes - weights if passes_through else 0
             scratch = max(scratch, model.loading_bytes + elsewhere - cache)
         usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_card(outer)))
     return Plan(context, blocks, outer, usage, dict(free))
@@ -109,4 +110,6 @@ def _scratch_bytes(model: Footprint, device: str, context: int) -> int:
 def _runtime_bytes(model: Footprint, device: str, *, uses_cards: bool) -> int:
     if is_card(device):
         return CARD_RUNTIME_BYTES
+    if model.loader == "gguf":
+        return LLAMA_CPP_RUNTIME_BYTES + CARD_HOST_BYTES * uses_cards
     return CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb") + CARD_HOST_BYTES * uses_cards

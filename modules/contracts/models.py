@@ -12,6 +12,7 @@ from .sampling import Sampling
 Role = Literal["system", "user", "assistant"]
 Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
 
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 ALL_SAMPLERS = frozenset(sampler.name for sampler in fields(Sampling))
 
 
@@ -63,13 +64,15 @@ class ModelSpec:
     wishes: Wishes = field(default_factory=Wishes)
     # For the torch loaders; without one they use the CPU. llama.cpp makes its own.
     plan: Plan | None = None
+    speculate: bool = True
+    draft: "ModelSpec | None" = None
     cache_folder: Path | None = None
     trust_remote_code: bool = False
     api_key: str | None = None
 
     @property
     def is_split(self) -> bool:
-        return self.plan is not None and len({self.plan.outer, *self.plan.blocks}) > 1
+        return self.plan is not None and self.plan.is_split
 
 
 @dataclass(frozen=True)
@@ -116,6 +119,12 @@ class Backend(Protocol):
 
     @property
     def info(self) -> ModelInfo: ...
+
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        """Read what a later prompt may start with, and return whether all of it is now cached.
+
+        With `only_if_room`, it is read only where what is cached already can be kept beside it.
+        """
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         """Yield events, then exactly one Done, even when cancelled."""

@@ -1,9 +1,14 @@
 """Where a model's parts go and what they will take there, decided before any weight is read."""
 
+import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 
 CPU, DISK = "cpu", "disk"
+
+# Parts of a checkpoint that a chat does not run, although they may have blocks of their own.
+NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
 
 # Tokens read in one step. It bounds both the scratch memory and the wait for Stop.
 CHUNK_TOKENS = 256
@@ -51,8 +56,17 @@ class Plan:
         return all(usage.total <= self.free[device] for device, usage in self.usage.items())
 
     @property
+    def is_split(self) -> bool:
+        return is_split(self.blocks)
+
+    @property
     def layers(self) -> dict[str, int]:
         return dict(Counter(self.blocks))
+
+
+def is_split(blocks: Sequence[str]) -> bool:
+    """A model on the disk alone is split too, since its outer layers are in main memory."""
+    return len(set(blocks)) > 1 or DISK in blocks
 
 
 def is_card(device: str) -> bool:

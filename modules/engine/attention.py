@@ -4,12 +4,16 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from transformers import AttentionInterface, PreTrainedModel
+from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ..kernels.cache_rows import from_stored
 from ..kernels.cpu_attention import attend
+from ..kernels.jit import Array
+from ..kernels.vectors import rows_of
 
 NAME = "longtalk"
+# On the CPU, up to this many tokens read the cache as it is. For more, widening it once is faster.
+FEW_TOKENS = 32
 # On the CPU, this many keys at most are widened to float32 at one time.
 SLAB_VALUES = 1 << 20
 
@@ -18,6 +22,10 @@ SLAB_VALUES = 1 << 20
 PLAIN_FAMILIES = frozenset(
     {"llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "phi3", "gemma", "gemma3_text", "gpt_neox", "opt"}
 )
+
+
+def head_size(config: PreTrainedConfig) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
 
 
 def use_our_attention(model: PreTrainedModel) -> bool:
@@ -43,13 +51,33 @@ def _attention(
     token_position: torch.Tensor | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """The new tokens are the last of the keys, unless a recorded graph gives their `token_position`."""
+    new_tokens, all_tokens = query.shape[2], keys.shape[2]
+    if new_tokens > FEW_TOKENS or query.dtype != torch.float32:
+        return attend_in_torch(query, keys, values, scaling, sliding_window, token_position), None
+    queries, stored = rows_of(query[0].transpose(0, 1).contiguous()), map(_whole_storage, (keys, values))
+    mixed = attend(queries, query.shape[1], *stored, all_tokens - new_tokens, sliding_window or all_tokens, scaling)
+    return torch.from_numpy(mixed["values"][None]), None
+
+
+def _whole_storage(written: torch.Tensor) -> Array:
+    """With its empty places the cache is contiguous, as the kernel wants it."""
+    _, heads, _, size = written.shape
+    return rows_of(written.as_strided((heads, written.stride(1) // size, size), written.stride()[1:]))
+
+
+def attend_in_torch(
+    query: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    scaling: float,
+    sliding_window: int | None,
+    token_position: torch.Tensor | None = None,
+) -> torch.Tensor:
+    """[1, new tokens, heads, size]. They are the last of the keys, unless a recorded graph gives a `token_position`."""
     new_tokens, on_cpu = query.shape[2], query.dtype == torch.float32
     if sliding_window and token_position is None:
         in_reach = sliding_window + new_tokens - 1
         keys, values = keys[:, :, -in_reach:], values[:, :, -in_reach:]
-    if new_tokens == 1 and on_cpu:
-        return attend(query[0, :, 0], keys[0], values[0], scaling)[None, None], None
 
     places = torch.arange(keys.shape[2], device=query.device)
     own_places = places[-new_tokens:, None] if token_position is None else token_position
@@ -64,4 +92,4 @@ def _attention(
     for heads, *stored in zip(grouped.split(step), keys[0].split(step), values[0].split(step), strict=True):
         key, value = (from_stored(rows, query.dtype)[:, None].expand(-1, heads.shape[1], -1, -1) for rows in stored)
         slabs.append(F.scaled_dot_product_attention(heads, key, value, visible, scale=scaling))
-    return torch.cat(slabs).flatten(0, 1).transpose(0, 1)[None], None
+    return torch.cat(slabs).flatten(0, 1).transpose(0, 1)[None]

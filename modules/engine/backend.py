@@ -1,6 +1,8 @@
 """The decode loop that the hf, bnb and gptq loaders share."""
 
+import math
 from collections.abc import Iterator, Sequence
+from itertools import chain, islice
 
 import torch
 
@@ -8,6 +10,8 @@ from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Adapter, ModelInfo
 from .detokenize import Detokenizer, Vocabulary
+from .draft import DraftModel
+from .guessing import Guesser
 from .lora import Adapters
 from .placement import Placement
 from .reader import Reader
@@ -15,12 +19,20 @@ from .sampling import Sampler
 
 
 class TorchBackend:
-    def __init__(self, reader: Reader, placement: Placement, vocabulary: Vocabulary, info: ModelInfo) -> None:
+    def __init__(
+        self,
+        reader: Reader,
+        placement: Placement,
+        vocabulary: Vocabulary,
+        info: ModelInfo,
+        *,
+        speculate: bool,
+        draft: DraftModel | None,
+    ) -> None:
         self.info, self.reader = info, reader
-        model = reader.model
         self._vocabulary = vocabulary
-        self._vocabulary_size: int = model.config.get_text_config(decoder=True).vocab_size
-        self._adapters = Adapters(model, placement)
+        self._speculates, self._draft = speculate and reader.can_rewind, draft
+        self._adapters = Adapters(reader.model, placement)
         self._has_adapters = False
 
     @torch.inference_mode()
@@ -30,14 +42,26 @@ class TorchBackend:
         self.reader.start_afresh()
 
     @torch.inference_mode()
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        if not (ids and self.reader.has_cache):
+            return False
+        steps = self.reader.read_ahead(ids, only_if_room)
+        if self._draft and self._draft.can_read(ids):
+            steps = chain(steps, self._draft.reader.read_ahead(ids, only_if_room))
+        is_cached = False
+        for is_cached in steps:  # noqa: B007 (the last step's)
+            if cancel.is_set():
+                return False
+        return is_cached
+
+    @torch.inference_mode()
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         ids = request.ids
-        if not 0 <= min(ids) <= max(ids) < self._vocabulary_size:
-            raise BadInput(f"Token ids must be from 0 to {self._vocabulary_size - 1} for this model.")
+        if not 0 <= min(ids) <= max(ids) < self.reader.vocabulary_size:
+            raise BadInput(f"Token ids must be from 0 to {self.reader.vocabulary_size - 1} for this model.")
         # The last token is always read, because its logits are not kept.
         reusable = [] if request.score_prompt else ids[:-1]
-        capacity = request.reserve_tokens and min(request.reserve_tokens, self.info.context_tokens)
-        yield Started(cached_tokens=self.reader.prepare(reusable, len(ids) + request.max_new_tokens, capacity))
+        yield Started(self.reader.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
 
         prompt_text = Detokenizer(self._vocabulary.decode)
         scored = [Token(prompt_text.add(ids[0]))]
@@ -50,24 +74,37 @@ class TorchBackend:
                     scored.append(self._describe(token, prompt_text.add(token), row, request))
         if request.score_prompt:
             yield ScoredPrompt(tuple(scored))
-        yield from self._write(request, logits[-1], cancel)
+        yield from self._write(request, logits[-1:], cancel)
 
     def _write(self, request: Request, logits: torch.Tensor, cancel: Cancel) -> Iterator[Event]:
         text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
-        sampler = Sampler(request.sampling, request.seed, self._vocabulary)
-        for remaining in reversed(range(request.max_new_tokens)):
-            self._check_finite(logits)
-            token = sampler.pick(logits.numpy(), self.reader.cache.ids)
+        for token, row in islice(self._tokens(request, logits, cancel), request.max_new_tokens):
             if token in self._vocabulary.end_ids:
                 yield Done("stop")
                 return
-            yield self._describe(token, text.add(token), logits, request)
+            yield self._describe(token, text.add(token), row, request)
             if cancel.is_set():
                 yield Done("cancelled")
                 return
-            if remaining:
-                logits = self.reader.read([token])[-1]
         yield Done("length")
+
+    def _tokens(self, request: Request, logits: torch.Tensor, cancel: Cancel) -> Iterator[tuple[int, torch.Tensor]]:
+        """Each token of the reply, with the logits that it was picked from."""
+        history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
+        sampler = Sampler(request.sampling, request.seed, self._vocabulary)
+        guesser, guesses = Guesser(history, self.reader.costs, self._draft), list[int]()
+        while True:
+            for row, guess in zip(logits, [*guesses, None], strict=True):
+                self._check_finite(row)
+                history.append(token := sampler.pick(row.numpy(), history))
+                yield token, row
+                guesser.add(token)
+                if token != guess:
+                    break
+            if guesses:  # those after the first wrong one
+                self.reader.cache.rewind(len(history) - 1)
+            guesses = guesser.guesses(history, last_length - len(history), cancel) if self._speculates else []
+            logits = self.reader.read([token, *guesses], every_position=True)
 
     def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:
         if request.top_logprobs is None:
@@ -80,9 +117,9 @@ class TorchBackend:
 
     def _check_finite(self, logits: torch.Tensor) -> None:
         # Some models rule tokens out with minus infinity, so only the highest logit must be finite.
-        if logits.max().isfinite():
+        if math.isfinite(logits.numpy().max()):
             return
-        self.reader.cache.rewind(0)
+        self.reader.cache.clear()
         if self._has_adapters:
             cause = "a LoRA that is damaged or weighted too highly, so lower its weight or remove it"
         else:

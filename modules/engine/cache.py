@@ -1,4 +1,4 @@
-"""The KV cache: allocated once, and reused for as much of each prompt as it already holds."""
+"""The KV cache: which tokens it holds, and how much of each new prompt that saves reading."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -9,69 +9,12 @@ import torch
 from transformers import DynamicCache, PreTrainedConfig
 from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
 
-from ..kernels.cache_rows import from_stored, to_stored
+from ..contracts.tokens import shared_length
+from .cache_layer import PreallocatedLayer
+from .shelf import PAGE_TOKENS, Shelf, Shelved, continues
 
-
-class PreallocatedLayer(DynamicLayer):
-    """To the model, `keys` and `values` grow; they are views of storage that stays where it is.
-
-    Sliding layers keep every token too, and leave the window to the mask, so they can rewind.
-    """
-
-    def __init__(self, capacity: int, bits: int, is_sliding: bool, read_as_stored: bool) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.is_sliding = is_sliding
-        self.length = 0
-        self._on_cpu = True
-        # While a graph is recorded: where the token goes, and how many places attention is shown.
-        self.fixed: tuple[torch.Tensor, int] | None = None
-        self._capacity, self._bits, self._read_as_stored = capacity, bits, read_as_stored
-        self._storage: list[torch.Tensor] = []
-
-    def update(
-        self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        new = [to_stored(states, self._bits) for states in (key_states, value_states)]
-        if not self.is_initialized:
-            self._on_cpu = key_states.dtype == torch.float32
-            self._storage = [self._allocate_like(rows) for rows in new]
-            self.device, self.is_initialized = key_states.device, True
-        if self.fixed:
-            place, shown = self.fixed
-            for storage, rows in zip(self._storage, new, strict=True):
-                storage.index_copy_(2, place, rows)
-        else:
-            start = self.length
-            shown = self.length = start + key_states.shape[2]
-            for storage, rows in zip(self._storage, new, strict=True):
-                storage[:, :, start:shown] = rows
-        self.keys, self.values = keys, values = [storage.narrow(2, 0, shown) for storage in self._storage]
-        if self._read_as_stored:
-            return keys, values
-        return from_stored(keys, key_states.dtype), from_stored(values, value_states.dtype)
-
-    def get_seq_length(self) -> int:
-        return self.length
-
-    def rewind(self, length: int) -> None:
-        self.length = min(self.length, length)
-        if self._storage and not length and not self._on_cpu:
-            for storage in self._storage:
-                storage.zero_()  # a NaN that a failed reply left behind would get through a graph's mask
-
-    def resize(self, capacity: int) -> None:
-        self.keys = self.values = None
-        self._capacity = capacity
-        for index, old in enumerate(self._storage):
-            if old.shape[2] != capacity:
-                self._storage[index] = self._allocate_like(old)
-                self._storage[index][:, :, : self.length] = old[:, :, : self.length]
-
-    def _allocate_like(self, states: torch.Tensor) -> torch.Tensor:
-        batch, heads, _, size = states.shape
-        shape = (batch, heads, self._capacity, size)
-        # Main memory is then taken only as it is used. On a card, a graph reads places that are still empty.
-        return states.new_empty(shape) if self._on_cpu else states.new_zeros(shape)
+# Less than this is read again sooner than it is worth a place on the shelf.
+WORTH_KEEPING_TOKENS = 128
 
 
 class KVCache:
@@ -80,16 +23,17 @@ class KVCache:
     def __init__(self, config: PreTrainedConfig, capacity: int, bits: int, read_as_stored: bool) -> None:
         self.ids: list[int] = []
         self.capacity = capacity
+        self.shelf = Shelf(self._copy_page)
         self.stock = DynamicCache(config=config)
-        self._preallocated: list[PreallocatedLayer] = []
+        self.layers: list[PreallocatedLayer] = []
         # Recurrent layers fold every token into one state, so they go back only to a saved copy.
         self._empty_states: dict[int, Any] = {}
         for index, layer in enumerate(self.stock.layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
-                self._preallocated.append(
+                self.layers.append(
                     PreallocatedLayer(capacity, bits, isinstance(layer, DynamicSlidingWindowLayer), read_as_stored)
                 )
-                self.stock.layers[index] = self._preallocated[-1]
+                self.stock.layers[index] = self.layers[-1]
             elif not isinstance(layer, DummyLayer):
                 self._empty_states[index] = copy.deepcopy(layer)
         self._snapshot = (0, self._empty_states)
@@ -100,17 +44,17 @@ class KVCache:
 
     def note_written(self, length: int) -> None:
         """The places up to `length` hold something that did not come through the layers' `update`."""
-        for layer in self._preallocated:
+        for layer in self.layers:
             layer.length = length
 
     @contextmanager
     def writing_at(self, place: torch.Tensor, shown_tokens: int) -> Iterator[None]:
-        for layer in self._preallocated:
+        for layer in self.layers:
             layer.fixed = (place, shown_tokens)
         try:
             yield
         finally:
-            for layer in self._preallocated:
+            for layer in self.layers:
                 layer.fixed = None
 
     def snapshot(self) -> None:
@@ -118,11 +62,33 @@ class KVCache:
         states = {index: copy.deepcopy(self.stock.layers[index]) for index in self._empty_states}
         self._snapshot = (len(self.ids), states)
 
+    def holds(self, ids: Sequence[int]) -> bool:
+        """Whether the cache or its shelf has all of `ids`."""
+        return len(ids) in (shared_length(self.ids, ids), self.shelf.closest_to(ids)[1])
+
+    def set_aside(self, ids: Sequence[int], is_guess: bool) -> int:
+        """Shelve what `ids` would push out, if it may be wanted again. Returns how many places the shelf needs."""
+        shared, comeback = shared_length(self.ids, ids), self._comeback(ids)
+        # A chat that has moved on, or that is being answered afresh, does not come back to this.
+        has_moved_on = not (is_guess or comeback) and (0 < len(ids) == shared or continues(ids, self.ids))
+        if len(self.ids) - shared >= WORTH_KEEPING_TOKENS and not (has_moved_on or self.is_recurrent):
+            self.shelf.put(self.ids, self.capacity, spare=comeback)
+        apart = self.shelf.pages - set(comeback.pages if comeback else range(shared // PAGE_TOKENS))
+        return len(apart) * PAGE_TOKENS
+
     def keep_prefix_of(self, ids: Sequence[int]) -> int:
-        """Forget whatever does not lead to `ids`, and return how many tokens remain."""
-        pairs = enumerate(zip(self.ids, ids, strict=False))
-        shared = next((index for index, (held, wanted) in pairs if held != wanted), min(len(self.ids), len(ids)))
+        """Hold as much of `ids` as was read before and nothing else, and return how many tokens that is."""
+        if comeback := self._comeback(ids):
+            self.ids = self.shelf.take(comeback, self.capacity)
+            self.note_written(len(self.ids))
+        shared = shared_length(self.ids, ids)
         return shared if shared == len(self.ids) else self.rewind(shared)
+
+    def clear(self) -> None:
+        self.rewind(0)
+        self.shelf.chats.clear()
+        for layer in self.layers:
+            layer.wipe()
 
     def rewind(self, length: int) -> int:
         """Return the length really kept, which is shorter where a state cannot go back."""
@@ -132,14 +98,25 @@ class KVCache:
             length, states = self._snapshot
             for index, state in states.items():
                 self.stock.layers[index] = copy.deepcopy(state)
-        for layer in self._preallocated:
-            layer.rewind(length)
+        for layer in self.layers:
+            layer.length = min(layer.length, length)
         del self.ids[length:]
         return length
 
     def resize(self, capacity: int) -> None:
         """One layer at a time, so that little more than the larger size is ever needed."""
+        used_places = max(len(self.ids), (max(self.shelf.pages, default=-1) + 1) * PAGE_TOKENS)
         self.capacity = 0  # if memory runs out half way, the next request tries again
-        for layer in self._preallocated:
-            layer.resize(capacity)
+        for layer in self.layers:
+            layer.resize(capacity, used_places)
         self.capacity = capacity
+
+    def _comeback(self, ids: Sequence[int]) -> Shelved | None:
+        chat, shared = self.shelf.closest_to(ids)
+        return chat if shared >= shared_length(self.ids, ids) + PAGE_TOKENS else None
+
+    def _copy_page(self, source: int, target: int) -> None:
+        for storage in (storage for layer in self.layers for storage in layer.storage):
+            storage.narrow(2, target * PAGE_TOKENS, PAGE_TOKENS).copy_(
+                storage.narrow(2, source * PAGE_TOKENS, PAGE_TOKENS)
+            )

@@ -15,12 +15,11 @@ from transformers import PreTrainedModel
 from transformers.modeling_utils import load_state_dict
 
 from ..contracts.errors import BadModel
-from ..contracts.models import Adapter
+from ..contracts.models import ADAPTER_FILES, Adapter
 from .layers import Experts, features
 from .names import Names, kind_of
 from .placement import Placement
 
-WEIGHT_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 FACTOR = re.compile(
     r"(?:base_model\.model\.)?(?P<layer>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.default)?(?:\.weight)?"
 )
@@ -99,11 +98,11 @@ def _read_files(adapter: Adapter) -> tuple[dict[str, Any], dict[str, tuple[torch
     """The adapter's configuration, and the two factors for each layer."""
     try:
         config = dict(json.loads((adapter.folder / "adapter_config.json").read_bytes()))
-        weights = next(file for name in WEIGHT_FILES if (file := adapter.folder / name).is_file())
+        weights = next(file for name in ADAPTER_FILES if (file := adapter.folder / name).is_file())
         tensors = load_state_dict(str(weights), weights_only=True)
     except Exception as error:
         raise BadModel(
-            f"The LoRA {adapter.name} has no readable adapter_config.json and {WEIGHT_FILES[0]}; download it again."
+            f"The LoRA {adapter.name} has no readable adapter_config.json and {ADAPTER_FILES[0]}; download it again."
         ) from error
 
     unsupported = [option for option in UNSUPPORTED_OPTIONS if config.get(option)]

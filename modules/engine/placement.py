@@ -1,6 +1,5 @@
 """Puts each block where the plan says. It computes there, and only the hidden state travels."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.errors import BadModel
-from ..contracts.plan import CPU, DISK, Plan, is_card
+from ..contracts.plan import CPU, DISK, NOT_TEXT, Plan, is_card, is_split
 from ..kernels.card import card_product
 from ..kernels.cpu_packed import PackedProduct
 from ..kernels.packed import PackedWeight
@@ -57,14 +56,14 @@ class Placement:
         self._devices = {name: device_named(name, model.config) for name in (self._outer, *self._places)}
         if self.outer.where.type == "cuda":
             torch.cuda.set_device(self.outer.where)  # graphs are recorded on the current card
-        self.is_split = len(self._devices) > 1
+        self.is_split = is_split(self._places)
 
         lists = (
             name
             for name, module in model.named_modules()
             if isinstance(module, nn.ModuleList) and len(module) == len(self._places)
         )
-        self._list_name = next((name for name in lists if not re.search("vision|visual|audio", name)), None)
+        self._list_name = next((name for name in lists if not NOT_TEXT.search(name)), None)
         if self.is_split and self._list_name is None:
             raise BadModel(
                 f"A {model.config.model_type} model cannot be split between devices; "

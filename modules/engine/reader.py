@@ -2,19 +2,26 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
+from time import perf_counter
 
 import torch
 from transformers import PreTrainedModel
 
 from ..contracts.plan import CHUNK_TOKENS, Wishes
+from ..contracts.tokens import shared_length
 from .attention import use_our_attention
 from .cache import KVCache
+from .estimates import Costs
+from .fused import fuse
 from .graphs import GraphDecoder, can_be_recorded
 from .placement import Placement
 from .rope import LongRope
+from .shelf import PAGE_TOKENS
 
 # Every position of a chunk that is scored has logits of its own.
 SCORED_CHUNK_TOKENS = 32
+# A real request waits for the chunk that is being read ahead.
+AHEAD_CHUNK_TOKENS = 128
 # The next prompt may differ from this one in the template's last few tokens.
 SNAPSHOT_MARGIN_TOKENS = 16
 GROWTH_TOKENS = 1024
@@ -27,13 +34,13 @@ UNCACHED_FAMILIES = frozenset({"recurrent_gemma", "cpmant", "xlm"})
 
 class Reader:
     def __init__(self, model: PreTrainedModel, placement: Placement, wishes: Wishes, context_tokens: int) -> None:
-        self._context_tokens = context_tokens
-        self.model = model
+        self.model, self.context_tokens, self.costs = model, context_tokens, Costs()
+        self.vocabulary_size: int = model.config.get_text_config(decoder=True).vocab_size
+        self._placement = placement
+        self._reserved_tokens = min(wishes.reserve_tokens, context_tokens)
         self._device = placement.outer.where
-        is_plain = use_our_attention(model)
-        self.cache = KVCache(
-            model.config, min(wishes.reserve_tokens, context_tokens), wishes.cache_bits, read_as_stored=is_plain
-        )
+        self._is_plain = is_plain = use_our_attention(model)
+        self.cache = KVCache(model.config, self._reserved_tokens, wishes.cache_bits, read_as_stored=is_plain)
         is_steady = is_plain and all(map(can_be_recorded, model.modules()))
         can_record = is_steady and placement.outer.is_card and not placement.is_split and self._device.type != "mps"
         self.graphs = GraphDecoder(model, self.cache, self._device) if can_record else None
@@ -45,28 +52,49 @@ class Reader:
         family = model.config.model_type
         takes_our_cache = family not in UNCACHED_FAMILIES and model._supports_default_dynamic_cache()  # type: ignore[operator]
         names = ("cache", "past_key_values") if takes_our_cache else ()
-        self._resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
+        self.resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
         self._cache_argument = next((name for name in names if name in accepted), None)
+        self.start_afresh()
 
     @property
     def has_cache(self) -> bool:
         return self._cache_argument is not None
 
-    def prepare(self, ids: Sequence[int], total_tokens: int, capacity: int | None = None) -> int:
+    @property
+    def can_rewind(self) -> bool:
+        return self.has_cache and not self.cache.is_recurrent
+
+    def prepare(self, ids: Sequence[int], total_tokens: int, reserve_tokens: int | None = None) -> int:
         """Get ready for a request of `total_tokens`, and return how many of `ids` need no reading."""
         if self._long_rope.choose_for(total_tokens):
             self.start_afresh()
-        kept = self.cache.keep_prefix_of(ids)
-        if capacity and capacity != self.cache.capacity:  # the user has moved a limit
-            self._resize(max(capacity, kept))
+        reserved = min(reserve_tokens or self._reserved_tokens, self.context_tokens)
+        if reserved < self._reserved_tokens:  # the user wants memory back
+            self.cache.shelf.chats.clear()
+        self._reserved_tokens = reserved
+        kept = self._turn_to(ids, min(total_tokens, reserved), is_guess=False)
+        if reserve_tokens and reserved != self.cache.capacity and not self.cache.shelf.chats:
+            self._resize(max(reserved, kept))
         return kept
 
-    def read_prompt(self, ids: Sequence[int], every_position: bool = False) -> Iterator[torch.Tensor]:
+    def read_ahead(self, ids: Sequence[int], only_if_room: bool = False) -> Iterator[bool]:
+        """Read `ids` a little at a time, yielding whether they are all cached. They may never be asked for."""
+        if shared_length(self.cache.ids, ids) == len(ids) or (only_if_room and self.cache.holds(ids)):
+            yield True
+        elif not only_if_room or (self.can_rewind and self._reserved_tokens + len(ids) <= self.context_tokens):
+            self._turn_to(ids, len(ids), is_guess=True)
+            yield len(self.cache.ids) == len(ids)
+            for _ in self.read_prompt(ids, chunk_tokens=AHEAD_CHUNK_TOKENS):
+                yield len(self.cache.ids) == len(ids)
+
+    def read_prompt(
+        self, ids: Sequence[int], every_position: bool = False, chunk_tokens: int | None = None
+    ) -> Iterator[torch.Tensor]:
         """Read what the cache lacks of `ids`, yielding each chunk's logits."""
         snapshot_at = len(ids) - SNAPSHOT_MARGIN_TOKENS if self.cache.is_recurrent else 0
         while (start := len(self.cache.ids)) < len(ids):
-            chunk = min(CHUNK_TOKENS, SCORED_CHUNK_TOKENS) if every_position else CHUNK_TOKENS
-            chunk = chunk if self._resumes_in_chunks or not start else 1
+            chunk = min(CHUNK_TOKENS, SCORED_CHUNK_TOKENS if every_position else chunk_tokens or CHUNK_TOKENS)
+            chunk = chunk if self.resumes_in_chunks or not start else 1
             end = min(start + chunk, snapshot_at if start < snapshot_at else len(ids))
             logits = self.read(ids[start:end], every_position)
             if end == snapshot_at:
@@ -80,24 +108,42 @@ class Reader:
         if self._cache_argument:
             arguments |= {self._cache_argument: self.cache.stock, "use_cache": True}
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
+        started, held = perf_counter(), len(self.cache.ids)
         try:
-            if (needed := len(self.cache.ids) + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
-                self._resize(max(needed, min(needed + GROWTH_TOKENS, self._context_tokens)))
+            if (needed := held + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
+                self._grow_to(needed)
+            self.cache.shelf.vacate(held, needed, self.cache.capacity)
             if self.graphs and len(ids) == 1:
                 logits = self.graphs.read(ids[0])
             else:
                 logits = self.model(input_ids=torch.tensor([tokens], device=self._device), **arguments).logits
         except BaseException:
-            self.cache.rewind(0)  # some layers took these tokens and some did not
+            self.cache.clear()  # some layers took these tokens and some did not
             raise
         self.cache.ids += ids
-        return logits[0, -positions:].float().cpu()
+        logits = logits[0, -positions:].float().cpu()
+        if positions == len(ids):
+            self.costs.note(positions, perf_counter() - started)
+        return logits
 
     def start_afresh(self) -> None:
-        """The model has changed, so nothing that it has read or recorded holds."""
-        self.cache.rewind(0)
+        """The model has changed, so nothing that it has read, recorded or fused holds."""
+        self.cache.clear()
         if self.graphs:
             self.graphs.forget()
+        if self._is_plain:
+            fuse(self.model, self.cache, lambda name: not self._placement.device_of(name).is_card)
+
+    def _turn_to(self, ids: Sequence[int], total_tokens: int, is_guess: bool) -> int:
+        shelved_tokens = self.cache.set_aside(ids, is_guess) if self.has_cache else 0
+        # The plan's context is what the memory has room for, so the shelf may have what the chat leaves of it.
+        wanted = min(total_tokens + shelved_tokens + 2 * PAGE_TOKENS, self.context_tokens)
+        if shelved_tokens and wanted > self.cache.capacity:
+            self._grow_to(wanted)
+        return self.cache.keep_prefix_of(ids)
+
+    def _grow_to(self, tokens: int) -> None:
+        self._resize(max(tokens, min(tokens + GROWTH_TOKENS, self.context_tokens)))
 
     def _resize(self, capacity: int) -> None:
         if self.graphs:

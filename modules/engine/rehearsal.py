@@ -45,13 +45,13 @@ def _short_chat(reader: Reader) -> torch.Tensor:
 
 def _largest_step(reader: Reader, placement: Placement) -> None:
     """A whole chunk at the end of a full cache. Blocks on the CPU are alike and slow, so one stands for all."""
-    if not reader.has_cache or reader.cache.is_recurrent:
-        return
     chunk = min(CHUNK_TOKENS, reader.cache.capacity)
     if reader.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat
         _suppose_read(reader, reader.cache.capacity - 1)
         reader.read(TOKENS[:1])
-    _suppose_read(reader, reader.cache.capacity - chunk)
+    reader.cache.clear()
+    # Some recurrent layers take a whole chunk only at the start, and their state does not grow anyway.
+    _suppose_read(reader, reader.cache.capacity - chunk if reader.resumes_in_chunks else 0)
 
     def stop(*_: object) -> None:
         raise _Enough

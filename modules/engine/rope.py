@@ -8,6 +8,7 @@ from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Rope
+from .attention import head_size
 
 
 def override_rope(config: PreTrainedConfig, rope: Rope) -> None:
@@ -19,8 +20,7 @@ def override_rope(config: PreTrainedConfig, rope: Rope) -> None:
         raise BadModel(f"A {text.model_type} model has no rope settings to override; clear them and load it again.")
     # Where each kind of layer has its own, only the layers that see the whole context need stretching.
     parameters = parameters.get("full_attention", parameters)
-    head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-    rotated = int(head_size * parameters.get("partial_rotary_factor", 1))
+    rotated = int(head_size(text) * parameters.get("partial_rotary_factor", 1))
     parameters["rope_theta"] = rope.base(parameters["rope_theta"], rotated)
     if rope.compression:
         parameters.update(rope_type="linear", factor=rope.compression)

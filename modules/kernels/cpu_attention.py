@@ -1,55 +1,108 @@
-"""One token's attention on the CPU, read straight from the cache (see cache_rows.py)."""
+"""Attention for a few tokens on the CPU, read straight from the cache. Arrays hold `vectors.rows_of`.
 
-from typing import Any
+A token's result does not depend on how many others are computed with it, to the last bit.
+"""
 
 import numba
 import numpy as np
-import torch
 
-from .cache_rows import SCALE_BYTES
-from .jit import Array, bits_of, kernel, widen
+from .cpu_pointwise import exp
+from .jit import Array, kernel
+from .vectors import add_scaled, dot, fetch, load, store, zeros_like
 
-
-def attend(query: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scaling: float) -> torch.Tensor:
-    """float32 `query` [heads, size] over `keys` and `values` [key heads, tokens, size].
-
-    Each head's tokens must be contiguous in memory.
-    """
-    return torch.from_numpy(_attend(query.contiguous().numpy(), bits_of(keys), bits_of(values), np.float32(scaling)))
+# The cache is cut into spans so that every core has work, however few the key heads are.
+SPAN_TOKENS = 512
+FETCH_AHEAD_TOKENS = 16
 
 
 @kernel()
-def _scale_of(rows: Array, token: int) -> Any:
-    return rows[token, -SCALE_BYTES:].view(np.float32)[0] if rows.itemsize == 1 else np.float32(1)
-
-
-@kernel()
-def _attend_head(query: Array, keys: Array, values: Array, scaling: np.float32, out: Array) -> None:
-    scores = np.empty(len(keys), np.float32)
-    for token in range(len(keys)):
-        score = np.float32(0)
-        for i in range(len(query)):
-            score += query[i] * widen(keys[token, i])
-        scores[token] = score * scaling * _scale_of(keys, token)
-
-    highest, total = scores.max(), np.float32(0)
-    out[:] = 0
-    for token in range(len(values)):
-        share = np.exp(scores[token] - highest)
-        total += share
-        share *= _scale_of(values, token)
-        for i in range(len(out)):
-            out[i] += share * widen(values[token, i])
-    out /= total
+def rotate_and_store(heads: Array, cos: Array, sin: Array, keys: Array, values: Array, start: int) -> None:
+    """`heads` [tokens, query heads + key heads + value heads] are rotated in place, and join the cache at `start`."""
+    first_value = heads.shape[1] - len(values)
+    first_key, half = first_value - len(keys), cos.shape[1] // 2
+    for token in range(len(heads)):
+        for head in range(first_value):
+            x = heads[token, head].values
+            for i in range(half):
+                c, s, low, high = cos[token, i], sin[token, i], x[i], x[half + i]
+                x[i], x[half + i] = low * c - high * s, high * c + low * s
+        for head in range(len(keys)):
+            store(keys[head, start + token], load(heads[token, first_key + head]))
+            store(values[head, start + token], load(heads[token, first_value + head]))
 
 
 @kernel(parallel=True)
-def _attend(query: Array, keys: Array, values: Array, scaling: np.float32) -> Array:
-    out = np.empty(query.shape, np.float32)
-    heads_per_key = len(query) // len(keys)
-    for head in numba.prange(len(query)):
-        shared = np.int64(head) // heads_per_key
-        # No copy is made; it tells the compiler that it may use vector loads.
-        head_keys, head_values = np.ascontiguousarray(keys[shared]), np.ascontiguousarray(values[shared])
-        _attend_head(query[head], head_keys, head_values, scaling, out[head])
+def attend(queries: Array, heads: int, keys: Array, values: Array, start: int, window: int, scaling: float) -> Array:
+    """The first `heads` of `queries` [tokens, heads] over the cache [key heads, places].
+
+    The tokens are at the places from `start` on. Each sees `window` places, up to its own.
+    """
+    tokens, group = len(queries), heads // len(keys)
+    first_span = max(0, start + 1 - window) // SPAN_TOKENS
+    spans = (start + tokens - 1) // SPAN_TOKENS + 1 - first_span
+    mixed = _empty_rows((tokens, heads, spans), queries)
+    highest, totals = np.empty(mixed.shape, np.float32), np.empty(mixed.shape, np.float32)
+    for job in numba.prange(len(keys) * spans):
+        key_head, span = divmod(np.int64(job), spans)
+        begin, scores = (first_span + span) * SPAN_TOKENS, np.empty(SPAN_TOKENS, np.float32)
+        for token in range(tokens):
+            end = start + token + 1
+            places = max(begin, end - window), min(begin + SPAN_TOKENS, end)
+            for head in range(key_head * group, (key_head + 1) * group):
+                highest[token, head, span], totals[token, head, span] = _attend_span(
+                    queries[token, head], keys, values, key_head, places, scaling, scores, mixed[token, head, span]
+                )
+    joined: Array = _join_spans(mixed, highest, totals)
+    return joined
+
+
+@kernel()
+def _empty_rows(shape: tuple[int, ...], like: Array) -> Array:
+    """Numba cannot allocate records in a parallel function."""
+    return np.empty(shape, like.dtype)
+
+
+@kernel()
+def _attend_span(
+    query_row: np.void,
+    keys: Array,
+    values: Array,
+    head: int,
+    places: tuple[int, int],
+    scaling: float,
+    scores: Array,
+    out: np.void,
+) -> tuple[np.float32, np.float32]:
+    """Mix the values by exp(score - highest score). Returns that score, and the sum of the weights."""
+    query, first, count = load(query_row), places[0], places[1] - places[0]
+    highest, total = np.float32(-np.inf), np.float32(0)
+    for i in range(count):
+        fetch(keys[head, np.uint64(first + i)], FETCH_AHEAD_TOKENS)
+        scores[i] = dot(query, load(keys[head, np.uint64(first + i)])) * np.float32(scaling)
+        highest = max(highest, scores[i])
+    for i in range(count):
+        scores[i] = exp(scores[i] - highest)
+        total += scores[i]
+    mixed = zeros_like(query)
+    for i in range(count):
+        fetch(values[head, np.uint64(first + i)], FETCH_AHEAD_TOKENS)
+        mixed = add_scaled(mixed, load(values[head, np.uint64(first + i)]), scores[i])
+    store(out, mixed)
+    return highest, total
+
+
+@kernel()
+def _join_spans(mixed: Array, highest: Array, totals: Array) -> Array:
+    out = np.empty(mixed.shape[:2], mixed.dtype)
+    for token, head in np.ndindex(out.shape):
+        top = np.float32(-np.inf)
+        for score in highest[token, head]:
+            top = max(top, score)
+        joined, total = zeros_like(load(mixed[token, head, 0])), np.float32(0)
+        for span in range(mixed.shape[2]):
+            if totals[token, head, span] != 0:  # otherwise it is out of this token's sight
+                share = exp(highest[token, head, span] - top)
+                joined = add_scaled(joined, load(mixed[token, head, span]), share)
+                total += share * totals[token, head, span]
+        store(out[token, head], add_scaled(zeros_like(joined), joined, np.float32(1) / total))
     return out

@@ -8,28 +8,28 @@ import numba
 import numpy as np
 import torch
 
-from .jit import Array, bits_of, kernel, widen
+from .jit import Array, CpuProduct, bits_of, kernel, widen
 
 # With more rows than this, widening a tile once and calling BLAS is faster.
 FEW_ROWS = 6
 TILE_WEIGHTS = 1 << 20
 
 
-class HalfProduct:
-    """Multiplies float32 rows by one weight [outputs, inputs], whose memory it shares."""
+class HalfProduct(CpuProduct):
+    """Shares the memory of its weight [outputs, inputs]."""
 
     def __init__(self, weight: torch.Tensor) -> None:
         self._weight = weight
         self._bits = bits_of(weight)
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+    def multiply(self, x: Array) -> Array:
         if len(x) <= FEW_ROWS:
-            return torch.from_numpy(_matmul(x.contiguous().numpy(), self._bits))
-        out = x.new_empty((len(x), len(self._weight)))
+            return np.asarray(_matmul(x, self._bits))
+        rows, out = torch.from_numpy(x), torch.empty((len(x), len(self._weight)))
         outputs_per_tile = max(1, TILE_WEIGHTS // x.shape[1])
         for tile, target in zip(self._weight.split(outputs_per_tile), out.split(outputs_per_tile, 1), strict=True):
-            torch.mm(x, tile.float().T, out=target)
-        return out
+            torch.mm(rows, tile.float().T, out=target)
+        return out.numpy()
 
 
 @kernel()

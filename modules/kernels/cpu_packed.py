@@ -1,4 +1,7 @@
-"""The packed product on the CPU. Activations are rounded to 8 bits, a block at a time."""
+"""The packed product on the CPU. Activations are rounded to 8 bits, a block at a time.
+
+A row's result does not depend on how many others are multiplied with it, to the last bit.
+"""
 
 from typing import Any
 
@@ -8,106 +11,107 @@ import torch
 from llvmlite import ir
 
 from .instructions import best_for
-from .jit import Array, bits_of, intrinsic, kernel
+from .jit import Array, CpuProduct, intrinsic, kernel
 from .packed import BLOCK, PANEL, PackedWeight
-from .tile import Operands, TileWriter
-
-TILE_ROWS = 4
+from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
 
 
-class PackedProduct:
-    """Multiplies float32 rows by one weight, whose memory it shares."""
+class PackedProduct(CpuProduct):
+    """Multiplies by one weight, or by several that `can_join` as if they were stacked. Their memory is shared."""
 
-    def __init__(self, weight: PackedWeight) -> None:
-        self._outputs = weight.outputs
+    def __init__(self, *weights: PackedWeight) -> None:
+        self._weights = weights  # the kernel has only their addresses
+        self._outputs = sum(weight.outputs for weight in weights)
+        first = weights[0]
         self._operands = (
-            weight.codes.flatten(3).numpy(),
-            bits_of(weight.scales),
-            bits_of(weight.zeros),
-            weight.order.numpy(),
-            weight.blocks_per_group,
+            np.concatenate([_panel_addresses(weight) for weight in weights]),
+            first.order.numpy(),
+            first.codes.shape[1],
+            first.blocks_per_group,
             # A tuple's length is part of its type, so Numba compiles one kernel for each width.
-            (0,) * weight.bits,
+            (0,) * first.bits,
         )
 
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        out = _matmul(x.contiguous().numpy(), *self._operands)
-        return torch.from_numpy(out[:, : self._outputs])
+    def multiply(self, x: Array) -> Array:
+        out: Array = _matmul(x, *self._operands)
+        return out if out.shape[1] == self._outputs else out[:, : self._outputs].copy()
 
 
-def _tile_of(rows: int) -> Any:
-    @intrinsic
-    def tile(_: Any, weight: Any, x: Any, out: Any, blocks_per_group: Any, width: Any) -> Any:
-        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
-            values = [builder.extract_value(group, index) for group in arguments[:2] for index in range(3)]
-            arrays = [
-                context.make_array(kind)(context, builder, value)
-                for kind, value in zip([*weight, *x, out], [*values, arguments[2]], strict=True)
-            ]
-            blocks = builder.extract_value(arrays[0].shape, 0)
-            out_stride = builder.sdiv(builder.extract_value(arrays[-1].strides, 0), arrays[-1].itemsize)
-            operands = Operands._make([*(array.data for array in arrays), blocks, arguments[3], out_stride])
-            _, _, features = context.codegen().magic_tuple()
-            TileWriter(builder, best_for(features), len(width), rows, operands).write()
-
-        return numba.void(weight, x, out, blocks_per_group, width), emit
-
-    return tile
+def can_join(*weights: PackedWeight) -> bool:
+    first = weights[0]
+    return all(
+        (weight.codes.shape[1:], weight.blocks_per_group) == (first.codes.shape[1:], first.blocks_per_group)
+        and torch.equal(weight.order, first.order)
+        for weight in weights
+    ) and not any(weight.outputs % PANEL for weight in weights[:-1])
 
 
-_one_row, _several_rows = _tile_of(1), _tile_of(TILE_ROWS)
+def _panel_addresses(weight: PackedWeight) -> Array:
+    """[panels, 3]: where each panel's codes, scales and zeros begin."""
+    parts = (weight.codes, weight.scales, weight.zeros)
+    assert all(part.is_cpu and part.is_contiguous() for part in parts)
+    return np.stack([part.data_ptr() + np.arange(len(part)) * part[0].nbytes for part in parts], axis=1)
+
+
+@intrinsic
+def _multiply_tile(_: Any, rows: Any, operands: Any, width: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
+        values = Operands._make(builder.extract_value(arguments[1], index) for index in range(len(operands)))
+        _, _, features = context.codegen().magic_tuple()
+        write_tiles(builder, best_for(features), len(width), arguments[0], values)
+
+    return numba.void(numba.int64, numba.types.UniTuple(numba.int64, len(Operands._fields)), width), emit
 
 
 @kernel()
-def _round_row(x: Array, order: Array, codes: Array, steps: Array, sums: Array) -> None:
+def _round_row(all_rows: Array, row: int, order: Array, rounded: Array) -> None:
+    """The rows of a tile take turns block by block in `rounded`, so that the tile reads it front to back."""
+    x, blocks, first = all_rows[row], len(rounded) // len(all_rows), row - row % TILE_ROWS
     if len(order):
         stored = np.zeros(len(order), np.float32)
         for position, source in enumerate(order):
             if source < len(x):
                 stored[position] = x[source]
         x = stored
-    for block in range(len(steps)):
-        values = x[block * BLOCK : (block + 1) * BLOCK]
+    as_integers, tile_rows = x.view(np.int32), min(TILE_ROWS, len(all_rows) - first)
+    for block in range(blocks):
+        target = rounded[first * blocks + block * tile_rows + row - first]
         # Magnitudes are compared as integers: that vectorises, and a NaN wins and reaches the logits.
-        as_integers, largest = values.view(np.int32), np.float32(1e-30).view(np.int32)
+        largest = np.float32(1e-30).view(np.int32)
         for i in range(BLOCK):
-            largest = max(largest, np.int32(as_integers[i] & 0x7FFFFFFF))
+            largest = max(largest, np.int32(as_integers[block * BLOCK + i] & 0x7FFFFFFF))
         step = np.int32(largest).view(np.float32) / np.float32(127)
-        inverse, total = np.float32(1) / step, np.int32(0)
+        inverse, total, codes = np.float32(1) / step, np.int32(0), target.codes
         for i in range(BLOCK):
-            code = np.int32(np.rint(values[i] * inverse))
-            codes[block, i] = code
+            code = np.int32(np.rint(x[block * BLOCK + i] * inverse))
+            codes[i] = code
             total = np.int32(total + code)
-        steps[block], sums[block] = step, step * np.float32(total)
+        target.step, target.total = step, step * np.float32(total)
 
 
 @kernel()
 def _multiply_panel(
-    weight: tuple[Array, ...], x: tuple[Array, ...], out: Array, blocks_per_group: int, width: tuple[int, ...]
+    panels: Array, panel: int, rounded: Array, out: Array, blocks_per_group: int, width: tuple[int, ...]
 ) -> None:
-    codes, steps, sums = x
-    whole = len(out) - len(out) % TILE_ROWS
-    for row in range(0, whole, TILE_ROWS):
-        _several_rows(weight, (codes[row:], steps[row:], sums[row:]), out[row:], blocks_per_group, width)
-    for row in range(whole, len(out)):
-        _one_row(weight, (codes[row:], steps[row:], sums[row:]), out[row:], blocks_per_group, width)
+    codes, scales, zeros = panels[panel, 0], panels[panel, 1], panels[panel, 2]
+    blocks = len(rounded) // len(out)
+    for row in range(0, len(out), TILE_ROWS):
+        x = np.int64(rounded.ctypes.data) + row * blocks * rounded.itemsize
+        target = np.int64(out.ctypes.data) + (row * out.shape[1] + panel * PANEL) * out.itemsize
+        operands = (codes, scales, zeros, x, target, blocks, blocks_per_group, out.shape[1])
+        _multiply_tile(min(TILE_ROWS, len(out) - row), operands, width)
 
 
 @kernel(parallel=True)
-def _matmul(
-    x: Array, codes: Array, scales: Array, zeros: Array, order: Array, blocks_per_group: int, width: tuple[int, ...]
-) -> Array:
-    rows, panels, blocks = len(x), codes.shape[0], codes.shape[1]
-    x_codes = np.empty((rows, blocks, BLOCK), np.int8)
-    x_steps, x_sums = np.empty((rows, blocks), np.float32), np.empty((rows, blocks), np.float32)
-    if rows == 1:  # not worth waking the other threads
-        _round_row(x[0], order, x_codes[0], x_steps[0], x_sums[0])
+def _matmul(x: Array, panels: Array, order: Array, blocks: int, blocks_per_group: int, width: tuple[int, ...]) -> Array:
+    rounded = np.empty(len(x) * blocks, ROUNDED_BLOCK)
+    if len(x) == 1:  # not worth waking the other threads
+        _round_row(x, 0, order, rounded)
     else:
-        for row in numba.prange(rows):
-            _round_row(x[row], order, x_codes[row], x_steps[row], x_sums[row])
+        for row in numba.prange(len(x)):
+            _round_row(x, np.int64(row), order, rounded)
 
-    out = np.empty((rows, panels * PANEL), np.float32)
-    for panel in numba.prange(panels):
-        weight = (codes[panel], scales[panel], zeros[panel])
-        _multiply_panel(weight, (x_codes, x_steps, x_sums), out[:, panel * PANEL :], blocks_per_group, width)
+    out = np.empty((len(x), len(panels) * PANEL), np.float32)
+    for panel in numba.prange(len(panels)):
+        _multiply_panel(panels, np.int64(panel), rounded, out, blocks_per_group, width)
     return out

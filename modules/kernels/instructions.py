@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from llvmlite import ir
 from numba.core import cgutils
 
-I8, I16, I32 = ir.IntType(8), ir.IntType(16), ir.IntType(32)
+I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+F16, F32 = ir.HalfType(), ir.FloatType()
+CACHE_LINE_BYTES = 64
 
 # (builder, sums, codes, activations) -> sums. Codes are below 16; activations are signed bytes.
 Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
@@ -19,6 +21,18 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value
 
 def constant(kind: ir.VectorType, value: float) -> ir.Constant:
     return ir.Constant(kind, [value] * kind.count)
+
+
+def splat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    empty = ir.Constant(ir.VectorType(value.type, lanes), None)
+    first_lane = constant(ir.VectorType(I32, lanes), 0)
+    return builder.shuffle_vector(builder.insert_element(empty, value, I32(0)), empty, first_lane)
+
+
+def prefetch(builder: ir.IRBuilder, address: ir.Value, size: int) -> None:
+    for offset in range(0, size, CACHE_LINE_BYTES):
+        line = builder.gep(builder.bitcast(address, I8.as_pointer()), [I64(offset)])
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
 
 @dataclass(frozen=True)

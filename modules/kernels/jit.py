@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled: once for this processor, and then kept on disk."""
 
 import hashlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,9 +30,22 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 intrinsic: Decorator = numba.extending.intrinsic
 
 
-def kernel(*, parallel: bool = False) -> Decorator:
-    jit: Decorator = numba.njit(parallel=parallel, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True)
+def kernel(*, parallel: bool = False, inline: bool = False) -> Decorator:
+    jit: Decorator = numba.njit(
+        parallel=parallel, forceinline=inline, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True
+    )
     return jit
+
+
+class CpuProduct(ABC):
+    """Multiplies float32 rows by a weight. Fused layers pass arrays, which cost far less than tensors to handle."""
+
+    @abstractmethod
+    def multiply(self, x: Array) -> Array:
+        """Both arrays are contiguous."""
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self.multiply(x.contiguous().numpy()))
 
 
 def match_torch_threads() -> None:
@@ -41,8 +55,6 @@ def match_torch_threads() -> None:
 
 def bits_of(tensor: torch.Tensor) -> Array:
     """Numba has no 16-bit floats: float16 travels as int16, and bfloat16 as uint16."""
-    if tensor.dtype == torch.int8:
-        return tensor.numpy()
     raw = tensor.view(torch.int16).numpy()
     return raw.view(np.uint16) if tensor.dtype == torch.bfloat16 else raw
 
@@ -52,8 +64,6 @@ def widen(_: Any, value: Any) -> Any:
     """The float32 that an element of `bits_of` stands for."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        if value.bitwidth == 8:
-            return builder.sitofp(arguments[0], ir.FloatType())
         if value.signed:
             return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
         word = ir.IntType(32)

@@ -9,12 +9,14 @@ from pathlib import Path
 import torch
 
 from .cache_rows import to_stored
-from .cpu_attention import attend
+from .cpu_attention import attend, rotate_and_store
 from .cpu_half import HalfProduct
 from .cpu_packed import PackedProduct
+from .cpu_pointwise import SILU, gated, rms_norm
 from .jit import CACHE_FOLDER
 from .packed import pack
 from .rounding import round_weight
+from .vectors import rows_of
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -36,9 +38,13 @@ def _use_once(kernel: str) -> None:
             PackedProduct(pack(weight.byte(), x, x, torch.arange(64) // 32, int(bits)))(x)
         case ["half", dtype]:
             HalfProduct(weight.to(getattr(torch, dtype)))(x)
-        case ["attention", bits]:
-            rows = to_stored(weight.view(2, 32, 64), int(bits))[:, :8]
-            attend(x, rows, rows, 1)
+        case ["attention", bits, size]:
+            heads, angles = rows_of(torch.ones(2, 3, int(size))), x[:, :2].contiguous().numpy()
+            stored = rows_of(to_stored(torch.ones(1, 2, int(size)), int(bits)))
+            rotate_and_store(heads, angles, angles, stored, stored, 0)
+            attend(heads, 1, stored, stored, 0, 2, 1.0)
+        case ["pointwise"]:
+            gated(rms_norm(x.numpy(), x[0].numpy(), 1.0), *SILU)
         case ["rounding"]:
             round_weight(weight, x[0], 4)
 

@@ -3,34 +3,42 @@
 from itertools import product
 from typing import NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from .instructions import I8, I32, InstructionSet, call, constant
-from .packed import PANEL, QUADS, fields
+from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant, prefetch, splat
+from .packed import BLOCK, PANEL, QUADS, fields
 
-I64, F16, F32 = ir.IntType(64), ir.HalfType(), ir.FloatType()
+TILE_ROWS = 4
+# One block of one row of x, which is about step * codes.
+ROUNDED_BLOCK = np.dtype([("codes", np.int8, (BLOCK,)), ("step", np.float32), ("total", np.float32)])
+STEP_WORD, TOTAL_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 2
 # The dot products take codes of at most this many bits; wider ones are multiplied in two digits.
 DIGIT_BITS = 4
 PREFETCH_WORDS = 512
-WORDS_PER_CACHE_LINE = 16
 
 Cell = tuple[int, int]  # (row of x, first output of a vector)
 
 
 class Operands(NamedTuple):
-    """Pointers to one panel of weights and to the first row of x and of the result, then sizes."""
+    """The addresses of one panel of weights, of the tile's part of x and of its result; then sizes."""
 
     codes: ir.Value
     scales: ir.Value
     zeros: ir.Value
-    x_codes: ir.Value  # int8 [rows, blocks, BLOCK]
-    x_steps: ir.Value  # float32 [rows, blocks]: x is about step * code
-    x_sums: ir.Value  # float32 [rows, blocks]
+    x: ir.Value  # ROUNDED_BLOCK [blocks, rows]
     out: ir.Value
     blocks: ir.Value
     blocks_per_group: ir.Value
     out_stride: ir.Value
+
+
+def write_tiles(builder: ir.IRBuilder, isa: InstructionSet, bits: int, rows: ir.Value, operands: Operands) -> None:
+    """A loop of its own for each number of rows up to TILE_ROWS."""
+    for count in range(1, TILE_ROWS + 1):
+        with builder.if_then(builder.icmp_signed("==", rows, I64(count))):
+            TileWriter(builder, isa, bits, count, operands).write()
 
 
 class TileWriter:
@@ -64,7 +72,7 @@ class TileWriter:
 
     def _add_block(self, block: ir.Value, group: ir.Value, columns: range, totals: dict[Cell, ir.Value]) -> None:
         builder, operands = self.builder, self.operands
-        x_blocks = [builder.add(builder.mul(I64(row), operands.blocks), block) for row in range(self.rows)]
+        x_blocks = [self._index(block, I64(self.rows * ROUNDED_WORDS), row * ROUNDED_WORDS) for row in range(self.rows)]
         self._prefetch(block, columns)
         dots = self._dot_digit(0, block, x_blocks, columns)
         if self.bits > DIGIT_BITS:
@@ -75,7 +83,7 @@ class TileWriter:
             index = self._index(group, I64(PANEL), column)
             scale, zero = (self._load_halves(source, index) for source in (operands.scales, operands.zeros))
             for row, x_block in enumerate(x_blocks):
-                step, x_sum = (self._splat(source, F32, x_block) for source in (operands.x_steps, operands.x_sums))
+                step, x_sum = (self._load_x(F32, x_block, word) for word in (STEP_WORD, TOTAL_WORD))
                 value = builder.fmul(builder.sitofp(dots[row, column], self.floats), step)
                 value = self._multiply_add(builder.fneg(zero), x_sum, value)
                 builder.store(self._multiply_add(scale, value, builder.load(totals[row, column])), totals[row, column])
@@ -87,7 +95,7 @@ class TileWriter:
         for quad in range(QUADS):
             codes = {column: self._load_digit(digit, block, quad, column) for column in columns}
             for row, x_block in enumerate(x_blocks):
-                x = self._splat(self.operands.x_codes, I32, self._index(x_block, I64(QUADS), quad))
+                x = self._load_x(I32, x_block, quad)
                 for column in columns:
                     sums[row, column] = isa.dot(
                         builder, sums[row, column], codes[column], builder.bitcast(x, self.bytes)
@@ -108,28 +116,24 @@ class TileWriter:
         return builder.bitcast(codes, self.bytes)
 
     def _prefetch(self, block: ir.Value, columns: range) -> None:
-        for word, column in product(range(self.bits), range(columns.start, columns.stop, WORDS_PER_CACHE_LINE)):
-            index = self._index(block, I64(self.bits * PANEL), word * PANEL + column + PREFETCH_WORDS)
-            ahead = self._address(self.operands.codes, I32, index, I8)
-            call(self.builder, "llvm.prefetch.p0", ir.VoidType(), ahead, I32(0), I32(3), I32(1))
+        for word in range(self.bits):
+            index = self._index(block, I64(self.bits * PANEL), word * PANEL + columns.start + PREFETCH_WORDS)
+            prefetch(self.builder, self._address(self.operands.codes, I32, index, I8), 4 * len(columns) * columns.step)
 
     def _index(self, outer: ir.Value, stride: ir.Value, inner: int) -> ir.Value:
         return self.builder.add(self.builder.mul(outer, stride), I64(inner))
 
     def _address(self, base: ir.Value, element: ir.Type, index: ir.Value, read_as: ir.Type) -> ir.Value:
-        address = self.builder.gep(self.builder.bitcast(base, element.as_pointer()), [index])
+        address = self.builder.gep(self.builder.inttoptr(base, element.as_pointer()), [index])
         return self.builder.bitcast(address, read_as.as_pointer())
 
     def _load_halves(self, base: ir.Value, index: ir.Value) -> ir.Value:
         halves = self.builder.load(self._address(base, F16, index, ir.VectorType(F16, self.isa.lanes)), align=2)
         return self.builder.fpext(halves, self.floats)
 
-    def _splat(self, base: ir.Value, element: ir.Type, index: ir.Value) -> ir.Value:
-        empty = ir.Constant(ir.VectorType(element, self.isa.lanes), None)
-        value = self.builder.load(self._address(base, element, index, element))
-        return self.builder.shuffle_vector(
-            self.builder.insert_element(empty, value, I32(0)), empty, constant(self.words, 0)
-        )
+    def _load_x(self, element: ir.Type, x_block: ir.Value, word: int) -> ir.Value:
+        address = self._address(self.operands.x, element, self.builder.add(x_block, I64(word)), element)
+        return splat(self.builder, self.builder.load(address), self.isa.lanes)
 
     def _multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         return call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, c)

@@ -7,7 +7,6 @@ read, rounded accordingly, and used in its packed form for the rest of the pass.
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from torch import nn
@@ -22,12 +21,12 @@ from ..kernels.packed import PackedWeight
 from ..kernels.rounding import GROUP, round_weight
 from .architecture import mismatch
 from .checkpoint import Checkpoint
+from .pretrained import VARIED_TEXT
 from .skeleton import Skeleton
 
 # Moves a layer's weight to where it will stay, so that it need not wait in main memory.
 Keep = Callable[[str, PackedWeight], PackedWeight]
 
-TEXT = Path(__file__).with_name("calibration.txt")
 MAX_TOKENS = 640
 # Every logit comes straight from the output layer, so its errors cost the most.
 OUTPUT_LAYER_BITS = 6
@@ -121,7 +120,7 @@ class _Packer:
 
     def _text_ids(self) -> torch.Tensor:
         tokenizer = AutoTokenizer.from_pretrained(self._spec.location, trust_remote_code=self._spec.trust_remote_code)
-        text = TEXT.read_text(encoding="utf-8")
+        text = VARIED_TEXT.read_text(encoding="utf-8")
         if tokenizer.chat_template:
             chat = [{"role": "user", "content": "Write me a few things."}, {"role": "assistant", "content": text}]
             ids = tokenizer.apply_chat_template(chat, return_dict=False)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from ..contracts.generation import Cancel, Event, Request
+from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
 from .llama_client import LlamaClient, context_tokens
 from .llama_server import LlamaServer
@@ -23,7 +23,7 @@ class GgufModel(LlamaClient):
         self._server = LlamaServer(spec)
         self._restarting = threading.Lock()
         longest = int(spec.metadata.get("context_length", spec.wishes.reserve_tokens) * spec.rope.stretch)
-        longest = min(longest, spec.wishes.context_tokens or longest)
+        longest = min(longest, spec.plan.context_tokens if spec.plan else spec.wishes.context_tokens or longest)
         # llama.cpp keeps one place free, and counts a reply that fills the rest as too long.
         self._capacity = min(spec.wishes.reserve_tokens + 1, longest)
         self._server.start(self._capacity)
@@ -42,6 +42,13 @@ class GgufModel(LlamaClient):
                 self._capacity = wanted
             self._revive()
         yield from super().generate(request, cancel)
+
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        """The server has one slot, so it has no room for a second prompt."""
+        if only_if_room or not 0 < len(ids) < self._capacity - 1:
+            return False
+        *_, done = self.generate(Request(ids, max_new_tokens=1), cancel)
+        return done != Done("cancelled")
 
     def _post(self, path: str, **body: Any) -> Any:
         with self._restarting:

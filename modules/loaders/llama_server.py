@@ -16,6 +16,7 @@ from typing import Any
 
 from ..contracts.errors import BadModel
 from ..contracts.models import ModelSpec
+from ..contracts.plan import is_card
 from .json_client import JsonClient
 
 # It notices a closed connection between batches, so this bounds the wait after Stop.
@@ -85,7 +86,9 @@ class LlamaServer:
             "parallel": 1,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
         }
-        if spec.wishes.gpu_layers is not None:  # otherwise it fits the model to the card by itself
+        if spec.plan and spec.wishes.gpu_bytes is not None:  # it has no such cap, so the plan's layers stand for one
+            options["gpu-layers"] = sum(map(is_card, spec.plan.blocks))
+        elif spec.wishes.gpu_layers is not None:  # otherwise it fits the model to the card by itself
             options["gpu-layers"] = spec.wishes.gpu_layers
         if spec.wishes.cache_bits == 8:
             options |= {"cache-type-k": "q8_0", "cache-type-v": "q8_0"}

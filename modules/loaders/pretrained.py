@@ -1,6 +1,8 @@
 """What hf, bnb and gptq share: everything but the way in which the torch model is built."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import torch
 from transformers import (
@@ -8,16 +10,23 @@ from transformers import (
     PreTrainedModel,
 )
 
+from ..contracts.errors import BadModel
 from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer, context_tokens_of
 from ..contracts.plan import CPU, DISK
+from ..engine.attention import PLAIN_FAMILIES, head_size
 from ..engine.backend import TorchBackend
+from ..engine.draft import DraftModel
 from ..engine.placement import Placement
 from ..engine.reader import Reader
 from ..engine.rehearsal import rehearse
 from ..kernels.precompile import precompile
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
 from .architecture import read_config
+from .registry import find_loader
 from .tokenizer import read_tokenizer
+
+# Prose, code and several languages.
+VARIED_TEXT = Path(__file__).with_name("calibration.txt")
 
 Built = tuple[PreTrainedModel, Placement]
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
@@ -45,7 +54,20 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     places = spec.plan.layers if spec.plan else {CPU: 0}
     device = " and ".join(name.upper() if name != DISK else name for name in places)
     info = ModelInfo(context_tokens, device, tokenizer.has_template)
-    return tokenizer, TorchBackend(reader, placement, tokenizer, info)
+    draft = _load_draft(spec.draft, reader, tokenizer, report) if spec.draft else None
+    return tokenizer, TorchBackend(reader, placement, tokenizer, info, speculate=spec.speculate, draft=draft)
+
+
+def _load_draft(spec: ModelSpec, large: Reader, large_tokenizer: Tokenizer, report: Report) -> DraftModel:
+    text = VARIED_TEXT.read_text(encoding="utf-8")
+    if read_tokenizer(spec, read_config(spec)).encode(text) != large_tokenizer.encode(text):
+        raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
+    _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
+    if not (isinstance(backend, TorchBackend) and backend.reader.can_rewind and large.can_rewind):
+        raise BadModel(
+            f"{spec.name} cannot guess for this model, since one of them cannot take back a token; clear the draft model."
+        )
+    return DraftModel(backend.reader, large)
 
 
 def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
@@ -53,7 +75,9 @@ def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
         yield from ("rounding", *{"4-bit": ("packed-4", "packed-6"), "8-bit": ("packed-8",)}[spec.precision])
     if spec.plan and CPU not in spec.plan.blocks and DISK not in spec.plan.blocks:
         return
-    yield f"attention-{spec.wishes.cache_bits}"
+    text = config.get_text_config(decoder=True)
+    if text.model_type in PLAIN_FAMILIES:
+        yield from ("pointwise", f"attention-{spec.wishes.cache_bits}-{head_size(text)}")
     if spec.loader == "gptq":
         yield from ("half-float16", f"packed-{spec.metadata.get('bits') or 4}")
     elif config.dtype in (torch.float16, torch.bfloat16) and spec.precision not in ("4-bit", "8-bit"):

@@ -14,6 +14,7 @@ from ..contracts.models import ModelInfo, ModelSpec, Progress
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
 from .process import Launch, ModelProcess
+from .read_ahead import ReadAhead
 from .recovery import Recovery
 from .specs import Specs
 
@@ -26,6 +27,7 @@ class LoadedModel:
     summary: str
     process: ModelProcess
     format: ChatFormat
+    ahead: ReadAhead
     recovery: Recovery
 
     @property
@@ -147,7 +149,9 @@ class Models:
             process: ModelProcess = self._launch(lambda fault: self._note_death(process, fault))
             try:
                 process.load(spec, lambda progress: update(progress=progress), superseded)
-                model = LoadedModel(spec, summary, process, ChatFormat(process, process.info.has_template), recovery)
+                chat_format = ChatFormat(process, process.info.has_template)
+                ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
+                model = LoadedModel(spec, summary, process, chat_format, ahead, recovery)
                 loras, problem = self._apply_saved_loras(model)
                 if not update(model=model, loras=loras, loading=None, problem=problem or recovery.words):
                     raise Cancelled

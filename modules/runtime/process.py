@@ -91,6 +91,13 @@ class WorkerProcess:
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._ask("decode", ids))
 
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        try:
+            (answer,) = self._answers("prefill", (ids, only_if_room), cancel)
+        except Cancelled:
+            return False
+        return bool(answer.value)
+
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         """Requests take turns in the worker. A cancelled one ends at once, wherever it is."""
         try:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from ..catalog.describe import describe
+from ..catalog.describe import Description, describe
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.library import Library
-from ..catalog.memory import as_wished, free_memory
+from ..catalog.memory import as_wished, free_memory, has_own_llama_server
 from ..catalog.source import is_remote_server
 from ..catalog.verdict import Verdict, judge
 from ..config.flags import Flags
@@ -37,54 +37,76 @@ class Specs:
         found, own = describe(self._path_of(name)), self.settings.for_model(name)
         precision = "as-saved" if found.is_packed else own.precision
         verdict = self.verdict(name, recovery, held)
-        if verdict and not verdict.plan.fits:
+        assert verdict
+        plan = verdict.longest if verdict.plan.fits else None
+        # The user's own llama.cpp may know of cards that are not NVIDIA's.
+        if not (plan or (found.loader == "gguf" and has_own_llama_server())):
             raise BadModel(f"{name} was not loaded. {verdict.words}")
-        spec = ModelSpec(
+        spec = replace(
+            self._spec_of(name, found, precision),
+            rope=own.rope,
+            wishes=recovery.applied_to(self._wishes(own)),
+            plan=plan,
+            speculate=own.speculate,
+        )
+        if plan and (draft := self._draft(found, own)):
+            whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes))
+            draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
+            spec = replace(spec, draft=replace(draft_spec, wishes=spec.wishes, plan=whole))
+        if precision != "as-saved":
+            return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
+        return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
+
+    def verdict(self, name: str, recovery: Recovery | None = None, held: ModelSpec | None = None) -> Verdict | None:
+        """None for a model on another server."""
+        if is_remote_server(name):
+            return None
+        path, own = self._path_of(name), self.settings.for_model(name)
+        measure: Callable[[Precision], Footprint]
+        draft = None
+        if self.flags.plan and has_only_a_config(path):
+            measure = partial(footprint_from_config, path)
+        else:
+            measure = partial(footprint_of, found := describe(path), more_bytes=self._lora_bytes(own))
+            draft = self._draft(found, own)
+
+        def sized(precision: Precision) -> Footprint:
+            model = measure(precision)
+            model = model.with_draft(footprint_of(draft, _draft_precision(draft))) if draft else model
+            return replace(model, longest_context=int(model.longest_context * own.rope.stretch))
+
+        as_saved = sized("as-saved")
+        wishes = (recovery or Recovery()).applied_to(self._wishes(own))
+        free = free_memory(self.library.paths.root, as_saved.loader)
+        for device, size in _memory_of(held).items():
+            free[device] = free.get(device, 0) + size
+        return judge(
+            as_saved if as_saved.is_packed else sized(own.precision),
+            None if as_saved.is_packed else sized("4-bit"),
+            wishes,
+            as_wished(free, wishes, suppose=self.flags.plan),
+            self.settings.current.max_new_tokens,
+        )
+
+    def _spec_of(self, name: str, found: Description, precision: Precision) -> ModelSpec:
+        return ModelSpec(
             name=name,
             loader="bnb" if precision.startswith("bnb") else found.loader,
             location=str(found.folder),
             weights=found.weights,
             metadata=found.metadata,
             precision=precision,
-            rope=own.rope,
-            wishes=recovery.applied_to(self._wishes(own)),
-            plan=verdict.longest if verdict else None,
             cache_folder=self.library.paths.cache,
             trust_remote_code=self.flags.trust_remote_code,
         )
-        if precision != "as-saved":
-            return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
-        return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
 
-    def verdict(self, name: str, recovery: Recovery | None = None, held: ModelSpec | None = None) -> Verdict | None:
-        """None for the models that llama.cpp or another server fits by itself."""
-        if is_remote_server(name):
+    def _draft(self, large: Description, own: ModelSettings) -> Description | None:
+        if not (own.speculate and own.draft_model.strip()):
             return None
-        path, own = self._path_of(name), self.settings.for_model(name)
-        measure: Callable[[Precision], Footprint]
-        if self.flags.plan and has_only_a_config(path):
-            measure = partial(footprint_from_config, path)
-        elif (found := describe(path)).loader == "gguf":
-            return None
-        else:
-            measure = partial(footprint_of, found, more_bytes=self._lora_bytes(own))
-
-        def sized(precision: Precision) -> Footprint:
-            model = measure(precision)
-            return replace(model, longest_context=int(model.longest_context * own.rope.stretch))
-
-        is_packed = sized("as-saved").is_packed
-        wishes = (recovery or Recovery()).applied_to(self._wishes(own))
-        free = free_memory(self.library.paths.root)
-        for device, size in _memory_of(held).items():
-            free[device] = free.get(device, 0) + size
-        return judge(
-            sized("as-saved" if is_packed else own.precision),
-            None if is_packed else sized("4-bit"),
-            wishes,
-            as_wished(free, wishes, suppose=self.flags.plan),
-            self.settings.current.max_new_tokens,
-        )
+        draft = describe(self._path_of(own.draft_model.strip()))
+        if "gguf" in (large.loader, draft.loader):
+            raise BadModel("GGUF models neither use a draft model nor serve as one; clear the draft model.")
+        return draft
 
     def _path_of(self, name: str) -> Path:
         if (path := self.library.find(name)) is None:
@@ -115,6 +137,11 @@ class Specs:
 
     def adapters(self, weights: dict[str, float]) -> list[Adapter]:
         return [Adapter(name, self.library.find_lora(name), weight) for name, weight in weights.items()]
+
+
+def _draft_precision(draft: Description) -> Precision:
+    """Its guesses are all checked, so its speed counts and its precision hardly does."""
+    return "as-saved" if draft.is_packed else "4-bit"
 
 
 def _memory_of(loaded: ModelSpec | None) -> dict[str, int]:

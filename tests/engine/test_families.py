@@ -80,12 +80,12 @@ def test_logits_match_stock_through_prefill_decode_and_rewind(family, dtype, tmp
 def test_a_turn_reads_only_its_new_tokens_into_the_same_storage(tmp_path):
     _, backend = load(save_tiny(tmp_path, "mistral", **SLIDING))
     layer = backend.reader.cache.stock.layers[0]
-    address = layer.keys.data_ptr()
+    address = layer.storage[0].data_ptr()
 
     events_of(backend, IDS[:60], max_new_tokens=1)
     assert events_of(backend, IDS[:120])[0].cached_tokens == 60
     assert events_of(backend, IDS[:120])[0].cached_tokens == 119
-    assert layer.keys.data_ptr() == address
+    assert layer.storage[0].data_ptr() == address
 
 
 def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
@@ -100,15 +100,15 @@ def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
 def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
     _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
     layer = backend.reader.cache.stock.layers[0]
-    before = layer.keys.untyped_storage().nbytes()
+    before = layer.storage[0].untyped_storage().nbytes()
     first = text_of(events_of(backend, IDS[:50]))
 
     assert text_of(events_of(backend, IDS[:50], reserve_tokens=100)) == first
-    assert layer.keys.untyped_storage().nbytes() == before // 10
+    assert layer.storage[0].untyped_storage().nbytes() == before // 10
     events = backend.generate(Request(IDS[:50], 900, reserve_tokens=100), threading.Event())
     assert next(events).cached_tokens == 49
     next(events)
-    assert layer.keys.untyped_storage().nbytes() == before // 10
+    assert layer.storage[0].untyped_storage().nbytes() == before // 10
 
 
 def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_path):

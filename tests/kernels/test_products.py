@@ -5,13 +5,11 @@ import sys
 import llvmlite.binding as llvm
 import pytest
 import torch
-import torch.nn.functional as F
 from llvmlite import ir
 
 from modules.kernels import reference
-from modules.kernels.cpu_attention import attend
 from modules.kernels.cpu_half import HalfProduct
-from modules.kernels.cpu_packed import PackedProduct
+from modules.kernels.cpu_packed import PackedProduct, can_join
 from modules.kernels.instructions import INSTRUCTION_SETS
 from modules.kernels.packed import PLANE_WIDTHS, pack
 from modules.kernels.rounding import round_weight
@@ -40,10 +38,27 @@ def random_weight(inputs, outputs, bits, group, shuffled=False):
 def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outputs, group, shuffled):
     packed, dense = random_weight(inputs, outputs, bits, group, shuffled)
     assert torch.equal(reference.dequantize(packed), dense)
-    for rows in (1, 4, 11):
+    for rows in (1, 2, 4, 11):
         x = torch.randn(rows, inputs)
         assert relative_error(reference.packed_matmul(x, packed), x @ dense.T) < 1e-5
         assert relative_error(PackedProduct(packed)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
+
+
+def test_a_row_comes_out_the_same_in_any_company():
+    product, x = PackedProduct(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
+    alone = torch.cat([product(row[None]) for row in x])
+    for rows in (2, 3, 4, 11):
+        assert torch.equal(product(x[:rows]), alone[:rows])
+
+
+def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
+    wide, narrow = (random_weight(128, outputs, 4, 32)[0] for outputs in (64, 7))
+    x = torch.randn(5, 128)
+    assert can_join(wide, narrow)
+    assert torch.equal(PackedProduct(wide, narrow)(x), torch.cat([PackedProduct(wide)(x), PackedProduct(narrow)(x)], 1))
+    assert not can_join(narrow, wide)
+    for other in (random_weight(128, 64, 4, 64), random_weight(128, 64, 3, 32), random_weight(128, 64, 4, 32, True)):
+        assert not can_join(wide, other[0])
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -83,7 +98,7 @@ def test_every_instruction_set_compiles_to_its_dot_product(isa):
         "dotprod": ("aarch64-unknown-linux-gnu", "sdot"),
     }[isa.feature]
     module = ir.Module()
-    signature = ir.FunctionType(ir.VoidType(), [ir.IntType(8).as_pointer()] * 7 + [ir.IntType(64)] * 3)
+    signature = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(Operands._fields))
     function = ir.Function(module, signature, "tile")
     builder = ir.IRBuilder(function.append_basic_block())
     TileWriter(builder, isa, 4, 4, Operands(*function.args)).write()
@@ -105,13 +120,6 @@ def test_every_instruction_set_compiles_to_its_dot_product(isa):
 def test_half_weights_give_the_float32_product(dtype, rows):
     weight, x = torch.randn(9001, 130).to(dtype), torch.randn(rows, 130)
     assert relative_error(HalfProduct(weight)(x), x @ weight.float().T) < 1e-5
-
-
-def test_one_token_attention_matches_torch():
-    query, keys, values = torch.randn(6, 40), torch.randn(2, 90, 40).half(), torch.randn(2, 90, 40).half()
-    keys, values = keys[:, 10:77], values[:, 10:77]
-    expected = F.scaled_dot_product_attention(query[:, None], keys.float(), values.float(), scale=0.2, enable_gqa=True)
-    assert relative_error(attend(query, keys, values, 0.2), expected[:, 0]) < 1e-5
 
 
 def test_rounding_spends_its_precision_on_the_inputs_that_matter():

@@ -16,7 +16,7 @@ class ScriptedModel:
         self.info = ModelInfo(context_tokens, "a script", has_template=True)
         self.script = ["Very", " well", "."]
         self.load_script = []
-        self.requests, self.specs, self.adapters = [], [], []
+        self.requests, self.read_ahead, self.specs, self.adapters = [], [], [], []
         self.tokens_made = self.characters_tokenized = 0
         self.closed = False
         self._ids, self._words = {}, []
@@ -55,6 +55,10 @@ class ScriptedModel:
 
     def set_adapters(self, adapters):
         self.adapters = adapters
+
+    def prefill(self, ids, cancel, only_if_room=False):
+        self.read_ahead.append(ids)
+        return True
 
     def generate(self, request, cancel):
         self.requests.append(request)

@@ -46,17 +46,14 @@ def stock_logits(folder, ids):
         return model(torch.tensor([ids])).logits[0]
 
 
-def load(path, loader=None, reserve_tokens=2048, cache_bits=16, **options):
+def spec_of(path, loader=None, reserve_tokens=2048, cache_bits=16, **options):
+    found, wishes = describe(path), Wishes(reserve_tokens, cache_bits=cache_bits)
+    return ModelSpec(path.name, loader or found.loader, str(found.folder), found.weights, wishes=wishes, **options)
+
+
+def load(path, *arguments, **options):
     """Returns the tokenizer and the backend."""
-    found = describe(path)
-    spec = ModelSpec(
-        path.name,
-        loader or found.loader,
-        str(found.folder),
-        found.weights,
-        wishes=Wishes(reserve_tokens, cache_bits=cache_bits),
-        **options,
-    )
+    spec = spec_of(path, *arguments, **options)
     return find_loader(spec.loader)(spec, lambda progress: None)
 
 

@@ -89,6 +89,7 @@ def _answer(
     for index, job in enumerate(jobs):
         choice = shape(index, job.request.top_logprobs is not None, job.echo)
         choices.append(choice)
+        pieces = []
         events = write_reply(model.process, job.request, job.stop_strings, cancel)
         for event in without_leading_space(events) if shape is ChatChoice else events:
             match event:
@@ -96,9 +97,11 @@ def _answer(
                     choice.add_prompt(event.tokens)
                 case Token():
                     choice.add(event)
+                    pieces.append(event.text)
                 case Finished():
                     choice.finish_reason = "length" if event.reason == "length" else "stop"
                     endings.append(event)
+                    job.afterwards("".join(pieces))
             if body.stream:
                 yield {**envelope, "choices": [choice.take(streamed=True)]}
 

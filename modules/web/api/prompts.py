@@ -1,10 +1,12 @@
 """Turns an API request into what the model receives, under the same limits as the chat."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from ...config.schema import Settings
 from ...contracts.errors import BadInput, PromptTooLong
 from ...contracts.generation import Request
+from ...contracts.models import Message
 from ...conversation.window import History, Limits, fit_text, fit_window
 from ...runtime.models import LoadedModel
 from ...runtime.reply import choose_seed
@@ -12,6 +14,8 @@ from .requests import ChatRequest, CompletionRequest, Generation
 
 # No token is this long on average, so a longer text is refused without being tokenized.
 MAX_CHARACTERS_PER_TOKEN = 64
+# Within this time a client may ask for the same reply again, which needs the cache as it is.
+IDLE_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -19,22 +23,39 @@ class Job:
     request: Request
     stop_strings: list[str]
     echo: str = ""
+    # Given the reply, reads ahead for the turn that is likely to follow it.
+    afterwards: Callable[[str], None] = lambda reply: None
 
 
 def chat_job(body: ChatRequest, model: LoadedModel, settings: Settings) -> Job:
     wanted = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
     limits = _limits(body, model, settings, settings.max_new_tokens if wanted is None else wanted)
     messages = [message.plain() for message in body.messages]
+
+    def job_for(ids: list[int]) -> Job:
+        request = _request(body, settings, ids, limits, top_logprobs=body.top_logprobs if body.logprobs else None)
+        return Job(request, [*body.stop_strings, *model.format.stop_strings])
+
     if body.max_prompt_tokens is None:
         _check_characters(sum(len(message.content) for message in messages), limits)
-        ids = _checked(model.format.encode(messages), limits, reply_is_exact=wanted is not None)
-    else:
-        lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages) - 1)
+        return job_for(_checked(model.format.encode(messages), limits, reply_is_exact=wanted is not None))
+
+    lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages) - 1)
+    sizes = model.format.estimate(messages[lead:])
+
+    def prompt_with(*later: Message) -> list[int]:
         history = History()
-        history.extend(messages[lead:], model.format.estimate(messages[lead:]))
-        ids = fit_window(messages[:lead], history, model.format.encode, limits, settings.history_step).ids
-    request = _request(body, settings, ids, limits, top_logprobs=body.top_logprobs if body.logprobs else None)
-    return Job(request, [*body.stop_strings, *model.format.stop_strings])
+        history.extend([*messages[lead:], *later], [*sizes, *model.format.estimate(later)])
+        return fit_window(messages[:lead], history, model.format.encode, limits, settings.history_step).ids
+
+    def expect_another_turn(reply: str) -> None:
+        model.ahead.expect(
+            lambda text: prompt_with(Message("assistant", reply), Message("user", text)),
+            more_tokens=min(sizes[-1], limits.budget_tokens // 8),
+            after_seconds=IDLE_SECONDS,
+        )
+
+    return replace(job_for(prompt_with()), afterwards=expect_another_turn)
 
 
 def completion_job(body: CompletionRequest, prompt: str | list[int], model: LoadedModel, settings: Settings) -> Job:

@@ -53,6 +53,8 @@ class ModelTab:
         with section("On this computer"):
             self._picker = gr.Dropdown([], label="Model", interactive=True, elem_id="model-picker")
             self._fields = _fields_of("Loading")
+            with gr.Accordion("Speed", open=False):
+                self._fields += _fields_of("Speed")
             with gr.Accordion("Position encoding", open=False):
                 self._fields += _fields_of("Rope")
             with gr.Row(elem_classes="buttons"):
@@ -162,7 +164,7 @@ class ModelTab:
             verdict = self._services.models.verdict(_picked(name))
         except LongtalkError as error:
             return fragment("plan", verdict=None, reason=str(error))
-        return fragment("plan", verdict=verdict, reason="llama.cpp or the model's own server fits it to the memory.")
+        return fragment("plan", verdict=verdict, reason="The model's own server fits it to the memory.")
 
     def _lora_weights(self, name: str | None) -> dict[str, float]:
         """Of the loaded model, what is really in effect; of any other, what is saved."""

@@ -1,0 +1,81 @@
+"""The kinds of work in the speed table. Each gives a server the same tokens, and returns its figures by row."""
+
+import itertools
+import time
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from .common import prose
+from .servers import Server
+
+FIRST_TOKEN = "First token in a full chat (seconds)"
+READ, WRITE_LONG = "Read a 2,000-token prompt", "Write at 2,000 tokens of context"
+WRITE_EMPTY, REWRITE, WRITE_HALF = "Write with an empty context", "Rewrite a given text", "Write with 16-bit weights"
+
+WINDOW_TOKENS, LONG_PROMPT_TOKENS, NEW_TOKENS = 2048, 2000, 48
+TURNS, PAUSE_SECONDS = 8, 12
+PASSAGE_TOKENS = 256
+SUBJECTS = ("a lighthouse", "a fox", "a night train", "a clockmaker", "a flood", "an orchard", "a thief", "a comet")
+# New text, so that guessing ahead gains no more than it does in a chat.
+FREE_WRITING = {"max_tokens": NEW_TOKENS, "temperature": 0.7, "ignore_eos": True}
+
+Figures = dict[str, list[float]]
+
+
+class Work:
+    def __init__(self, model: Path) -> None:
+        self._tokenizer = AutoTokenizer.from_pretrained(model)
+        self._text: list[int] = self._tokenizer.encode(prose(), verbose=False)
+
+    def long_prompt(self, server: Server, run: int) -> Figures:
+        question = self._asking(f"Leave all that. Tell me a story about {SUBJECTS[run % len(SUBJECTS)]}.")
+        ids = self._text[run * 5000 :][: LONG_PROMPT_TOKENS - len(question)] + question
+        reply = server.ask("completions", prompt=ids, seed=run, **FREE_WRITING)
+        return {READ: [len(ids) / reply.first_token_seconds], WRITE_LONG: [reply.tokens_a_second]}
+
+    def short_prompt(self, server: Server, run: int, row: str = WRITE_EMPTY) -> Figures:
+        ids = self._asking(f"Tell me a story about {SUBJECTS[run % len(SUBJECTS)]}.")
+        return {row: [server.ask("completions", prompt=ids, seed=run, **FREE_WRITING).tokens_a_second]}
+
+    def rewrite(self, server: Server, run: int) -> Figures:
+        passage = self._passage(30_000 + run * 5000, PASSAGE_TOKENS)
+        order = f"Copy this text, and correct any spelling mistakes.\n\n{passage}"
+        # A small model may otherwise talk about the text instead.
+        ids = self._asking(order) + self._tokenizer.encode(passage)[:4]
+        reply = server.ask("completions", prompt=ids, max_tokens=PASSAGE_TOKENS - 16, temperature=0)
+        return {REWRITE: [reply.tokens_a_second]}
+
+    def chat(self, server: Server, run: int) -> Figures:
+        """A server that cannot fit the history is sent the newest turns that fit, as front ends do."""
+        messages = [{"role": "system", "content": "You are a storyteller."}]
+        for start in itertools.islice(itertools.count(60_000 + run * 5000, 70), 32):
+            messages.append({"role": "user", "content": self._passage(start, 22)})
+            messages.append({"role": "assistant", "content": self._passage(start + 22, NEW_TOKENS)})
+        seconds = []
+        for turn, subject in enumerate([SUBJECTS[-1], *SUBJECTS[:TURNS]]):  # the first fills the cache
+            messages.append(
+                {"role": "user", "content": f"Now tell me a story about {subject}, and make it a strange one."}
+            )
+            fitting: dict[str, Any] = {"max_prompt_tokens": WINDOW_TOKENS}
+            if not server.program.fits_history:
+                fitting = {}
+                while len(self._rendered(messages)) > WINDOW_TOKENS:
+                    del messages[1:3]
+            reply = server.ask("chat/completions", messages=messages, seed=turn, **FREE_WRITING, **fitting)
+            messages.append({"role": "assistant", "content": reply.text})
+            seconds.append(reply.first_token_seconds)
+            if server.program.fits_history and turn < TURNS:  # the others do nothing between requests
+                time.sleep(PAUSE_SECONDS)
+        return {FIRST_TOKEN: seconds[1:]}
+
+    def _asking(self, question: str) -> list[int]:
+        return self._rendered([{"role": "user", "content": question}])
+
+    def _rendered(self, messages: list[dict[str, str]]) -> list[int]:
+        ids: Any = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+        return list(ids)
+
+    def _passage(self, start: int, tokens: int) -> str:
+        return str(self._tokenizer.decode(self._text[start : start + tokens])).strip()

@@ -1,0 +1,130 @@
+"""Attention, MLPs and norms of a few kernel calls each, for the layers that compute on the CPU.
+
+With 4-bit weights, torch's dozens of small operations take longer than the products do. The
+model keeps its own structure: only the `forward` of modules that are known to be equal changes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from ..kernels import cpu_attention
+from ..kernels.cpu_packed import PackedProduct, can_join
+from ..kernels.cpu_pointwise import GELU_TANH, SILU, gated, rms_norm
+from ..kernels.jit import Array, CpuProduct
+from ..kernels.vectors import row_type
+from .attention import FEW_TOKENS, attend_in_torch
+from .cache import KVCache
+from .layers import KernelLinear, PackedLinear
+
+Step = Callable[[Array], Array]
+
+# How the names of these families' classes begin. Gemma's norms store their weight less one.
+FAMILIES = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma", "Gemma3")
+ACTIVATIONS = {"SiLU": SILU, "SiLUActivation": SILU, "GELUTanh": GELU_TANH}
+
+
+def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool]) -> None:
+    """For a model whose attention is ours. Call it again when adapters have changed."""
+    for name, module in model.named_modules():
+        if not is_on_cpu(name):
+            continue
+        if _is(module, "Attention"):
+            module.forward = FusedAttention(module, cache)
+        elif _is(module, "RMSNorm"):
+            module.forward = _on_tensors(_norm(module))
+        elif _is(module, "MLP") and (mlp := _mlp(module)):
+            module.forward = _on_tensors(mlp)
+
+
+class FusedAttention:
+    def __init__(self, stock: Any, cache: KVCache) -> None:
+        self._project = _projection(stock, "qkv_proj", "q_proj", "k_proj", "v_proj")
+        self._mix = _projection(stock, "o_proj")
+        self._head_norms = [_norm(stock.q_norm), _norm(stock.k_norm)] if hasattr(stock, "q_norm") else []
+        self._layer = cache.layers[stock.layer_idx]
+        self._heads, self._key_heads = stock.config.num_attention_heads, stock.config.num_key_value_heads
+        self._size, self._scaling = stock.head_dim, stock.scaling
+        self._row = row_type(torch.float32, self._size)
+        is_alike_in_every_layer = _is(stock, "Attention", ("Mistral", "Mixtral", "Phi3"))
+        self._window = getattr(stock.config if is_alike_in_every_layer else stock, "sliding_window", None)
+
+    def __call__(
+        self, hidden_states: torch.Tensor, position_embeddings: tuple[torch.Tensor, torch.Tensor], **_: Any
+    ) -> tuple[torch.Tensor, None]:
+        projected = self._project(_rows(hidden_states))  # [tokens, queries + keys + values]
+        if self._head_norms:
+            ends = np.cumsum([self._heads, self._key_heads]) * self._size
+            for norm, part in zip(self._head_norms, np.split(projected, ends, axis=1), strict=False):
+                part[:] = norm(np.ascontiguousarray(part))
+
+        heads, layer = projected.view(self._row), self._layer
+        start = layer.extend(len(heads), self._key_heads, self._size)
+        cos, sin = position_embeddings
+        cpu_attention.rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
+        if len(heads) <= FEW_TOKENS:
+            window = self._window or layer.length
+            mixed = cpu_attention.attend(heads, self._heads, *layer.rows, start, window, self._scaling).view(np.float32)
+        else:
+            queries = torch.from_numpy(heads["values"][:, : self._heads]).transpose(0, 1)
+            keys, values = layer.written()
+            mixed = _rows(attend_in_torch(queries[None], keys, values, self._scaling, self._window).flatten(2))
+        return torch.from_numpy(self._mix(mixed)[None]), None
+
+
+def _mlp(stock: Any) -> Step | None:
+    activation = stock.act_fn if hasattr(stock, "act_fn") else stock.activation_fn
+    if (curve := ACTIVATIONS.get(type(activation).__name__)) is None or activation._forward_hooks:
+        return None
+    expand, contract = _projection(stock, "gate_up_proj", "gate_proj", "up_proj"), _projection(stock, "down_proj")
+    return lambda x: contract(gated(expand(x), *curve))
+
+
+def _norm(stock: Any) -> Step:
+    is_gemma = _is(stock, "RMSNorm", ("Gemma", "Gemma3"))
+    weight, epsilon = stock.weight.numpy() + np.float32(is_gemma), stock.eps if is_gemma else stock.variance_epsilon
+    return lambda x: rms_norm(x, weight, epsilon)
+
+
+def _projection(owner: nn.Module, *names: str) -> Step:
+    """The outputs of whichever of these layers `owner` has, side by side."""
+    layers: list[Any] = [layer for name in names if (layer := getattr(owner, name, None)) is not None]
+    if all(isinstance(layer, PackedLinear) and not layer._forward_hooks for layer in layers):
+        weights = [layer.packed for layer in layers]
+        if can_join(*weights):
+            return _with_biases(PackedProduct(*weights), layers)
+    steps = [_step_of(layer) for layer in layers]
+    return steps[0] if len(steps) == 1 else lambda x: np.concatenate([step(x) for step in steps], axis=1)
+
+
+def _step_of(layer: nn.Module) -> Step:
+    # A LoRA is a hook, which runs only if the layer itself is called.
+    if isinstance(layer, KernelLinear) and isinstance(layer.product, CpuProduct) and not layer._forward_hooks:
+        return _with_biases(layer.product, [layer])
+    return lambda x: _rows(layer(torch.from_numpy(x)))
+
+
+def _with_biases(product: CpuProduct, layers: list[KernelLinear]) -> Step:
+    if all(layer.bias is None for layer in layers):
+        return product.multiply
+    bias = torch.cat(
+        [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+    ).numpy()
+    return lambda x: np.add(out := product.multiply(x), bias, out=out)
+
+
+def _on_tensors(step: Step) -> Callable[[torch.Tensor], torch.Tensor]:
+    return lambda x: torch.from_numpy(step(_rows(x)).reshape(x.shape))
+
+
+def _rows(x: torch.Tensor) -> Array:
+    array = np.ascontiguousarray(x.numpy())
+    return array.reshape(-1, array.shape[-1])
+
+
+def _is(module: nn.Module, kind: str, families: tuple[str, ...] = FAMILIES) -> bool:
+    return type(module).__name__ in (family + kind for family in families)

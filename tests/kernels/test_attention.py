@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from modules.kernels.cache_rows import from_stored, to_stored
+from modules.kernels.cpu_attention import SPAN_TOKENS, attend, rotate_and_store
+from modules.kernels.cpu_pointwise import GELU_TANH, SILU, gated
+from modules.kernels.vectors import rows_of
+from tests.support.torch_models import relative_error
+
+HEADS, KEY_HEADS, TOKENS = 6, 2, 5
+# The new tokens lie on both sides of a span's end.
+START = 2 * SPAN_TOKENS - 2
+SHAPES = [(16, 40), (8, 16)]
+
+
+def attended(queries, keys, values, start, window):
+    mixed = attend(rows_of(queries), HEADS, rows_of(keys), rows_of(values), start, window, 0.2)
+    return torch.from_numpy(mixed["values"].copy())
+
+
+@pytest.mark.parametrize("window", [10_000, 700, 2])
+@pytest.mark.parametrize(("bits", "size"), SHAPES)
+def test_attention_matches_torch_and_is_the_same_a_token_at_a_time(bits, size, window):
+    queries = 3 * torch.randn(TOKENS, HEADS, size)
+    keys, values = (to_stored(torch.randn(KEY_HEADS, START + 50, size), bits) for _ in range(2))
+    places, own = torch.arange(START + 50), torch.arange(START, START + TOKENS)[:, None]
+    wide = [from_stored(rows, torch.float32) for rows in (keys, values)]
+    visible = (places <= own) & (places > own - window)
+    expected = F.scaled_dot_product_attention(queries.transpose(0, 1), *wide, visible, scale=0.2, enable_gqa=True)
+
+    together = attended(queries, keys, values, START, window)
+    assert relative_error(together, expected.transpose(0, 1)) < 1e-5
+    alone = [attended(queries[token : token + 1], keys, values, START + token, window) for token in range(TOKENS)]
+    assert torch.equal(torch.cat(alone), together)
+
+
+@pytest.mark.parametrize(("bits", "size"), SHAPES)
+def test_the_kernel_stores_what_torch_would(bits, size):
+    heads = torch.randn(TOKENS, HEADS + 2 * KEY_HEADS, size)
+    heads[0] = 0
+    keys, values = (to_stored(torch.zeros(KEY_HEADS, 9, size), bits) for _ in range(2))
+    cos, sin = np.ones((TOKENS, 8), np.float32), np.zeros((TOKENS, 8), np.float32)
+    rotate_and_store(rows_of(heads), cos, sin, rows_of(keys), rows_of(values), 3)
+
+    expected = from_stored(to_stored(heads[:, HEADS:].transpose(0, 1), bits), torch.float32)
+    assert torch.allclose(from_stored(torch.cat([keys, values])[:, 3:8], torch.float32), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("curve", "stock"), [(SILU, F.silu), (GELU_TANH, lambda x: F.gelu(x, approximate="tanh"))])
+def test_activations_match_torch_far_into_both_tails(curve, stock):
+    gate = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, -90, 90, 1e4, torch.nan])])
+    ours = torch.from_numpy(gated(torch.cat([gate, torch.full_like(gate, 2)])[None].numpy(), *curve))
+    assert torch.allclose(ours[0], 2 * stock(gate), rtol=1e-5, atol=1e-6, equal_nan=True)
