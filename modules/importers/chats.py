@@ -69,7 +69,7 @@ def read_lines(text: str) -> Log:
 
 
 def _lines(text: str) -> Iterator[Fields]:
-    for number, line in enumerate(text.split("\n"), 1):  # splitlines() would also split at U+2028 inside a message
+    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):  # splitlines() would split at U+2028 too
         if line.strip():
             yield Fields(parse_json(line, first_line=number), f"Line {number}")
 

@@ -53,7 +53,9 @@ def read_preset(document: Mapping[str, Any]) -> Preset:
     given = {_OUR_NAMES.get(key, key): value for key, value in document.items() if value not in (None, "")}
     switches = Fields(given, "The preset")
     if "sampler_priority" not in given and (order := switches.words("sampler_order")):
-        given["sampler_priority"] = [_KOBOLD_STEPS[number] for number in order if number in _KOBOLD_STEPS]
+        given["sampler_priority"] = list(
+            filter(None, (_KOBOLD_STEPS.get(number.removesuffix(".0")) for number in order))
+        )
     if str(given.get("top_k")) == "-1":  # "off" for some of SillyTavern's backends
         given["top_k"] = 0
     if not switches.flag("do_sample", default=True):

@@ -56,8 +56,8 @@ def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
     given = {ours: value for key, ours in _TEXTGEN_NAMES.items() if (value := theirs.take(key)) is not None}
     if given.get("user_name") == "You":  # the name of those who never gave one
         del given["user_name"]
-    if mode := _MODES.get(theirs.text("mode")):
-        given["chat_mode"] = mode
+    if mode := theirs.text("mode").strip().lower():
+        given["chat_mode"] = _MODES.get(mode, mode)
     if document.get("dark_theme") not in (None, ""):
         given["theme"] = "dark" if theirs.flag("dark_theme") else "light"
     samplers = read_preset(document)

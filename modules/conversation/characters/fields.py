@@ -17,8 +17,11 @@ class Fields:
         self._what = what
 
     def take(self, *names: str) -> Any:
-        values = [self.rest.pop(name, None) for name in names]
-        return next((value for value in values if value not in (None, "", [], {})), None)
+        taken = None
+        for name in reversed(names):
+            if name in self.rest and (value := self.rest.pop(name)) not in (None, "", [], {}):
+                taken = value
+        return taken
 
     def text(self, *names: str) -> str:
         value = self.take(*names)

@@ -13,8 +13,9 @@ from . import pictures
 from .books import is_lorebook, read_lorebook
 from .cards import as_card, read_card_file
 from .character import Character
-from .documents import DOCUMENTS, as_yaml, read_bytes, read_document
+from .documents import DOCUMENTS, read_bytes, read_document
 from .fields import as_document
+from .plain_yaml import as_yaml
 from .shelf import Shelf
 from .starters import add_starters
 

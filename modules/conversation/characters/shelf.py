@@ -25,6 +25,9 @@ class Named(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def id(self) -> str: ...
+
 
 Item = TypeVar("Item", bound=Named)
 
@@ -48,7 +51,7 @@ class Shelf(Generic[Item]):
 
     def all(self) -> list[Item]:
         items = [reading.item for reading in self._read_all() if reading.item]
-        return sorted(items, key=lambda item: item.name.casefold())
+        return sorted(items, key=lambda item: (item.name.casefold(), item.id))
 
     def problems(self) -> list[str]:
         return [reading.problem for reading in self._read_all() if reading.problem]
@@ -150,14 +153,17 @@ class Shelf(Generic[Item]):
             modified = self.folder.stat().st_mtime
             if modified == self._listed_at:
                 return self._names
-            names = sorted(os.listdir(self.folder))  # noqa: PTH208
+            names = os.listdir(self.folder)  # noqa: PTH208
         except OSError:
             return {}
+        by_suffix: dict[str, list[str]] = {suffix: [] for suffix in self._suffixes}
+        for name in names:
+            if name[0] != ".":
+                by_suffix.get(name[name.rfind(".") :].lower(), []).append(name)
         self._names = {}
-        for suffix in self._suffixes:
-            for name in names:
-                if name[-len(suffix) :].lower() == suffix and name[0] != ".":
-                    self._names.setdefault(name[: -len(suffix)], []).append(name)
+        for suffix, group in by_suffix.items():
+            for name in group:
+                self._names.setdefault(name[: -len(suffix)], []).append(name)
         self._listed_at = modified if time.time() - modified > CLOCK_TICK_SECONDS else None
         return self._names
 
