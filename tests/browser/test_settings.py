@@ -4,42 +4,89 @@ from playwright.sync_api import expect
 
 from modules.config.schema import Settings
 from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
+from modules.web.ui.parameters_tab import FOLDED_UNDER_WORDING
 from tests.config.test_store import CHANGED
 from tests.support.browser import SLIDER
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
 from tests.support.torch_models import save_tiny
 
-TYPED = CHANGED | {"stop_strings": "\\nYou:\n no \n1\nyes: #", "model_folders": CHANGED["model_folders"][0]}
+TICKED = {"theme": "Dark", "chat_mode": "Plain transcript", "mirostat_mode": "Version 2"}
+TYPED = {key: value for key, value in CHANGED.items() if key not in [*TICKED, "sampler_priority"]} | {
+    "stop_strings": "\\nYou:\n no \n1\nyes: #",
+    "model_folders": CHANGED["model_folders"][0],
+    "dry_sequence_breakers": "\\n\n#",
+    "banned_words": "a shiver\n猫",
+    "custom_token_bans": "5, 70",
+}
 
 
 def control(tab, key):
-    return tab.page.locator(f"#{key}").locator("input[type=number], textarea, input[value=dark]")
+    return tab.page.locator(f"#{key}").locator("input:not([type=range]), textarea")
+
+
+def unfold(tab):
+    tab.go("Parameters")
+    for title in FOLDED_UNDER_WORDING:
+        tab.page.get_by_role("button", name=title).click()
 
 
 def expect_changed(tab):
-    tab.go("Parameters")
+    unfold(tab)
     for key, value in TYPED.items():
-        expect(control(tab, key)).to_have_value(str(value))
-    expect(control(tab, "theme")).to_be_checked()
+        if isinstance(value, bool):
+            expect(control(tab, key)).to_be_checked(checked=value)
+        else:
+            expect(control(tab, key)).to_have_value(str(value))
+    for label in TICKED.values():
+        expect(tab.page.get_by_role("radio", name=label)).to_be_checked()
+    expect(tab.page.locator(".order li").last).to_contain_text("Min-p")
     expect(tab.page.locator("body.dark")).to_be_visible()
 
 
 def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a_restart(start_app, open_tab):
     with start_app() as app, serving(app) as url:
         tab, other = open_tab(url), open_tab(url)
-        tab.go("Parameters")
+        unfold(tab)
         for key, value in TYPED.items():
-            if key == "theme":
-                control(tab, key).check()
+            if isinstance(value, bool):
+                control(tab, key).set_checked(value)
             else:
                 control(tab, key).fill(str(value))
+        for label in TICKED.values():
+            tab.page.get_by_role("radio", name=label).check()
+        tab.button("Move XTC up").click()
         wait_until(lambda: tab.page.wait_for_timeout(20) or app.settings.current == Settings(**CHANGED), 20)
         expect_changed(other)
         tab.reload()
         expect_changed(tab)
     with start_app() as app, serving(app) as url:
         expect_changed(open_tab(url))
+
+
+def test_presets_are_chosen_changed_saved_and_deleted(tab, app):
+    app.presets.save("Mine", {"top_k": 9})
+    tab.go("Parameters")
+    tab.number("Temperature").fill("0.3")
+    expect(tab.text("Changed since you chose it: Temperature")).to_be_visible()
+    tab.button("Undo my changes").click()
+    expect(tab.number("Temperature")).to_have_value("0.7")
+    tab.choose("Preset", "Precise")
+    expect(tab.number("Temperature")).to_have_value("0.3")
+
+    tab.button("Save as…").click()
+    tab.page.get_by_label("Name of the preset").fill("mine")
+    tab.button("Save").click()
+    expect(tab.text("You have another preset of this name")).to_be_visible()
+    assert app.presets.read("Mine")["top_k"] == 9
+    tab.button("Replace it").click()
+    expect(tab.page.get_by_role("combobox", name="Preset")).to_have_value("Mine")
+    assert app.presets.read("Mine") == app.presets.read("Precise")
+
+    tab.button("Delete…").click()
+    tab.button("Delete this preset").click()
+    expect(tab.text("These values belong to no preset")).to_be_visible()
+    assert "Mine" not in app.presets.names()
 
 
 def test_typing_dragging_and_resetting_all_save(tab, app):

@@ -16,7 +16,7 @@ FOLDED_UNDER_WORDING = (REPETITION, VARIETY, BANS, ORDER)
 
 
 class ParametersTab:
-    def __init__(self, settings: SettingsStore, page_changes: gr.HTML, presets: Presets | None = None) -> None:
+    def __init__(self, settings: SettingsStore, page_changes: gr.HTML, presets: Presets) -> None:
         self._settings, self._presets, self._page_changes = settings, presets, page_changes
         self._fields: list[Field] = []
         # The tab that last edited each setting. Its value is not sent back to it in mid-word.
@@ -35,8 +35,7 @@ class ParametersTab:
             if title != "Wording":
                 self._add_fields(title)
                 return
-            if self._presets:
-                PresetPicker(self._presets, self._settings, self._page_changes, applying=self._editors.clear)
+            PresetPicker(self._presets, self._settings, self._page_changes, applying=self._editors.clear)
             self._add_fields(title)
             for folded in FOLDED_UNDER_WORDING:
                 with gr.Accordion(folded, open=False, elem_classes="folded"):
