@@ -19,8 +19,13 @@ from .contracts.errors import BadInput, LongtalkError
 from .contracts.signal import Signal
 from .conversation.characters import Characters
 from .conversation.database import Database
+from .conversation.notebook import Notebook
+from .conversation.pages import PageStore
 from .conversation.service import Chats
 from .conversation.store import ChatStore
+from .importers.command import run_import
+from .importers.importer import Importer
+from .plugins.extensions import Extensions
 from .runtime.models import Models
 from .runtime.process import Launch, WorkerProcess
 from .runtime.specs import Specs
@@ -40,20 +45,54 @@ def open_specs(flags: Flags, changed: Signal) -> tuple[Specs, str | None]:
     return Specs(library, settings, flags), first_model
 
 
+def open_characters(paths: Paths, changed: Signal) -> Characters:
+    characters = Characters(paths.characters, changed)
+    characters.add_starters()
+    return characters
+
+
 @contextmanager
 def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     """Everything but HTTP. The model that loads at start is on its way when this yields."""
     changed = Signal()
     specs, first_model = open_specs(flags, changed)
+    paths, settings = specs.library.paths, specs.settings
+    characters, presets = open_characters(paths, changed), Presets(paths.presets, settings)
+    first_character = characters.find(flags.character).id if flags.character else None
+    extension_names = [*settings.current.extensions, *(flags.extensions or ())]
     with ExitStack() as stack:
-        database = stack.enter_context(closing(Database(specs.library.paths.chats)))
+        database = stack.enter_context(closing(Database(paths.chats)))
+        store = ChatStore(database, changed)
+        store.messages.tidy()
         models = stack.enter_context(closing(Models(specs, launch, changed)))
-        chats = stack.enter_context(closing(Chats(ChatStore(database, changed), models, specs.settings, changed)))
+        chats = stack.enter_context(closing(Chats(store, characters, models, settings, changed)))
+        notebook = stack.enter_context(closing(Notebook(PageStore(database, changed), models, settings, changed)))
         if first_model:
             models.load(first_model)
-        paths = specs.library.paths
-        characters, presets = Characters(paths.characters, changed), Presets(paths.presets, specs.settings)
-        yield Services(specs.settings, specs.library, models, chats, characters, presets, changed)
+        yield Services(
+            settings=settings,
+            library=specs.library,
+            models=models,
+            chats=chats,
+            notebook=notebook,
+            characters=characters,
+            presets=presets,
+            importer=Importer(characters, store, presets, settings),
+            extensions=Extensions(extension_names, paths, characters, store, changed),
+            changed=changed,
+            first_character=first_character,
+        )
+
+
+def import_files(flags: Flags) -> int:
+    """Returns the exit status."""
+    changed = Signal()
+    specs, _ = open_specs(flags, changed)
+    paths, settings = specs.library.paths, specs.settings
+    with closing(Database(paths.chats)) as database:
+        characters, presets = open_characters(paths, changed), Presets(paths.presets, settings)
+        importer = Importer(characters, ChatStore(database, changed), presets, settings)
+        return run_import(flags.import_paths, importer, flags.json)
 
 
 def print_plan(flags: Flags) -> None:
@@ -72,6 +111,8 @@ def main(arguments: Sequence[str] | None = None, launch: Launch = WorkerProcess)
         if flags.plan:
             print_plan(flags)
             return
+        if flags.import_paths:
+            sys.exit(import_files(flags))
         _set_up_logging()
         with _listen(flags.listen_port) as listener, open_services(flags, launch) as services:
             # Importing Gradio takes seconds, which the model spends loading.

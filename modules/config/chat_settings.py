@@ -1,10 +1,12 @@
 """The settings that decide what the model is told, and how much of it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from .controls import MAX_TOKENS, Control, Schema
+
+STOCK_SYSTEM_PROMPT = "You are a helpful assistant."
 
 
 class ChatSettings(Schema):
@@ -40,13 +42,36 @@ class ChatSettings(Schema):
             step=0.01,
         ),
     ] = 0.25
+    lore_share: Annotated[
+        float,
+        Field(ge=0, le=0.75),
+        Control("Memory", "Share of the prompt for lore", "The most that a character's lorebook may take.", step=0.01),
+    ] = 0.25
     read_ahead: Annotated[
         bool,
         Control("Memory", "Read ahead while I type", "Replies start sooner. The computer works between them too."),
     ] = True
     system_prompt: Annotated[
-        str, Control("Instructions", "System prompt", "Comes first in every chat, and never leaves the model's view.")
-    ] = "You are a helpful assistant."
+        str,
+        Control(
+            "Instructions",
+            "System prompt",
+            "Comes first in every chat, and never leaves the model's view. A character may bring its own.",
+        ),
+    ] = STOCK_SYSTEM_PROMPT
+    character_prompt: Annotated[
+        str,
+        Control("Instructions", "How to play a character", "For characters that bring no instructions of their own."),
+    ] = "You are {{char}}, talking with {{user}}. Stay in character, and write only {{char}}'s next reply."
+    chat_mode: Annotated[
+        Literal["template", "transcript"],
+        Control(
+            "Instructions",
+            "Form of the prompt",
+            "A transcript suits base models, which continue text rather than follow instructions.",
+            choices=("The model's template", "Plain transcript"),
+        ),
+    ] = "template"
     stop_strings: Annotated[
         list[Annotated[str, Field(min_length=1)]],
         Control(
@@ -56,6 +81,12 @@ class ChatSettings(Schema):
             multiline_items=True,
         ),
     ] = []
+    user_name: Annotated[
+        str, Field(max_length=100), Control("You", "Your name", "What characters call you: {{user}} in their cards.")
+    ] = "User"
+    user_persona: Annotated[
+        str, Control("You", "Who you are", "What the model should know about you, or about the part that you play.")
+    ] = ""
 
     @property
     def reserve_tokens(self) -> int:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import groupby
 from sqlite3 import Connection
+from typing import Any
 
 from ..contracts.signal import Signal
 from .database import Database
@@ -40,10 +41,10 @@ class MessageStore:
         where = f"id IN (SELECT id FROM messages WHERE chat_id = ? AND pinned AND place < ?) AND {SHOWN} ORDER BY place"
         return self._select(where, chat_id, end)
 
-    def count(self, chat_id: str, end: int) -> int:
+    def count(self, chat_id: str, end: int | None) -> int:
         query = f"SELECT count(*) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
         with self._database.transaction() as db:
-            return int(db.execute(query, [chat_id, end]).fetchone()[0])
+            return int(db.execute(query, [chat_id, _BEYOND_THE_END if end is None else end]).fetchone()[0])
 
     def with_versions(self, chat_id: str, end: int | None = None) -> list[NewMessage]:
         """The chat up to the place `end`, in the form in which it can be stored again."""
@@ -116,7 +117,7 @@ class MessageStore:
     def _select(self, where: str, *values: object) -> list[StoredMessage]:
         with self._database.transaction() as db:
             rows = db.execute(f"{_MESSAGES} WHERE {where}", values).fetchall()
-        return [StoredMessage(*(*row[:-1], tuple(Attachment(**file) for file in json.loads(row[-1])))) for row in rows]
+        return [_from_row(list(row)) for row in rows]
 
     @contextmanager
     def _changing(self, chat_id: str) -> Iterator[Connection]:
@@ -136,6 +137,11 @@ def insert_versions(db: Connection, chat_id: str, place: int, new: NewMessage, e
         [[*shared, files, text, index == new.chosen] for index, text in enumerate(new.versions)],
     )
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
+
+
+def _from_row(row: list[Any]) -> StoredMessage:
+    row[-1] = tuple(Attachment(**file) for file in json.loads(row[-1]))
+    return StoredMessage(*row)
 
 
 def _next_place(db: Connection, chat_id: str) -> int:

@@ -4,10 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ..contracts.errors import BadInput
 from ..contracts.generation import FinishReason
 from ..contracts.models import Role
 
 Ending = FinishReason | Literal["error", "interrupted"]
+
+MAX_TEXT_CHARACTERS = 1_000_000
+
+
+def check_length(text: str, what: str = "A message", limit: int = MAX_TEXT_CHARACTERS) -> str:
+    if len(text) > limit:
+        raise BadInput(f"{what} may have {limit:,} characters, and this has {len(text):,}; shorten it.")
+    return text
 
 
 @dataclass(frozen=True)

@@ -1,143 +1,208 @@
-"""Sending, stopping and retrying. A reply belongs to its chat, not to the tab that asked for it."""
+"""Everything that can be done in a chat. Commands name messages by id, so a stale tab cannot hit the wrong one."""
 
-import logging
-import threading
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 
-from ..config.schema import Settings
 from ..config.store import SettingsStore
-from ..contracts.errors import BadInput, Cancelled, LongtalkError, StorageError
-from ..contracts.generation import Cancel, Request, Token
+from ..contracts.errors import BadInput, Cancelled
+from ..contracts.generation import Cancel, Token
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
-from ..runtime.reply import Finished, choose_seed, without_leading_space, write_reply
-from .prompts import Prompt, Prompts, limits_for
-from .records import Chat, Ending, NewChat, NewMessage, StoredMessage
+from .cast import Cast
+from .characters import Characters
+from .prompts import Prompt, Prompter, with_attachments
+from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length
+from .ruler import Ruler
 from .store import ChatStore
-
-log = logging.getLogger(__name__)
-
-MAX_MESSAGE_CHARACTERS = 1_000_000
-
-
-@dataclass(frozen=True)
-class _Writing:
-    reply_id: int
-    cancel: threading.Event
+from .writers import Job, Writers
 
 
 class Chats:
-    def __init__(self, store: ChatStore, models: Models, settings: SettingsStore, changed: Signal) -> None:
-        self.store = store
-        self._models, self._settings, self._changed = models, settings, changed
-        self._prompts = Prompts(store)
-        self._writing: dict[str, _Writing] = {}
-        # Changes to chats take turns; each waits here for the reply under way in its own chat.
-        self._turn = threading.Condition()
+    def __init__(
+        self, store: ChatStore, characters: Characters, models: Models, settings: SettingsStore, changed: Signal
+    ) -> None:
+        self.store, self._messages = store, store.messages
+        self._characters, self._models, self._settings = characters, models, settings
+        self._writers = Writers(changed)
+        self._ruler_of = lru_cache(1)(Ruler)
 
-    def send(self, chat_id: str | None, text: str, withdrawn: Cancel | None = None) -> str:
-        """Save `text` and start the reply; return the chat's id, which is new if there was no chat.
+    def chat(self, chat_id: str) -> Chat:
+        if not (chat := self.store.chat(chat_id)):
+            raise BadInput("That chat has been deleted; start a new one.")
+        return chat
+
+    def message(self, message_id: int) -> StoredMessage:
+        if not (message := self._messages.find(message_id)):
+            raise BadInput("That message has been deleted for good.")
+        return message
+
+    def with_character(self, character_id: str, *, fresh: bool = False) -> str:
+        """The latest chat with this character, or a new one that holds its greetings as versions."""
+        if not (character := self._characters.get(character_id)):
+            raise BadInput("That character is no longer there; pick another in the Characters tab.")
+        with self._writers.turn:
+            if not fresh and (latest := self.store.chats(1, character_id)):
+                return latest[0].id
+            greeting = [NewMessage("assistant", character.greetings)] if character.greetings else []
+            return self.store.create(NewChat(character.name, greeting, character.id, character.name))
+
+    def send(
+        self,
+        chat_id: str | None,
+        text: str,
+        withdrawn: Cancel | None = None,
+        *,
+        attachments: Sequence[Attachment] = (),
+        beginning: str = "",
+    ) -> str:
+        """Save `text` and start the reply from `beginning`; return the chat's id, which is new if there was no chat.
 
         It waits for the model and for the reply before it, and meanwhile can be `withdrawn`.
         Nothing is saved if this raises, so the caller still has the only copy of the text.
         """
-        if not text.strip():
+        if not (said := check_length(with_attachments(text, attachments))).strip():
             raise BadInput("Type a message first.")
-        if len(text) > MAX_MESSAGE_CHARACTERS:
-            raise BadInput(
-                f"A message may have {MAX_MESSAGE_CHARACTERS:,} characters, and this has {len(text):,}; shorten it."
-            )
         self.wait(chat_id)
         model = self._models.require()
-        with self._turn:
+        with self._writers.turn:
             self.wait(chat_id)
             if withdrawn and withdrawn.is_set():
                 raise Cancelled
-            chat, settings = self.store.chat(chat_id), self._settings.current
-            prompt = self._prompts.build(model, settings, chat_id, None, text)
-            chat_id = chat.id if chat else self.store.create(NewChat(text))
-            reply_id = self.store.messages.add_turn(chat_id, NewMessage("user", [text]), model.name)
-            self._start(chat_id, reply_id, model, prompt, settings)
+            chat = self.store.chat(chat_id)
+            job, beginning = self._job(chat, model, beginning.rstrip(" "), said=said)
+            title = text.strip() or attachments[0].name
+            chat_id = chat.id if chat else self.store.create(NewChat(title))
+            if chat and chat.title == chat.character_name and not self._messages.shown(chat_id, start=1, last=1):
+                self.store.rename(chat_id, title)
+            question = NewMessage("user", [text], attachments=attachments)
+            self._start(chat_id, self._messages.add_turn(chat_id, question, model.name, beginning), job)
         return chat_id
 
-    def retry(self, chat_id: str) -> None:
-        """Answer the newest message again."""
+    def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
+        """Write another version of a reply: the newest, unless one is named. If the user spoke last, answer that."""
         model = self._models.require()
-        with self._turn:
-            chat, settings = self.store.chat(chat_id), self._settings.current
-            if chat and chat_id not in self._writing and (question := self.newest_question(chat)):
-                prompt = self.prompt_for(chat, question, model)
-                self._start(
-                    chat_id,
-                    self.store.messages.start_reply(chat_id, question.place + 1, model.name),
-                    model,
-                    prompt,
-                    settings,
-                )
+        with self._writers.turn:
+            self._writers.end(chat_id)
+            chat = self.chat(chat_id)
+            old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
+            place = old.place if old and old.role == "assistant" else None
+            job, beginning = self._job(chat, model, beginning.rstrip(" "), place=place)
+            self._start(chat_id, self._messages.start_reply(chat_id, place, model.name, beginning), job)
 
-    def stop(self, chat_id: str) -> None:
-        if writing := self._writing.get(chat_id):
-            writing.cancel.set()
+    def continue_reply(self, chat_id: str) -> None:
+        """Add to the newest reply."""
+        model = self._models.require()
+        with self._writers.turn:
+            if chat_id in self._writers:
+                return None
+            chat, newest = self.chat(chat_id), self._messages.shown(chat_id, last=1)
+            if not newest or newest[0].role != "assistant" or not newest[0].content:
+                return self.regenerate(chat_id)
+            (reply,) = newest
+            job, _ = self._job(chat, model, reply.content, place=reply.place)
+            self._messages.reopen_reply(reply)
+            return self._start(chat_id, reply.id, job)
 
-    def wait(self, chat_id: str | None) -> None:
-        """Return once no reply is being written in this chat."""
-        with self._turn:
-            self._turn.wait_for(lambda: chat_id not in self._writing)
+    def impersonate(self, chat_id: str | None, typed: str, cancel: Cancel) -> Iterator[str]:
+        """The user's next message, piece by piece, going on from `typed`. Nothing is saved."""
+        self.wait(chat_id)
+        prompter = self._prompter(self.store.chat(chat_id), self._models.require())
+        prompt = prompter.impersonation(check_length(typed))
+        job = Job(prompter.model, prompter.settings, prompt, goes_on=bool(typed) and not typed[-1].isspace())
+        yield from (event.text for event in job.run(cancel) if isinstance(event, Token) and event.text)
+
+    def expect(self, chat_id: str | None, typed: str, attachments: Sequence[Attachment] = ()) -> None:
+        """Let the model read ahead, since the user is typing a message."""
+        model, chat = self._models.status.model, self.store.chat(chat_id)
+        if model and not (chat and self.is_writing(chat.id)):
+            prompter = self._prompter(chat, model)
+            model.ahead.expect(
+                lambda text: prompter.reply(said=with_attachments(text, attachments)).ids, check_length(typed)
+            )
+
+    def edit(self, message_id: int, text: str) -> None:
+        with self._at_rest(message_id) as message:
+            if not check_length(text).strip() and not message.attachments:
+                raise BadInput("A message cannot be empty; delete it instead.")
+            if text != message.content:
+                self._messages.edit(message, text)
+
+    def choose_version(self, message_id: int, version: int) -> None:
+        with self._at_rest(message_id) as message:
+            self._messages.choose(message, version)
+
+    def set_deleted(self, message_id: int, deleted: bool) -> None:
+        with self._at_rest(message_id) as message:
+            self._messages.set_deleted(message, deleted)
+
+    def set_pinned(self, message_id: int, pinned: bool) -> None:
+        self._messages.set_pinned(self.message(message_id), pinned)
+
+    def branch(self, message_id: int) -> str:
+        """A new chat that is a copy of this one up to the message."""
+        message = self.message(message_id)
+        chat = self.chat(message.chat_id)
+        copies = self._messages.with_versions(chat.id, end=message.place + 1)
+        title = f"Branch of {chat.title.removeprefix('Branch of ')}"
+        return self.store.create(NewChat(title, copies, chat.character_id, chat.character_name, chat.note))
 
     def delete(self, chat_id: str) -> None:
-        with self._turn:
+        with self._writers.turn:
             self.stop(chat_id)
             self.store.delete(chat_id)
 
+    def stop(self, chat_id: str) -> None:
+        self._writers.stop(chat_id)
+
+    def wait(self, chat_id: str | None) -> None:
+        """Return once no reply is being written in this chat."""
+        self._writers.wait(chat_id)
+
+    def is_writing(self, chat_id: str) -> bool:
+        return chat_id in self._writers
+
     def close(self) -> None:
-        for chat_id in list(self._writing):
-            self.stop(chat_id)
-            self.wait(chat_id)
+        self._writers.close()
 
-    def reply_under_way(self, chat_id: str) -> int | None:
-        return writing.reply_id if (writing := self._writing.get(chat_id)) else None
+    def cast_of(self, chat: Chat | None) -> Cast:
+        return Cast.of(chat, self._characters, self._settings.current)
 
-    def newest_question(self, chat: Chat) -> StoredMessage | None:
-        latest = self.store.messages.shown(chat.id, last=2)
-        return next((message for message in reversed(latest) if message.role == "user"), None)
+    def prompt_for(self, chat: Chat, model: LoadedModel) -> Prompt:
+        """What the model is given to write the newest reply, under the present settings."""
+        latest = self._messages.shown(chat.id, last=2)
+        is_answered = len(latest) == 2 and latest[-1].role == "assistant"
+        return self._prompter(chat, model).reply(place=latest[-1].place if is_answered else None)
 
-    def prompt_for(self, chat: Chat, question: StoredMessage, model: LoadedModel) -> Prompt:
-        """What the model is given to answer `question`, under the present settings."""
-        return self._prompts.build(model, self._settings.current, chat.id, question.place, question.content)
+    def _prompter(self, chat: Chat | None, model: LoadedModel) -> Prompter:
+        cast = self.cast_of(chat)
+        books = self._characters.lore_of(cast.character) if cast.character else []
+        return Prompter(model, self._ruler_of(model), self._settings.current, self._messages, chat, cast, books)
 
-    def _start(self, chat_id: str, reply_id: int, model: LoadedModel, prompt: Prompt, settings: Settings) -> None:
-        max_new_tokens = limits_for(model, settings).reply_tokens(len(prompt.ids))
-        request = Request(
-            prompt.ids,
-            max_new_tokens,
-            settings.sampling,
-            choose_seed(settings.seed),
-            reserve_tokens=settings.reserve_tokens,
-        )
-        stop_strings = [*settings.stop_strings, *model.format.stop_strings]
-        self._writing[chat_id] = _Writing(reply_id, threading.Event())
-        threading.Thread(target=self._write, args=(chat_id, model, request, stop_strings), daemon=True).start()
-        self._changed.send()
+    def _job(
+        self,
+        chat: Chat | None,
+        model: LoadedModel,
+        beginning: str,
+        *,
+        said: str | None = None,
+        place: int | None = None,
+    ) -> tuple[Job, str]:
+        """And the text with which the reply is first saved."""
+        prompter = self._prompter(chat, model)
+        prompt = prompter.reply(said=said, place=place, beginning=check_length(beginning))
+        return Job(model, prompter.settings, prompt, goes_on=bool(beginning)), beginning or prompter.open_tag
 
-    def _write(self, chat_id: str, model: LoadedModel, request: Request, stop_strings: list[str]) -> None:
-        writing = self._writing[chat_id]
-        ending: Ending = "error"
-        problem = None
-        try:
-            for event in without_leading_space(write_reply(model.process, request, stop_strings, writing.cancel)):
-                if isinstance(event, Token) and event.text:
-                    self.store.messages.extend_reply(writing.reply_id, event.text)
-                elif isinstance(event, Finished):
-                    ending = event.reason
-        except LongtalkError as error:
-            problem = str(error)
-            log.error("%s", problem)
-        finally:
-            try:
-                self.store.messages.finish_reply(chat_id, writing.reply_id, ending, problem)
-            except StorageError as error:
-                log.error("%s", error)
-            with self._turn:
-                del self._writing[chat_id]
-                self._turn.notify_all()
-            self._changed.send()
+    def _start(self, chat_id: str, reply_id: int, job: Job) -> None:
+        extend, finish = self._messages.extend_reply, self._messages.finish_reply
+        self._writers.start(chat_id, job, partial(extend, reply_id), partial(finish, chat_id, reply_id))
+
+    @contextmanager
+    def _at_rest(self, message_id: int) -> Iterator[StoredMessage]:
+        """The message, once no version of it is being written."""
+        with self._writers.turn:
+            message = self.message(message_id)
+            shown = self._messages.shown(message.chat_id, start=message.place, end=message.place + 1)
+            if shown and shown[0].ending is None:
+                self._writers.end(message.chat_id)
+            yield self.message(message_id)

@@ -8,7 +8,8 @@ from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from .database import Database
 from .messages import MessageStore, insert_versions
-from .records import Chat, NewChat, StoredMessage
+from .records import Chat, NewChat, StoredMessage, check_length
+from .search import Hit, search
 
 MAX_TITLE_CHARACTERS = 80
 
@@ -40,6 +41,9 @@ class ChatStore:
         head = self.messages.find(head_id)
         return self.messages.shown(head.chat_id, end=head.place + 1) if head else []
 
+    def search(self, query: str, limit: int = 50) -> list[Hit]:
+        return search(self._database, query, limit)
+
     def create(self, chat: NewChat) -> str:
         with self._database.transaction() as db:
             chat_id = _insert(db, chat, fingerprint=None)
@@ -63,6 +67,7 @@ class ChatStore:
         self._changed.send()
 
     def set_note(self, chat_id: str, note: str) -> None:
+        check_length(note, "A note")
         with self._database.transaction() as db:
             db.execute("UPDATE chats SET note = ?, revision = revision + 1 WHERE id = ?", [note, chat_id])
         self._changed.send()

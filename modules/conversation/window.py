@@ -1,5 +1,6 @@
 """Decides what the model sees of a chat. Every prompt is built here, and none exceeds its budget."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,9 @@ from ..contracts.errors import PromptTooLong
 from ..contracts.models import Message
 
 Encode = Callable[[Sequence[Message]], list[int]]
+
+BYTES_PER_TOKEN = 4
+_BROKEN_WORD = re.compile(r"\A\S{0,30}\s+")
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,17 @@ class Limits:
             return 'raise "Maximum prompt size in tokens"'
         return f"ask for shorter replies (this model holds {self.context_tokens:,} tokens, reply included)"
 
+    def refusal(self, parts: Sequence[str], needed_tokens: int) -> PromptTooLong:
+        """For when `parts`, which have to stay, exceed the budget."""
+        subject = f"{', '.join(parts[:-1])} and {parts[-1]} need" if len(parts) > 1 else f"{parts[0]} needs"
+        return PromptTooLong(
+            f"{subject[0].upper()}{subject[1:]} {needed_tokens:,} tokens, and the limit is {self.budget_tokens:,}. "
+            f"Shorten the text, or {self.remedy}."
+        )
+
 
 class History:
-    """Messages, each with its estimated position in tokens from the start of the chat."""
+    """Messages, each with its estimated position in tokens from the first."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
@@ -50,14 +62,14 @@ class History:
         for size in sizes:
             self.positions.append(self.positions[-1] + size)
 
-    def truncate(self, length: int) -> None:
-        del self.messages[length:], self.positions[length + 1 :]
+    @property
+    def newest(self) -> int:
+        return len(self.messages) - 1
 
     def cut_at(self, position: int) -> int:
         """The first turn that starts at or after `position`; failing that, the newest message."""
-        newest = len(self.messages) - 1
-        index = min(bisect_left(self.positions, position), newest)
-        while 0 < index < newest and not self._starts_turn(index):
+        index = min(bisect_left(self.positions, position), self.newest)
+        while 0 < index < self.newest and not self._starts_turn(index):
             index += 1
         return index
 
@@ -76,34 +88,59 @@ def fit_window(
 ) -> Window:
     """Build a prompt of at most the budget, template included, from `pinned` and the newest turns.
 
-    The cut falls on a grid that is anchored at the first message, so it stays put for several
-    turns and the cached prefix stays useful. Estimates only guide the search: every candidate is
-    rendered and counted. Raises PromptTooLong if `pinned` and the newest message do not fit.
+    Raises PromptTooLong if `pinned` and the newest message do not fit.
     """
-    budget, newest = limits.budget_tokens, len(history.messages) - 1
 
     @cache
     def prompt_from(cut: int) -> list[int]:
         return encode([*pinned, *history.messages[cut:]])
 
-    if (needed := len(prompt_from(newest))) > budget:
-        raise PromptTooLong(
-            f"The {'system prompt and the newest message need' if pinned else 'newest message needs'} "
-            f"{needed:,} tokens, and the limit is {budget:,}. Shorten the text, or {limits.remedy}."
-        )
-
-    def earliest_cut(step_tokens: int) -> int:
-        last_line = history.positions[newest] // step_tokens + 1
-        guess = -(-(history.positions[newest] - (budget - needed)) // step_tokens)
-        line = _first_true(
-            lambda line: len(prompt_from(history.cut_at(line * step_tokens))) <= budget, last_line, guess
-        )
-        return history.cut_at(line * step_tokens)
-
-    cut = earliest_cut(max(1, int(budget * step_share)))
-    if cut == newest:  # where a step would take every earlier turn, keep those that fit
-        cut = earliest_cut(1)
+    if (needed := len(prompt_from(history.newest))) > limits.budget_tokens:
+        raise limits.refusal(["the system prompt", "the newest message"] if pinned else ["the newest message"], needed)
+    cut = find_cut(history, prompt_from, limits.budget_tokens, int(limits.budget_tokens * step_share))
     return Window(prompt_from(cut), dropped_messages=cut)
+
+
+def find_cut(history: History, prompt_from: Callable[[int], list[int]], room_tokens: int, step_tokens: int) -> int:
+    """The first message of a prompt that fits the room; failing that, the newest.
+
+    The cut falls on a grid that is anchored at the start of `history`, so it stays put for several
+    turns and the cached prefix stays useful. Estimates only guide the search: every candidate is
+    rendered and counted.
+    """
+    end = history.positions[history.newest]
+    excess = end - (room_tokens - len(prompt_from(history.newest)))
+
+    def earliest_cut(step: int) -> int:
+        def fits(line: int) -> bool:
+            return len(prompt_from(history.cut_at(line * step))) <= room_tokens
+
+        return history.cut_at(_first_true(fits, last=end // step + 1, guess=-(-excess // step)) * step)
+
+    cut = earliest_cut(max(1, step_tokens))
+    # Where a step would take every earlier turn, keep those that fit.
+    return earliest_cut(1) if cut == history.newest else cut
+
+
+def fit_tail(text: str, prompt_with: Callable[[str], list[int]], room_tokens: int, step_tokens: int) -> str:
+    """The end of `text` that fits the room in its prompt, if any does. Its beginning leaves in steps."""
+    # The grid counts bytes, so that what is cut off never has to be tokenized.
+    data = text.encode()
+
+    def tail_from(start: int) -> str:
+        tail = data[start:].decode(errors="ignore")
+        return _BROKEN_WORD.sub("", tail) if start else tail
+
+    def longest_tail(step: int) -> str:
+        def fits(line: int) -> bool:
+            return len(prompt_with(tail_from(line * step))) <= room_tokens
+
+        guess = (len(data) - room_tokens * BYTES_PER_TOKEN) // step
+        return tail_from(_first_true(fits, last=len(data) // step + 1, guess=guess) * step)
+
+    step_bytes = max(1, step_tokens * BYTES_PER_TOKEN)
+    tail = longest_tail(step_bytes)
+    return tail if tail == text or len(tail.encode()) > step_bytes // 2 else longest_tail(1)
 
 
 def fit_text(ids: list[int], start: list[int], limits: Limits) -> list[int]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from ..contracts.errors import TemplateRefused
@@ -13,7 +14,6 @@ Shape = Callable[[Sequence[Message]], list[Message]]
 
 # For templates that insist that the user speaks first.
 OPENING = "(The conversation begins.)"
-SPEAKERS = {"system": "", "user": "User: ", "assistant": "Assistant: "}
 # Has everything that some template rejects or silently skips.
 AWKWARD_ROLES: tuple[Role, ...] = (
     "system",
@@ -28,28 +28,58 @@ AWKWARD_ROLES: tuple[Role, ...] = (
 )
 
 
+@dataclass(frozen=True)
+class Speakers:
+    """The names in a transcript."""
+
+    user: str = "User"
+    assistant: str = "Assistant"
+
+    @property
+    def stop_strings(self) -> tuple[str, ...]:
+        return f"\n{self.user}:", f"\n{self.assistant}:"
+
+    def transcript(self, messages: Sequence[Message]) -> str:
+        labels = {"system": "", "user": f"{self.user}: ", "assistant": f"{self.assistant}: "}
+        return "".join(f"{labels[message.role]}{message.content}\n" for message in messages) + f"{self.assistant}:"
+
+
 class ChatFormat:
-    """The model's own template, or a plain transcript if it has none that works."""
+    """The model's own template, or a plain transcript if it has none that works or `speakers` are given."""
 
     def __init__(self, tokenizer: Tokenizer, has_template: bool) -> None:
         self._tokenizer = tokenizer
         self._shape = _gentlest_shape(tokenizer) if has_template else None
         self.is_transcript = self._shape is None
-        self.stop_strings: tuple[str, ...] = () if self._shape else ("\nUser:", "\nAssistant:")
-        turn = [Message("assistant", "a"), Message("user", "a")]
-        one_turn = len(self.encode([turn[1], *turn])) - len(self.encode([turn[1]]))
-        self._tokens_around_a_message = max(1, round(one_turn / 2) - 1)
+        self.stop_strings = () if self._shape else Speakers().stop_strings
+        question = Message("user", "a")
+        shortest = self.encode([question])
+        one_turn = len(self.encode([question, Message("assistant", "a"), question])) - len(shortest)
+        self.tokens_around_a_message = max(1, round(one_turn / 2) - 1)
+        # What stands right before every reply. Some templates open a block of reasoning there.
+        self.before_reply = tokenizer.decode(shortest[-8:])
 
-    def encode(self, messages: Sequence[Message]) -> list[int]:
-        if self._shape:
+    def encode(self, messages: Sequence[Message], speakers: Speakers | None = None) -> list[int]:
+        if self._shape and not speakers:
             return self._tokenizer.render(self._shape(messages))
-        lines = "".join(f"{SPEAKERS[message.role]}{message.content}\n" for message in messages)
-        return self._tokenizer.encode(lines + SPEAKERS["assistant"].rstrip(), literal=True)
+        return self._tokenizer.encode((speakers or Speakers()).transcript(messages), literal=True)
+
+    def encode_beginning(self, text: str, speakers: Speakers | None = None) -> list[int]:
+        """The tokens that, put after a prompt, make the reply go on from `text`."""
+        if not text:
+            return []
+        if speakers or self.is_transcript:
+            text = f" {text}"
+        # Tokenizers add a BOS or a space at the start of a text, so a line break takes that place and is cut off.
+        ids, lead = self._tokenizer.encode(f"\n{text}", literal=True), self._tokenizer.encode("\n")
+        if ids[: len(lead)] == lead:
+            return ids[len(lead) :]
+        return self._tokenizer.encode(text, literal=True)[len(self._tokenizer.encode("")) :]
 
     def estimate(self, messages: Sequence[Message]) -> list[int]:
         """About how many tokens each message adds to a prompt."""
         sizes = self._tokenizer.count([message.content for message in messages])
-        return [size + self._tokens_around_a_message for size in sizes]
+        return [size + self.tokens_around_a_message for size in sizes]
 
 
 def _gentlest_shape(tokenizer: Tokenizer) -> Shape | None:
@@ -61,7 +91,9 @@ def _gentlest_shape(tokenizer: Tokenizer) -> Shape | None:
         except TemplateRefused as error:
             reason = str(error)
             continue
-        if all(message.content in prompt for message in probe):
+        # A template that gathers system messages at the top would spoil the cache whenever a late one changes.
+        places = [prompt.find(message.content) for message in probe]
+        if min(places) >= 0 and (shape is not list or places == sorted(places)):
             return shape
     log.warning("The model's chat template cannot be used (%s), so chats are given as a plain transcript.", reason)
     return None

@@ -7,7 +7,10 @@ from ..config.presets import Presets
 from ..config.store import SettingsStore
 from ..contracts.signal import Signal
 from ..conversation.characters import Characters
+from ..conversation.notebook import Notebook
 from ..conversation.service import Chats
+from ..importers.importer import Importer
+from ..plugins.extensions import Extensions
 from ..runtime.models import Models
 
 
@@ -17,7 +20,12 @@ class Services:
     library: Library
     models: Models
     chats: Chats
+    notebook: Notebook
     characters: Characters
     presets: Presets
+    importer: Importer
+    extensions: Extensions
     # Sent whenever anything that a page shows may have changed.
     changed: Signal
+    # The id of the character whose chat a new tab opens.
+    first_character: str | None

@@ -33,7 +33,7 @@ def test_the_chat_shows_what_the_model_sees(tab, app, model):
         tab.say(f"Question {turn}.")
     expect(tab.text(f"{len(model.requests[-1].ids)} of 50 tokens")).to_be_visible()
     first_seen = next(turn for turn in range(8) if f"Question {turn}." in model.last_prompt)
-    expect(tab.page.locator(".horizon + article")).to_have_text(f"Question {first_seen}.")
+    expect(tab.page.locator(".card:has(.horizon) article")).to_have_text(f"Question {first_seen}.")
     expect(tab.page.locator(".horizon")).to_contain_text(f"{2 * first_seen} earlier messages")
     tab.button("Show prompt").click()
     expect(tab.page.locator("dialog pre")).to_be_visible()
@@ -153,6 +153,6 @@ def test_at_phone_width_everything_is_in_reach(app, url, open_tab):
     expect(tab.messages).to_have_count(0)
     tab.say("x" * 200)
     expect(tab.button("Show prompt")).to_be_in_viewport(ratio=1)
-    for name in ("Chat", "Parameters", "Model"):
+    for name in ("Chat", "Characters", "Notebook", "Parameters", "Model"):
         tab.go(name)
         assert tab.page.evaluate("[...document.querySelectorAll('html, .tabitem')].every(e => e.scrollWidth <= 360)")

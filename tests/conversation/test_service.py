@@ -92,7 +92,7 @@ def test_a_failure_in_mid_reply_keeps_both_texts_and_can_be_tried_again(app, mod
     assert messages_of(app, chat)[-1].problem == "There is not enough memory."
 
     model.script = ["Whole"]
-    app.chats.retry(chat)
+    app.chats.regenerate(chat)
     app.chats.wait(chat)
     assert texts_of(app, chat) == ["Hi", "Whole"]
     assert model.requests[0].ids == model.requests[1].ids

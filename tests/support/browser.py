@@ -8,8 +8,8 @@ class Tab:
 
     def __init__(self, page):
         self.page = page
-        self.box = page.get_by_label("Message")
-        self.messages = page.locator("article .text")
+        self.box = page.get_by_label("Message", exact=True)
+        self.messages = page.locator("article > .text")
         self.wait_until_live()
 
     def wait_until_live(self):
@@ -20,7 +20,7 @@ class Tab:
         self.wait_until_live()
 
     def go(self, name):
-        self.page.get_by_role("tab", name=name).click()
+        self.page.get_by_role("tab", name=name, exact=True).click()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

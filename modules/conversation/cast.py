@@ -1,0 +1,74 @@
+"""Who takes part in a chat, and the words in which the model is told about them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..config.chat_settings import STOCK_SYSTEM_PROMPT
+from ..config.schema import Settings
+from ..runtime.chat_format import Speakers
+from . import macros
+from .characters import Character, Characters
+from .records import Chat
+
+
+@dataclass(frozen=True)
+class Brief:
+    """What the model is told apart from the chat itself and the lore."""
+
+    instructions: str = ""
+    character: str = ""
+    persona: str = ""
+    examples: Sequence[str] = ()
+    note: str = ""
+    closing: str = ""  # a card's post-history instructions
+
+
+@dataclass(frozen=True)
+class Cast:
+    names: Speakers
+    # Also where the character's file is gone, or was never imported.
+    is_role_play: bool = False
+    character: Character | None = None
+
+    @classmethod
+    def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> "Cast":
+        character = characters.get(chat.character_id) if chat and chat.character_id else None
+        name = character.called if character else chat and chat.character_name
+        return cls(
+            Speakers(settings.user_name.strip() or Speakers.user, name or Speakers.assistant), bool(name), character
+        )
+
+    def fill(self, text: str, original: str = "") -> str:
+        return macros.fill(text, char=self.names.assistant, user=self.names.user, original=original)
+
+    def spoken(self, message: str) -> str:
+        """Outside a role-play, `{{user}}` in a message is more likely a piece of code."""
+        return self.fill(message) if self.is_role_play else message
+
+    def brief(self, settings: Settings, note: str) -> Brief:
+        card = self.character or Character(self.names.assistant)
+        return Brief(
+            instructions=self._instructions(settings, card).strip(),
+            character=self._labelled(
+                ("", card.description), ("{{char}}'s personality: ", card.personality), ("Scenario: ", card.scenario)
+            ),
+            persona=self._labelled(("About {{user}}: ", settings.user_persona)),
+            examples=[
+                self._labelled(("An example of how {{char}} talks:\n", block))
+                for block in macros.example_blocks(card.example_dialogue)
+            ],
+            note=self.fill(note).strip(),
+            closing=self.fill(card.post_history_instructions).strip(),
+        )
+
+    def _instructions(self, settings: Settings, card: Character) -> str:
+        if not self.is_role_play:
+            return self.fill(settings.system_prompt)
+        if card.system_prompt.strip():
+            return self.fill(card.system_prompt, original=self.fill(settings.system_prompt))
+        # Being told to be a helpful assistant takes a model out of its role; what the user wrote stays.
+        own = "" if settings.system_prompt == STOCK_SYSTEM_PROMPT else settings.system_prompt
+        return self._labelled(("", own), ("", settings.character_prompt))
+
+    def _labelled(self, *parts: tuple[str, str]) -> str:
+        return "\n\n".join(self.fill(label + text.strip()) for label, text in parts if text.strip())

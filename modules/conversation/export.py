@@ -1,0 +1,55 @@
+"""A chat as a file: Markdown to read, or SillyTavern's JSON Lines, which keep every version and can be imported."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from . import reasoning
+from .cast import Cast
+from .records import Chat, NewMessage
+
+
+def as_markdown(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
+    sections = [f"# {chat.title}"]
+    for message in messages:
+        text = cast.spoken(message.versions[message.chosen])
+        sections += [
+            f"## {_speaker(message, cast)}",
+            *(f"*Attached: {file.name}*" for file in message.attachments),
+            reasoning.part(text).answer if message.role == "assistant" else text,
+        ]
+    return "\n\n".join(sections) + "\n"
+
+
+def as_json_lines(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
+    header = {
+        "user_name": cast.names.user,
+        "character_name": cast.names.assistant,
+        "chat_metadata": {"note_prompt": chat.note},
+    }
+    lines = [header, *(_line(message, cast) for message in messages)]
+    return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
+
+
+def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
+    extra = {
+        "model": message.model,
+        "type": "narrator" if message.role == "system" else None,
+        "pinned": message.pinned,
+        "files": [{"name": file.name, "text": file.text} for file in message.attachments],
+    }
+    return {
+        "name": _speaker(message, cast),
+        "is_user": message.role == "user",
+        "is_system": False,  # SillyTavern's word for hidden
+        "send_date": datetime.fromtimestamp(message.created_at or 0, UTC).isoformat(timespec="milliseconds"),
+        "mes": message.versions[message.chosen],
+        "swipes": message.versions,
+        "swipe_id": message.chosen,
+        "extra": {key: value for key, value in extra.items() if value},
+    }
+
+
+def _speaker(message: NewMessage, cast: Cast) -> str:
+    return {"user": cast.names.user, "assistant": cast.names.assistant, "system": "Narrator"}[message.role]

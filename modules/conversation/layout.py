@@ -1,0 +1,152 @@
+"""Shares the budget among the parts of a chat's prompt. What changes from turn to turn goes last, to spare the cache.
+
+The order: instructions, character, persona, constant lore and examples; pinned messages that are older than the cut;
+the chat; triggered lore and the author's note; the newest message; post-history instructions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from ..contracts.models import Message
+from .cast import Brief
+from .window import Encode, History, Limits, find_cut
+
+Count = Callable[[Sequence[str]], list[int]]
+
+
+@dataclass(frozen=True)
+class Lore:
+    text: str
+    is_constant: bool = False
+
+
+@dataclass(frozen=True)
+class Material:
+    """Everything that would like to be in the prompt."""
+
+    brief: Brief
+    history: History
+    # By index in `history`; those from before it have negative ones.
+    pinned: Mapping[int, Message] = field(default_factory=dict)
+    lore: Sequence[Lore] = ()  # the most important first
+    lorebook_tokens: int = 0  # how much lore a turn could call for
+
+    def messages(self, cut: int) -> list[Message]:
+        brief, (*earlier, newest) = self.brief, self.history.messages[cut:]
+        constant = [lore.text for lore in self.lore if lore.is_constant]
+        triggered = [lore.text for lore in self.lore if not lore.is_constant]
+        return [
+            *_system(brief.instructions, brief.character, brief.persona, *constant, *brief.examples),
+            *self._pinned_before(cut),
+            *earlier,
+            *_system(*triggered, brief.note),
+            newest,
+            *_system(brief.closing),
+        ]
+
+    def sizes(self, cut: int, count: Count) -> dict[str, int]:
+        """The tokens of each part that is there, but for the chat and the template."""
+        parts = {
+            "instructions": [self.brief.instructions, self.brief.closing],
+            "character": [self.brief.character],
+            "persona": [self.brief.persona],
+            "examples": self.brief.examples,
+            "lore": [lore.text for lore in self.lore],
+            "note": [self.brief.note],
+            "pinned": [message.content for message in self._pinned_before(cut)],
+        }
+        return {name: sum(count([*filter(None, texts)])) for name, texts in parts.items() if any(texts)}
+
+    def with_examples(self, examples: Sequence[str]) -> "Material":
+        return replace(self, brief=replace(self.brief, examples=examples))
+
+    @property
+    def essential(self) -> "Material":
+        return replace(self.with_examples(()), lore=())
+
+    def _pinned_before(self, cut: int) -> list[Message]:
+        return [message for index, message in self.pinned.items() if index < cut]
+
+
+@dataclass(frozen=True)
+class Layout:
+    ids: list[int]
+    cut: int
+    sizes: dict[str, int]  # they add up to the whole
+
+
+@dataclass(frozen=True)
+class Budget:
+    limits: Limits
+    step_share: float
+    lore_share: float
+
+    @property
+    def tokens(self) -> int:
+        return self.limits.budget_tokens
+
+    @property
+    def step_tokens(self) -> int:
+        return int(self.tokens * self.step_share)
+
+    @property
+    def lore_tokens(self) -> int:
+        return int(self.tokens * self.lore_share)
+
+
+PART_NAMES = {
+    "instructions": "the system prompt",
+    "character": "the character",
+    "persona": "your persona",
+    "note": "the author's note",
+    "pinned": "the pinned messages",
+}
+
+
+def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count) -> Layout:
+    """A prompt of at most the budget. Examples go first, then old turns, and lore yields only to what must stay.
+
+    `encode` is asked for the same messages repeatedly, so it should remember its answers.
+    """
+    history = wanted.history
+
+    def prompt(material: Material, cut: int) -> list[int]:
+        return encode(material.messages(cut))
+
+    if (needed := len(prompt(wanted.essential, history.newest))) > budget.tokens:
+        sizes = wanted.essential.sizes(history.newest, count)
+        parts = [f"{PART_NAMES[name]} ({size:,})" for name, size in sizes.items()]
+        raise budget.limits.refusal([*parts, "the newest message"], needed)
+
+    lore = _most_important(wanted.lore, min(budget.lore_tokens, budget.tokens - needed), count)
+    material = replace(wanted.essential, lore=lore)
+    while len(prompt(material, history.newest)) > budget.tokens:  # what joins the entries takes tokens too
+        material = replace(material, lore=material.lore[:-1])
+
+    cut = find_cut(history, partial(prompt, material), budget.tokens, budget.step_tokens)
+    unused = min(wanted.lorebook_tokens, budget.lore_tokens) - sum(count([lore.text for lore in material.lore]))
+    if cut and unused > 0:  # kept free, or the cut would move to and fro as lore comes and goes
+        room = budget.tokens - min(unused, (budget.tokens - needed) // 2)
+        cut = find_cut(history, partial(prompt, material), room, budget.step_tokens)
+
+    examples = () if cut else wanted.brief.examples
+    while examples and len(prompt(material.with_examples(examples), cut)) > budget.tokens:
+        examples = examples[: len(examples) // 2]  # each loss costs the cache, so there are few
+    material = material.with_examples(examples)
+
+    ids, sizes = prompt(material, cut), material.sizes(cut, count)
+    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())})
+
+
+def _most_important(lore: Sequence[Lore], room_tokens: int, count: Count) -> list[Lore]:
+    chosen = []
+    for entry, size in zip(lore, count([entry.text for entry in lore]), strict=True):
+        if size <= room_tokens:
+            chosen.append(entry)
+            room_tokens -= size
+    return chosen
+
+
+def _system(*texts: str) -> list[Message]:
+    return [Message("system", text)] if (text := "\n\n".join(filter(None, texts))) else []

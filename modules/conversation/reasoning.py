@@ -1,0 +1,42 @@
+"""The block in which some models think before they answer. It is stored in the reply's text, tags and all."""
+
+from dataclasses import dataclass
+
+CLOSING_TAGS = {
+    "<think>": "</think>",
+    "<thinking>": "</thinking>",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+}
+
+
+@dataclass(frozen=True)
+class Parted:
+    reasoning: str
+    answer: str
+
+
+def part(reply: str) -> Parted:
+    """A block that is never closed runs to the end."""
+    if not (tag := _opening_tag(reply)):
+        return Parted("", reply)
+    reasoning, _, answer = reply.lstrip().removeprefix(tag).partition(CLOSING_TAGS[tag])
+    return Parted(reasoning.strip(), answer.lstrip())
+
+
+def left_open(prompt: str) -> str:
+    """The tag with which `prompt` has already begun the model's reasoning, if it has."""
+    return next((tag for tag in CLOSING_TAGS if prompt.rstrip().endswith(tag)), "")
+
+
+def after_open_tag(reply: str, tag: str) -> str:
+    """`reply` as it reads after a prompt that has left `tag` open."""
+    if not tag:
+        return reply
+    if _opening_tag(reply) == tag:
+        return reply.lstrip().removeprefix(tag).lstrip("\n")
+    return f"{CLOSING_TAGS[tag]}\n\n{reply}"
+
+
+def _opening_tag(reply: str) -> str | None:
+    return next((tag for tag in CLOSING_TAGS if reply.lstrip().startswith(tag)), None)

@@ -1,0 +1,36 @@
+"""Measures text with a model's tokenizer, which lives in another process, and remembers the answers."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+
+from ..contracts.models import Message
+from ..runtime.chat_format import Speakers
+from ..runtime.models import LoadedModel
+
+REMEMBERED_PROMPTS = 32
+REMEMBERED_SIZES = 50_000
+
+
+class Ruler:
+    def __init__(self, model: LoadedModel) -> None:
+        self._model = model
+        self._encode = lru_cache(REMEMBERED_PROMPTS)(model.format.encode)
+        self._sizes: dict[int, int] = {}  # by the text's hash
+        self._lock = threading.Lock()
+
+    def encode(self, messages: Sequence[Message], speakers: Speakers | None) -> list[int]:
+        return self._encode(tuple(messages), speakers)
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        with self._lock:
+            if len(self._sizes) > REMEMBERED_SIZES:
+                self._sizes.clear()
+            if new := list({text for text in texts if hash(text) not in self._sizes}):
+                self._sizes.update(zip(map(hash, new), self._model.process.count(new), strict=True))
+            return [self._sizes[hash(text)] for text in texts]
+
+    def estimate(self, messages: Sequence[Message]) -> list[int]:
+        """About how many tokens each message adds to a prompt."""
+        around = self._model.format.tokens_around_a_message
+        return [size + around for size in self.count([message.content for message in messages])]
