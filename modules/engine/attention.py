@@ -8,7 +8,7 @@ from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ..kernels.cache_rows import from_stored
 from ..kernels.cpu_attention import attend
-from ..kernels.jit import Array
+from ..kernels.jit import Array, can_run_kernels
 from ..kernels.vectors import rows_of
 
 NAME = "longtalk"
@@ -52,7 +52,7 @@ def _attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     new_tokens, all_tokens = query.shape[2], keys.shape[2]
-    if new_tokens > FEW_TOKENS or query.dtype != torch.float32:
+    if new_tokens > FEW_TOKENS or query.dtype != torch.float32 or not can_run_kernels():
         return attend_in_torch(query, keys, values, scaling, sliding_window, token_position), None
     queries, stored = rows_of(query[0].transpose(0, 1).contiguous()), map(_whole_storage, (keys, values))
     mixed = attend(queries, query.shape[1], *stored, all_tokens - new_tokens, sliding_window or all_tokens, scaling)

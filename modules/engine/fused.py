@@ -13,13 +13,13 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from ..kernels import cpu_attention
-from ..kernels.cpu_packed import PackedProduct, can_join
+from ..kernels.cpu_packed import PackedProduct
 from ..kernels.cpu_pointwise import GELU_TANH, SILU, gated, rms_norm
-from ..kernels.jit import Array, CpuProduct
+from ..kernels.jit import Array, CpuProduct, can_run_kernels
 from ..kernels.vectors import row_type
 from .attention import FEW_TOKENS, attend_in_torch
 from .cache import KVCache
-from .layers import KernelLinear, PackedLinear
+from .layers import KernelLinear
 
 Step = Callable[[Array], Array]
 
@@ -31,7 +31,7 @@ ACTIVATIONS = {"SiLU": SILU, "SiLUActivation": SILU, "GELUTanh": GELU_TANH}
 def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool]) -> None:
     """For a model whose attention is ours. Call it again when adapters have changed."""
     for name, module in model.named_modules():
-        if not is_on_cpu(name):
+        if not (is_on_cpu(name) and can_run_kernels()):
             continue
         if _is(module, "Attention"):
             module.forward = FusedAttention(module, cache)
@@ -93,18 +93,22 @@ def _norm(stock: Any) -> Step:
 def _projection(owner: nn.Module, *names: str) -> Step:
     """The outputs of whichever of these layers `owner` has, side by side."""
     layers: list[Any] = [layer for name in names if (layer := getattr(owner, name, None)) is not None]
-    if all(isinstance(layer, PackedLinear) and not layer._forward_hooks for layer in layers):
-        weights = [layer.packed for layer in layers]
-        if can_join(*weights):
-            return _with_biases(PackedProduct(*weights), layers)
-    steps = [_step_of(layer) for layer in layers]
+    products = list(map(_product_of, layers))
+    if joined := PackedProduct.joining(products):
+        return _with_biases(joined, layers)
+    steps = list(map(_step_of, layers))
     return steps[0] if len(steps) == 1 else lambda x: np.concatenate([step(x) for step in steps], axis=1)
 
 
-def _step_of(layer: nn.Module) -> Step:
-    # A LoRA is a hook, which runs only if the layer itself is called.
-    if isinstance(layer, KernelLinear) and isinstance(layer.product, CpuProduct) and not layer._forward_hooks:
-        return _with_biases(layer.product, [layer])
+def _product_of(layer: nn.Module) -> CpuProduct | None:
+    """None where the layer itself must be called, as it must for a LoRA's hook to run."""
+    product = getattr(layer, "product", None)
+    return product if isinstance(product, CpuProduct) and not layer._forward_hooks else None
+
+
+def _step_of(layer: Any) -> Step:
+    if product := _product_of(layer):
+        return _with_biases(product, [layer])
     return lambda x: _rows(layer(torch.from_numpy(x)))
 
 

@@ -13,7 +13,7 @@ from transformers import PreTrainedConfig, PreTrainedModel
 from ..contracts.errors import BadModel
 from ..contracts.plan import CPU, DISK, NOT_TEXT, Plan, is_card, is_split
 from ..kernels.card import card_product
-from ..kernels.cpu_packed import PackedProduct
+from ..kernels.cpu_packed import cpu_product
 from ..kernels.packed import PackedWeight
 from .cpu import prepare_for_cpu
 from .disk import Disk
@@ -33,7 +33,7 @@ class Device:
         return tensor.to(self.where, self.dtype if tensor.is_floating_point() else None)
 
     def product_with(self, weight: PackedWeight) -> Product:
-        return card_product(weight, self.dtype) if self.is_card else PackedProduct(weight)
+        return card_product(weight, self.dtype) if self.is_card else cpu_product(weight)
 
 
 def device_named(name: str, config: PreTrainedConfig) -> Device:

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 import torch
 
-from .jit import Array, CpuProduct, bits_of, kernel, widen
+from .jit import Array, CpuProduct, bits_of, can_run_kernels, kernel, widen
 
 # With more rows than this, widening a tile once and calling BLAS is faster.
 FEW_ROWS = 6
@@ -23,7 +23,7 @@ class HalfProduct(CpuProduct):
         self._bits = bits_of(weight)
 
     def multiply(self, x: Array) -> Array:
-        if len(x) <= FEW_ROWS:
+        if len(x) <= FEW_ROWS and can_run_kernels():
             return np.asarray(_matmul(x, self._bits))
         rows, out = torch.from_numpy(x), torch.empty((len(x), len(self._weight)))
         outputs_per_tile = max(1, TILE_WEIGHTS // x.shape[1])

@@ -3,21 +3,29 @@
 A row's result does not depend on how many others are multiplied with it, to the last bit.
 """
 
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, Self
 
 import numba
 import numpy as np
 import torch
 from llvmlite import ir
 
+from . import reference
 from .instructions import best_for
-from .jit import Array, CpuProduct, intrinsic, kernel
+from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel
 from .packed import BLOCK, PANEL, PackedWeight
 from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
 
 
+def cpu_product(weight: PackedWeight) -> Callable[[torch.Tensor], torch.Tensor]:
+    return PackedProduct(weight) if can_run_kernels() else partial(reference.packed_matmul, weight=weight)
+
+
 class PackedProduct(CpuProduct):
-    """Multiplies by one weight, or by several that `can_join` as if they were stacked. Their memory is shared."""
+    """Multiplies by one weight, or by several as if they were stacked. Their memory is shared."""
 
     def __init__(self, *weights: PackedWeight) -> None:
         self._weights = weights  # the kernel has only their addresses
@@ -32,18 +40,23 @@ class PackedProduct(CpuProduct):
             (0,) * first.bits,
         )
 
+    @classmethod
+    def joining(cls, products: Sequence[object]) -> Self | None:
+        """One product with the outputs of all of them, if their weights allow that."""
+        weights = [product._weights[0] for product in products if isinstance(product, cls)]
+        fits = all(
+            _are_read_alike(weight, later) and weight.outputs % PANEL == 0 for weight, later in pairwise(weights)
+        )
+        return cls(*weights) if fits and len(weights) == len(products) else None
+
     def multiply(self, x: Array) -> Array:
         out: Array = _matmul(x, *self._operands)
         return out if out.shape[1] == self._outputs else out[:, : self._outputs].copy()
 
 
-def can_join(*weights: PackedWeight) -> bool:
-    first = weights[0]
-    return all(
-        (weight.codes.shape[1:], weight.blocks_per_group) == (first.codes.shape[1:], first.blocks_per_group)
-        and torch.equal(weight.order, first.order)
-        for weight in weights
-    ) and not any(weight.outputs % PANEL for weight in weights[:-1])
+def _are_read_alike(weight: PackedWeight, other: PackedWeight) -> bool:
+    same_layout = (weight.codes.shape[1:], weight.blocks_per_group) == (other.codes.shape[1:], other.blocks_per_group)
+    return same_layout and torch.equal(weight.order, other.order)
 
 
 def _panel_addresses(weight: PackedWeight) -> Array:

@@ -1,8 +1,10 @@
 """How the CPU kernels are compiled: once for this processor, and then kept on disk."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numba
 import numba.extending
 import numpy as np
 from llvmlite import ir
+from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -19,7 +22,7 @@ Array = NDArray[Any]
 _FOLDER = Path(__file__).parent
 # Numba notices a change only in a kernel's own file, so the cache is named after all of them.
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
-CACHE_FOLDER = _FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12]
+CACHE_FOLDER = Path(os.environ.get("NUMBA_CACHE_DIR") or _FOLDER / "__pycache__") / _SOURCES.hexdigest()[:12]
 numba.config.CACHE_DIR = str(CACHE_FOLDER)
 
 # Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
@@ -46,6 +49,13 @@ class CpuProduct(ABC):
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(self.multiply(x.contiguous().numpy()))
+
+
+@cache
+def can_run_kernels() -> bool:
+    """They need instructions for 16-bit floats, which some Pentiums and Atoms lack. Those compute in torch."""
+    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
 
 
 def match_torch_threads() -> None:

@@ -13,7 +13,7 @@ from .cpu_attention import attend, rotate_and_store
 from .cpu_half import HalfProduct
 from .cpu_packed import PackedProduct
 from .cpu_pointwise import SILU, gated, rms_norm
-from .jit import CACHE_FOLDER
+from .jit import CACHE_FOLDER, can_run_kernels
 from .packed import pack
 from .rounding import round_weight
 from .vectors import rows_of
@@ -26,7 +26,7 @@ def precompile(kernels: Iterable[str], announce: Callable[[], object]) -> None:
     missing = [kernel for kernel in kernels if not (CACHE_FOLDER / kernel).exists()]
     with suppress(OSError):
         CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
-        if missing:
+        if missing and can_run_kernels():
             announce()
             subprocess.run([sys.executable, "-m", __name__, *missing], cwd=PACKAGE.parent)
 

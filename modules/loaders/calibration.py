@@ -16,7 +16,7 @@ from transformers.pytorch_utils import Conv1D
 from ..contracts.models import ModelSpec, Progress, Report
 from ..engine.layers import KernelLinear
 from ..engine.lora import embedding_scale
-from ..kernels.cpu_packed import PackedProduct
+from ..kernels.cpu_packed import cpu_product
 from ..kernels.packed import PackedWeight
 from ..kernels.rounding import GROUP, round_weight
 from .architecture import mismatch
@@ -93,7 +93,7 @@ class _Packer:
             packed = self._packed[layer].map(torch.Tensor.cpu) if layer in self._packed else self._pack(layer, x)
             if layer == self._output:  # nobody reads the logits, and they would take real memory
                 raise _PassComplete
-            return PackedProduct(packed)(x)
+            return cpu_product(packed)(x)
 
         inputs, outputs = self._skeleton.features(layer) or (0, 0)
         return KernelLinear(

@@ -64,9 +64,7 @@ def _load_draft(spec: ModelSpec, large: Reader, large_tokenizer: Tokenizer, repo
         raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
     _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
     if not (isinstance(backend, TorchBackend) and backend.reader.can_rewind and large.can_rewind):
-        raise BadModel(
-            f"{spec.name} cannot guess for this model, since one of them cannot take back a token; clear the draft model."
-        )
+        raise BadModel(f"{spec.name} or this model is recurrent, and cannot take a guess back; clear the draft model.")
     return DraftModel(backend.reader, large)
 
 

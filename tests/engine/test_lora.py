@@ -56,7 +56,7 @@ def llama(tmp_path):
 @pytest.mark.parametrize(("kernel", "tolerance"), [("reference", 2e-3), ("fast", 0.04)])
 def test_a_lora_on_act_order_grouped_query_gptq_matches_peft(kernel, tolerance, tmp_path, monkeypatch):
     if kernel == "reference":
-        monkeypatch.setattr(placement, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "cpu_product", lambda weight: lambda x: reference.packed_matmul(x, weight))
     _, backend = load(ACT_ORDER)
     plain, first_text = logits_of(backend, IDS), text_of(events_of(backend, IDS))
     expected = oracle_logits(save_lora(dequantized(backend), tmp_path))

@@ -67,10 +67,10 @@ def test_each_layer_computes_and_keeps_its_cache_where_it_is(card):
     seen = []
     for block in backend.reader.model.model.layers:
         assert isinstance(block.mlp.up_proj, PackedLinear)
-        block.mlp.up_proj.register_forward_hook(lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)))
+        block.mlp.register_forward_hook(lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)))
     logits_of(backend, IDS[:4])
     assert seen == [(card.type, torch.float16), ("cpu", torch.float32)]
-    assert [layer.keys.device.type for layer in backend.reader.cache.stock.layers] == [card.type, "cpu"]
+    assert [layer.storage[0].device.type for layer in backend.reader.cache.stock.layers] == [card.type, "cpu"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2], ids="-".join)
@@ -79,7 +79,7 @@ def test_an_8_bit_cache(card, family, layout, tmp_path):
     folder = save_tiny(tmp_path, family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
     _, backend = load(folder, plan=plan_of(*layout), cache_bits=8)
     assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.02
-    assert all(layer.keys.dtype == torch.int8 for layer in backend.reader.cache.stock.layers)
+    assert all(layer.storage[0].dtype == torch.int8 for layer in backend.reader.cache.stock.layers)
 
 
 @torch.inference_mode()

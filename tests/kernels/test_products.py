@@ -9,13 +9,13 @@ from llvmlite import ir
 
 from modules.kernels import reference
 from modules.kernels.cpu_half import HalfProduct
-from modules.kernels.cpu_packed import PackedProduct, can_join
-from modules.kernels.instructions import INSTRUCTION_SETS
+from modules.kernels.cpu_packed import PackedProduct
+from modules.kernels.instructions import INSTRUCTION_SETS, best_for
 from modules.kernels.packed import PLANE_WIDTHS, pack
 from modules.kernels.rounding import round_weight
 from modules.kernels.tile import Operands, TileWriter
-from tests.support.files import ROOT
-from tests.support.torch_models import relative_error
+from tests.support.files import GPTQ_SAMPLES, ROOT
+from tests.support.torch_models import load, logits_of, reference_of, relative_error
 
 # What rounding the activations to 8 bits costs one product.
 ACTIVATION_ERROR = 0.01
@@ -52,13 +52,13 @@ def test_a_row_comes_out_the_same_in_any_company():
 
 
 def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
-    wide, narrow = (random_weight(128, outputs, 4, 32)[0] for outputs in (64, 7))
-    x = torch.randn(5, 128)
-    assert can_join(wide, narrow)
-    assert torch.equal(PackedProduct(wide, narrow)(x), torch.cat([PackedProduct(wide)(x), PackedProduct(narrow)(x)], 1))
-    assert not can_join(narrow, wide)
-    for other in (random_weight(128, 64, 4, 64), random_weight(128, 64, 3, 32), random_weight(128, 64, 4, 32, True)):
-        assert not can_join(wide, other[0])
+    def product(outputs=64, bits=4, group=32, shuffled=False):
+        return PackedProduct(random_weight(128, outputs, bits, group, shuffled)[0])
+
+    wide, narrow, x = product(), product(outputs=7), torch.randn(5, 128)
+    assert torch.equal(PackedProduct.joining([wide, narrow])(x), torch.cat([wide(x), narrow(x)], dim=1))
+    for other in (narrow, product(group=64), product(bits=3), product(shuffled=True), None):
+        assert PackedProduct.joining([other, wide]) is None
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -82,12 +82,26 @@ def test_each_bit_costs_its_share_of_memory():
     assert sizes == {bits: 256 * 64 * bits // 8 for bits in PLANE_WIDTHS}
 
 
-def test_a_processor_without_dot_products_gives_the_same_answers():
-    test = f"{__file__}::test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-3]"
-    environment = os.environ | {"NUMBA_CPU_FEATURES": "+f16c,+avx", "NUMBA_CPU_NAME": "x86-64"}
-    if "x86" not in llvm.get_default_triple():
-        pytest.skip("names x86 features")
-    subprocess.run([sys.executable, "-m", "pytest", "-q", test], cwd=ROOT, env=environment, check=True)
+@pytest.mark.skipif("x86" not in llvm.get_default_triple(), reason="names x86 features")
+@pytest.mark.parametrize(
+    ("features", "test"),
+    [
+        ("+f16c,+avx2,+fma", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-6]"),
+        ("+f16c,+avx", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-3]"),
+        ("+sse2", "test_a_packed_model_gives_its_makers_logits"),
+    ],
+    ids=["avx2", "portable", "torch"],
+)
+def test_an_older_processor_gives_the_same_answers(features, test):
+    if "+avx2" in features and best_for(llvm.get_host_cpu_features().flatten()).feature != "avx512vnni":
+        pytest.skip("this processor's own kernels are AVX2 at best")
+    environment = os.environ | {"NUMBA_CPU_FEATURES": features, "NUMBA_CPU_NAME": "x86-64"}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", f"{__file__}::{test}"], cwd=ROOT, env=environment, check=True)
+
+
+def test_a_packed_model_gives_its_makers_logits():
+    ids, expected = reference_of("4bit-128g")
+    assert relative_error(logits_of(load(GPTQ_SAMPLES / "4bit-128g")[1], ids), expected) < 0.04
 
 
 @pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.feature)

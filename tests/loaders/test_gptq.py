@@ -22,7 +22,7 @@ TOLERANCES = {"reference": 0.002, "fast": 0.04}
 @pytest.fixture(params=TOLERANCES)
 def check(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(placement, "PackedProduct", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "cpu_product", lambda weight: lambda x: reference.packed_matmul(x, weight))
 
     def matches(path, sample):
         ids, expected = reference_of(sample)
