@@ -20,11 +20,18 @@ def open_editor(tab):
     expect(field(tab, "Description")).not_to_have_value("")
 
 
-def test_create_edit_export_delete_and_bring_back(app, tab, tmp_path):
+def test_the_characters_tab(app, tab, tmp_path):
+    """One visit, since opening the page takes longer than the steps."""
+    open_editor(tab)
+    import_by_upload_and_by_path(tab, tmp_path)
+    pick_with_the_keyboard(tab)
+    create_edit_export_delete_and_bring_back(app, tab, tmp_path)
+
+
+def create_edit_export_delete_and_bring_back(app, tab, tmp_path):
     def saved():
         return app.characters.get("Amy")
 
-    open_editor(tab)
     field(tab, "New character's name").fill("Amy")
     tab.button("Create").click()
     expect(field(tab, "Description")).to_have_value("")
@@ -65,14 +72,13 @@ def test_create_edit_export_delete_and_bring_back(app, tab, tmp_path):
     expect(field(tab, "Description")).to_have_value("Tall")
 
 
-def test_import_by_upload_and_by_path(app, tab, tmp_path):
+def import_by_upload_and_by_path(tab, tmp_path):
     folder = tmp_path / "elsewhere"
     folder.mkdir()
     (folder / "card.json").write_text(json.dumps({"name": HOSTILE, "description": "Odd"}))
     (folder / "bad.json").write_text("{")
     Image.new("RGB", (3, 4)).save(folder / "card.png")
     report = tab.page.locator("#import-report")
-    open_editor(tab)
 
     tab.page.locator("#import-files input[type=file]").set_input_files(sorted(folder.iterdir()))
 
@@ -80,11 +86,16 @@ def test_import_by_upload_and_by_path(app, tab, tmp_path):
     expect(report.locator("li").first).to_contain_text("Line 1 is not valid JSON")
     expect(report).to_contain_text(HOSTILE)
     expect(field(tab, "Description")).to_have_value("Odd")
-    expect(tab.page.get_by_alt_text(f"Picture of {HOSTILE}")).to_have_js_property("complete", True)
+    expect(tab.page.get_by_alt_text(f"Picture of {HOSTILE}")).not_to_have_js_property("naturalWidth", 0)
 
-    field(tab, "Or a folder").fill(f'"{folder}"')
+    field(tab, "Or a whole folder").fill(f'"{folder}"')
     tab.button("Import folder").click()
     expect(report).to_contain_text("Already here: 1.")
 
-    tab.choose("Character", "Quill")
+
+def pick_with_the_keyboard(tab):
+    picker = tab.page.get_by_role("combobox", name="Character", exact=True)
+    picker.fill("Qui")
+    picker.press("ArrowDown")
+    picker.press("Enter")
     expect(field(tab, "Tags")).to_have_value("writing, editor, helper")

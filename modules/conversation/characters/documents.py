@@ -62,7 +62,8 @@ def parse_yaml(data: bytes) -> Any:
         return _shallow(from_yaml(data))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise BadInput(f"Line {line} is not valid YAML ({error.problem}); check its quotes and indent.") from error
+        remedy = "check its indent, and quote text that starts with * or {"
+        raise BadInput(f"Line {line} is not valid YAML ({error.problem}); {remedy}.") from error
     except yaml.YAMLError as error:
         raise BadInput("It is not UTF-8 text, or holds control characters; save it as UTF-8.") from error
     except RecursionError as error:

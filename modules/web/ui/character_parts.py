@@ -53,7 +53,7 @@ class PartList(Generic[Part]):
             self._fields = self.add_fields()
 
         place = [self.shown_id, self._shown_index]
-        self._picker.select(self._pick, [self.shown_id, self._picker], self.components, **QUIET)
+        self._picker.change(self._pick, [*place, self._picker], self.components, trigger_mode="always_last", **QUIET)
         add.click(self._add, self.shown_id, self.components, **QUIET)
         self._remove.click(self._take_out, place, self.components, **QUIET)
         self._undo.click(self._put_back, self.shown_id, self.components, **QUIET)
@@ -103,8 +103,8 @@ class PartList(Generic[Part]):
     def _current(self, character_id: str) -> Character:
         return self._edit(character_id, lambda parts: parts)
 
-    def _pick(self, character_id: str, index: int) -> dict[Any, Any]:
-        return self.showing(self._current(character_id), index)
+    def _pick(self, character_id: str, shown_index: int, index: int | None) -> dict[Any, Any]:
+        return gr.skip() if index is None or index == shown_index else self.showing(self._current(character_id), index)
 
     def _retitle(self, character_id: str) -> dict[str, Any]:
         character = self.characters.get(character_id)

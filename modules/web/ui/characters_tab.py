@@ -27,9 +27,12 @@ class CharactersTab:
             self._problems = gr.HTML(js_on_load=None, apply_default_css=False, visible=False)
             with gr.Row():
                 with gr.Column(scale=2, min_width=300):
-                    self._add_picker()
                     self._add_new()
+                with gr.Column(scale=4, min_width=320):
                     import_form = ImportForm(importer)
+            with gr.Row():
+                with gr.Column(scale=2, min_width=300, elem_id="character-picker"):
+                    self._add_picker()
                 with gr.Column(scale=4, min_width=320) as self._editor:
                     self._form = CharacterForm(characters, self._shown_id)
 
@@ -39,7 +42,8 @@ class CharactersTab:
         for ending in import_form.endings:
             candidates = [import_form.first_character_id, self._shown_id]
             ending(lambda imported, shown: self._show(imported or shown), candidates, everything, **QUIET)
-        self._picker.select(self._show, self._picker, everything, trigger_mode="always_last", **QUIET)
+        # `select` misses a choice that is made with the keyboard.
+        self._picker.change(self._pick, [self._picker, self._shown_id], everything, trigger_mode="always_last", **QUIET)
         gr.on([self._create.click, self._new_name.submit], self._make, self._new_name, everything, **QUIET)
         self._duplicate.click(self._copy, self._shown_id, everything, **QUIET)
         self._delete.click(self._discard, self._shown_id, everything, **QUIET)
@@ -59,9 +63,10 @@ class CharactersTab:
             self._undo = gr.Button(size="md", visible=False, elem_classes="undo")
 
     def _add_new(self) -> None:
-        with section("New character"), gr.Row(elem_classes="part-picker"):
-            self._new_name = gr.Textbox(label="New character's name", show_label=False, placeholder="Name", max_lines=1)
-            self._create = gr.Button("Create", size="md", scale=0)
+        with section("New character"):
+            info = "Begin with a name, and fill in the rest below."
+            self._new_name = gr.Textbox(label="New character's name", info=info, max_lines=1)
+            self._create = gr.Button("Create", size="md")
 
     def _show(self, character_id: str | None) -> dict[Any, Any]:
         character = self._characters.get(character_id or "") or next(iter(self._characters.all()), NOBODY)
@@ -76,6 +81,9 @@ class CharactersTab:
             self._editor: gr.update(visible=exists),
             self._undo: gr.update(visible=False),
         }
+
+    def _pick(self, picked_id: str | None, shown_id: str) -> dict[Any, Any]:
+        return self._show(picked_id) if picked_id and picked_id != shown_id else gr.skip()
 
     def _choices(self) -> list[tuple[str, str]]:
         """Where two have one name, their files tell them apart."""

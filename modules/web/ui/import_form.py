@@ -14,7 +14,6 @@ import gradio as gr
 from ...contracts.errors import BadInput
 from ...importers.importer import Importer
 from ...importers.results import Result, tally
-from ..guard import MAX_BODY_BYTES
 from .controls import QUIET, errors_as_toasts, section
 from .fragments import fragment
 
@@ -28,15 +27,13 @@ class ImportForm:
     def __init__(self, importer: Importer) -> None:
         self._importer = importer
         self.first_character_id = gr.Textbox(visible=False)  # of the last import, if it had a card
-        with section("Import"):
-            words = f"Cards, chats, lorebooks, presets and settings, up to {MAX_BODY_BYTES >> 20} MB at a time."
-            gr.HTML(f'<p class="hint">{words}</p>', js_on_load=None, apply_default_css=False)
-            self._files = gr.File(
-                label="Files to import", show_label=False, file_count="multiple", elem_id="import-files"
-            )
-            info = "Your whole text-generation-webui or SillyTavern folder, or any other. It is only read."
-            folder = gr.Textbox(label="Or a folder", info=info, placeholder="Paste its path", max_lines=1)
-            button = gr.Button("Import folder", size="md")
+        with section("Import cards, chats, lorebooks, presets and settings"):
+            with gr.Row():
+                self._files = gr.File(show_label=False, file_count="multiple", elem_id="import-files", min_width=220)
+                with gr.Column(min_width=260):
+                    info = "From text-generation-webui or SillyTavern."
+                    folder = gr.Textbox(label="Or a whole folder", info=info, placeholder="Paste its path", max_lines=1)
+                    button = gr.Button("Import folder", size="md")
             self._report = gr.HTML(js_on_load=None, apply_default_css=False, visible=False, elem_id="import-report")
 
         # Imports wait for one another, so that two cannot both add the same card.
