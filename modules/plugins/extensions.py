@@ -99,7 +99,7 @@ class Extensions:
         return self._report(extension.host.name, f"failed {when}: {_cause(error, extension.folder)}", error)
 
     def _report(self, name: str, words: str, error: BaseException | None = None) -> str:
-        problem = f"The extension {name} {words} To do without it, take it out of `extensions` in settings.yaml."
+        problem = f"The extension {name} {words} To do without it, take it off the list of extensions in settings.yaml."
         if self._problems.get(name) != problem:
             self._problems[name] = problem
             log.error("%s", problem, exc_info=error)

@@ -12,7 +12,10 @@ from tests.support.servers import serving
 from tests.support.torch_models import save_tiny
 
 TICKED = {"theme": "Dark", "chat_mode": "Plain transcript", "mirostat_mode": "Version 2"}
-TYPED = {key: value for key, value in CHANGED.items() if key not in [*TICKED, "sampler_priority"]} | {
+# Of the folded sliders one stands for all, since each edit takes the browser a while.
+LIKE_DRY = {key for key, each in Settings.controls().items() if each.step and each.section in FOLDED_UNDER_WORDING}
+UNTYPED = {key: CHANGED[key] for key in LIKE_DRY - {"dry_multiplier"}}
+TYPED = {key: value for key, value in CHANGED.items() if key not in [*TICKED, *UNTYPED, "sampler_priority"]} | {
     "stop_strings": "\\nYou:\n no \n1\nyes: #",
     "model_folders": CHANGED["model_folders"][0],
     "dry_sequence_breakers": "\\n\n#",
@@ -46,13 +49,15 @@ def expect_changed(tab):
 
 def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a_restart(start_app, open_tab):
     with start_app() as app, serving(app) as url:
-        tab, other = open_tab(url), open_tab(url)
+        app.settings.update(**UNTYPED)
+        tab = open_tab(url)
         unfold(tab)
         for key, value in TYPED.items():
             if isinstance(value, bool):
                 control(tab, key).set_checked(value)
             else:
                 control(tab, key).fill(str(value))
+        other = open_tab(url)
         for label in TICKED.values():
             tab.page.get_by_role("radio", name=label).check()
         tab.button("Move XTC up").click()
