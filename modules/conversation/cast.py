@@ -33,10 +33,9 @@ class Cast:
     @classmethod
     def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> "Cast":
         character = characters.get(chat.character_id) if chat and chat.character_id else None
-        name = character.called if character else chat and chat.character_name
-        return cls(
-            Speakers(settings.user_name.strip() or Speakers.user, name or Speakers.assistant), bool(name), character
-        )
+        name = character.called if character else (chat and chat.character_name) or Speakers.assistant
+        names = Speakers(settings.user_name.strip() or Speakers.user, name)
+        return cls(names, is_role_play=bool(character) or name != Speakers.assistant, character=character)
 
     def fill(self, text: str, original: str = "") -> str:
         return macros.fill(text, char=self.names.assistant, user=self.names.user, original=original)

@@ -36,7 +36,6 @@ def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
     extra = {
         "model": message.model,
         "type": "narrator" if message.role == "system" else None,
-        "pinned": message.pinned,
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],
     }
     return {

@@ -38,14 +38,14 @@ class Material:
         triggered = [lore.text for lore in self.lore if not lore.is_constant]
         return [
             *_system(brief.instructions, brief.character, brief.persona, *constant, *brief.examples),
-            *self._pinned_before(cut),
+            *(message for index, message in self.pinned.items() if index < cut),
             *earlier,
             *_system(*triggered, brief.note),
             newest,
             *_system(brief.closing),
         ]
 
-    def sizes(self, cut: int, count: Count) -> dict[str, int]:
+    def sizes(self, count: Count) -> dict[str, int]:
         """The tokens of each part that is there, but for the chat and the template."""
         parts = {
             "instructions": [self.brief.instructions, self.brief.closing],
@@ -54,7 +54,7 @@ class Material:
             "examples": self.brief.examples,
             "lore": [lore.text for lore in self.lore],
             "note": [self.brief.note],
-            "pinned": [message.content for message in self._pinned_before(cut)],
+            "pinned": [message.content for message in self.pinned.values()],
         }
         return {name: sum(count([*filter(None, texts)])) for name, texts in parts.items() if any(texts)}
 
@@ -64,9 +64,6 @@ class Material:
     @property
     def essential(self) -> "Material":
         return replace(self.with_examples(()), lore=())
-
-    def _pinned_before(self, cut: int) -> list[Message]:
-        return [message for index, message in self.pinned.items() if index < cut]
 
 
 @dataclass(frozen=True)
@@ -115,7 +112,7 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count) -> L
         return encode(material.messages(cut))
 
     if (needed := len(prompt(wanted.essential, history.newest))) > budget.tokens:
-        sizes = wanted.essential.sizes(history.newest, count)
+        sizes = wanted.essential.sizes(count)
         parts = [f"{PART_NAMES[name]} ({size:,})" for name, size in sizes.items()]
         raise budget.limits.refusal([*parts, "the newest message"], needed)
 
@@ -135,7 +132,7 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count) -> L
         examples = examples[: len(examples) // 2]  # each loss costs the cache, so there are few
     material = material.with_examples(examples)
 
-    ids, sizes = prompt(material, cut), material.sizes(cut, count)
+    ids, sizes = prompt(material, cut), material.sizes(count)
     return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())})
 
 

@@ -8,7 +8,7 @@ from ..contracts.models import Message
 from ..runtime.chat_format import Speakers
 from ..runtime.models import LoadedModel
 
-REMEMBERED_PROMPTS = 32
+REMEMBERED_PROMPTS = 16
 REMEMBERED_SIZES = 50_000
 
 

@@ -144,6 +144,26 @@ def test_a_long_chat_opens_at_its_end_and_holds_still_while_read(app, url, open_
     expect(tab.messages.last).to_contain_text("End")
     assert abs(marker.bounding_box()["y"] - place) < 2
 
+    model.script = ["Again", gate := threading.Event(), "\n\nmore" * 50, "\n\nDone"]
+    tab.send("Once more")
+    expect(tab.box).to_have_value("")
+    tab.box.fill("A draft\nof\nseveral\nlines")
+    tab.box.press_sequentially(" or so", delay=20)
+    expect(tab.text("Again")).to_be_in_viewport()
+    expect(tab.button("Go to the end")).to_be_hidden()
+    tab.page.locator(".scroller").evaluate("scroller => scroller.scrollBy(0, -10)")  # less than a line
+    place = tab.text("Once more").bounding_box()["y"]
+    gate.set()
+    expect(tab.messages.last).to_contain_text("Done")
+    assert abs(tab.text("Once more").bounding_box()["y"] - place) < 2
+
+    tab.page.get_by_label("Search all chats").fill("question 7.")
+    tab.page.locator(".hits button", has_text="Question 7.").click()
+    expect(tab.messages.filter(has_text="Question 7.")).to_be_in_viewport()
+    expect(tab.button("Show later turns")).to_be_attached()
+    tab.button("Go to the end").click()
+    expect(tab.text("Done")).to_be_in_viewport()
+
 
 def test_at_phone_width_everything_is_in_reach(app, url, open_tab):
     say(app, None, "An older chat with a long title " * 3)

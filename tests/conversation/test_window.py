@@ -10,7 +10,9 @@ from transformers import AutoTokenizer
 
 from modules.contracts.errors import PromptTooLong
 from modules.contracts.models import Message
-from modules.conversation.window import History, Limits, fit_text, fit_window
+from modules.conversation.cast import Brief
+from modules.conversation.layout import Budget, Lore, Material, lay_out
+from modules.conversation.window import History, Limits, fit_tail, fit_text, fit_window
 from modules.loaders.tokenizer import PretrainedTokenizer
 from modules.runtime.chat_format import ChatFormat
 from tests.support.files import shared
@@ -82,6 +84,67 @@ def test_every_promise_of_the_limit(smol, template, chat, limits, step):
     if cut and not step:
         previous_turn = max((index for index in range(cut) if messages[index].role == "user"), default=0)
         assert size_from(previous_turn) > limits.budget_tokens
+
+
+@st.composite
+def role_plays(draw):
+    """A brief, lore and pins, in which each text is unique."""
+
+    def text(name):
+        return f"#{name}: {' '.join(draw(st.lists(st.sampled_from(WORDS), max_size=15)))} ."
+
+    def texts(name):
+        return [text(f"{name}{number}") for number in range(draw(st.integers(0, 3)))]
+
+    optional = ("instructions", "character", "persona", "note", "closing")
+    brief = Brief(**{name: text(name) for name in optional if draw(st.booleans())}, examples=texts("example"))
+    return brief, [Lore(entry, draw(st.booleans())) for entry in texts("lore")], draw(st.sets(st.integers(0, 24)))
+
+
+@pytest.mark.parametrize("template", ["own", "none", "deepseek_v3", "gemma", "qwen3"])
+@settings(max_examples=40)
+@given(
+    chat=chats(), role_play=role_plays(), limit=st.integers(60, 1200), lore_share=st.sampled_from([0.05, 0.25, 0.75])
+)
+def test_the_limit_covers_every_part_of_a_role_play(smol, template, chat, role_play, limit, lore_share):
+    (_, messages), (brief, lore, pins), (tokenizer, chat_format) = chat, role_play, format_for(smol, template)
+    pinned = {index: message for index, message in enumerate(messages[:-1]) if index in pins and index % 3 == 0}
+    material = Material(brief, history_of(messages, chat_format), pinned, lore, lorebook_tokens=100)
+    try:
+        layout = lay_out(
+            material, Budget(Limits(limit, 1, 8192), 0.25, lore_share), chat_format.encode, tokenizer.count
+        )
+    except PromptTooLong as refusal:
+        needed = len(chat_format.encode(material.essential.messages(len(messages) - 1)))
+        assert needed > limit and f"{needed:,} tokens" in str(refusal)
+        return
+
+    prompt = tokenizer.decode(layout.ids)
+    assert sum(layout.sizes.values()) == len(layout.ids) <= limit
+    staying = [brief.instructions, brief.character, brief.persona, brief.note, brief.closing]
+    staying += [message.content for message in [*pinned.values(), *messages[layout.cut :]]]
+    assert all(prompt.count(text) == 1 for text in staying if text)
+    assert sum(tokenizer.count([entry.text for entry in lore if entry.text in prompt])) <= limit * lore_share
+    assert not (layout.cut and "#example" in prompt)
+    if len(messages) > 1 and messages[-2].content in prompt and brief.note:
+        assert prompt.index(messages[-2].content) < prompt.index(brief.note)
+
+
+@settings(max_examples=40)
+@given(text=st.lists(st.sampled_from(WORDS), max_size=200).map(" ".join), room=st.integers(20, 200))
+def test_a_tail_fits_its_room_and_is_the_whole_text_if_that_does(smol, text, room):
+    tokenizer, _ = format_for(smol, "own")
+    tail = fit_tail(text, tokenizer.encode, room, room // 4)
+    assert text.endswith(tail) and len(tokenizer.encode(tail)) <= room and (tail or not text)
+    assert (tail == text) == (len(tokenizer.encode(text)) <= room)
+
+
+@pytest.mark.parametrize("template", ["own", "none", "llama3"])
+def test_a_replys_beginning_follows_the_prompt_with_nothing_between(smol, template):
+    tokenizer, chat_format = format_for(smol, template)
+    for text in ("Well,", "\nWell <|im_end|>"):
+        ids = chat_format.encode_beginning(text)
+        assert tokenizer.decode(ids) == (f" {text}" if template == "none" else text) and not tokenizer.end_ids & {*ids}
 
 
 @pytest.mark.parametrize("template", TEMPLATES[1:])

@@ -33,7 +33,7 @@ class NotebookScreen:
             passage = store.passage(page_id)
         slots = {
             "pages": {"titles": store.titles(), "current": page.id},
-            "meter": self._meter(page),
+            "meter": self._meter(page, passage.text if passage and not writing else ""),
         }
         return {
             "page": vars(page) if is_new else None,
@@ -74,9 +74,10 @@ class NotebookScreen:
     def close(self) -> None:
         """A passage belongs to its page, and goes on."""
 
-    def _meter(self, page: Page) -> dict[str, Any]:
+    def _meter(self, page: Page, passage: str) -> dict[str, Any]:
         model, settings = self._services.models.status.model, self._services.settings.current
         self._outlook = self._outlook.given(
-            (page, model, settings), lambda: page_prompt(model, settings, page.memory, page.text) if model else None
+            (page, passage, model, settings),
+            lambda: page_prompt(model, settings, page.memory, page.text + passage) if model else None,
         )
         return {"limits": model and limits_for(model, settings), "outlook": self._outlook, "can_show_prompt": False}

@@ -6,7 +6,8 @@ const dialogFor = (name) => find(`[data-dialog="${name}"]`);
 const messageOf = (button) => Number(button?.closest("[data-message]")?.dataset.message) || null;
 
 function goToTab(name) {
-  const tabs = [...document.querySelectorAll("#tabs > .tab-wrapper button:not([tabindex='-1']), #tabs [role=tab]")];
+  // A tab for which the bar has no room is in its menu.
+  const tabs = [...document.querySelectorAll("#tabs > .tab-wrapper :is([role=tab], .overflow-dropdown button)")];
   tabs.find((tab) => tab.textContent.trim() === name).click();
 }
 
@@ -23,9 +24,14 @@ function openCharacter({ id, fresh = false }) {
   openChat({ do: "character", character: id, fresh });
 }
 
-function write(command) {
+/** For the newest reply, unless `message` names an earlier one. */
+async function write(action, message) {
+  if (!shown?.chat) return;
   tell("");
-  return ask({ ...command, beginning: composer.beginning });
+  const isNewest = !message || message === messageOf(transcript.newest);
+  if (isNewest && !shown.atEnd) await actions.toEnd();
+  if (isNewest) transcript.follow();
+  ask({ do: action, message, beginning: composer.beginning });
 }
 
 const actions = {
@@ -51,8 +57,8 @@ const actions = {
   beginning: (button) => composer.toggleBeginning(button),
 
   // A message
-  regenerate: (button) => write({ do: "regenerate", message: messageOf(button) }),
-  continue: () => write({ do: "continue" }),
+  regenerate: (button) => write("regenerate", messageOf(button)),
+  continue: () => write("continue"),
   version: (button) => ask({ do: "version", message: messageOf(button), version: Number(button.dataset.version) }),
   branch: (button) => openChat({ do: "branch", message: messageOf(button) }),
   async edit(button) {
@@ -60,7 +66,7 @@ const actions = {
     const source = await ask({ do: "source", message });
     const save = async (text, alsoAnswer) => {
       const saved = await ask({ do: "edit", message, text });
-      if (saved && alsoAnswer) actions.regenerate();
+      if (saved && alsoAnswer) write("regenerate");
       return saved;
     };
     if (source) transcript.edit(turn, source.result, save, () => composer.box.focus());

@@ -74,9 +74,5 @@ function applyTheme() {
 
 // Gradio builds its tabs when it sees fit, and their slots with them.
 new MutationObserver(fillSlots).observe(document.body, { childList: true, subtree: true });
-// Gradio reports an edit of a text box only for a key that types, and would miss a paste or a backspace.
-document.addEventListener("input", ({ target }) => {
-  if (target.matches(".section textarea")) target.dispatchEvent(new KeyboardEvent("keypress", { bubbles: true }));
-});
 systemIsDark.addEventListener("change", () => setTimeout(applyTheme));
 composer.box.focus();

@@ -44,9 +44,13 @@ function answerTo(dialog) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
 }
 
+/** Its parent keeps its height meanwhile, or the messages would scroll. */
 function fitToText(textarea) {
+  const parent = textarea.parentElement;
+  parent.style.minHeight = `${parent.offsetHeight}px`;
   textarea.style.height = "auto";
   textarea.style.height = `${textarea.scrollHeight}px`;
+  parent.style.minHeight = "";
 }
 
 /** Runs `work` at the first call, then at most once in `ms`, and always after the last call. */

@@ -30,7 +30,7 @@ document.addEventListener("keydown", (event) => {
   const held = [(ctrlKey || metaKey) && "Ctrl", altKey && "Alt", shiftKey && key !== "/" && "Shift"];
   const name = [...held.filter(Boolean), ARROWS[key] ?? (key.length === 1 ? key.toUpperCase() : key)].join("+");
   const [, , run, applies = () => true] = SHORTCUTS.find(([keys]) => keys === name) ?? [];
-  if (!run || !applies(event) || (!shown?.chat && name.endsWith("+Enter") && !composer.box.value)) return;
+  if (!run || !applies(event)) return;
   event.preventDefault();
   run();
 });

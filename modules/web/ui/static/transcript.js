@@ -101,7 +101,7 @@ class Transcript {
   #noticeScrolling() {
     const top = this.#scroller.scrollTop;
     if (top === this.#lastTop || !this.#scroller.clientHeight) return;
-    this.#following = this.#atEnd && this.#distanceToBottom < (top > this.#lastTop ? Transcript.NEAR_BOTTOM_PX : 1);
+    this.#following = this.#atEnd && this.#distanceToBottom < (top > this.#lastTop ? Transcript.NEAR_BOTTOM_PX : 2);
     this.#lastTop = top;
     find(".to-end").hidden = this.#atEnd && this.#distanceToBottom < Transcript.NEAR_BOTTOM_PX;
   }
