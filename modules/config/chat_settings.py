@@ -82,7 +82,9 @@ class ChatSettings(Schema):
         ),
     ] = []
     user_name: Annotated[
-        str, Field(max_length=100), Control("You", "Your name", "What characters call you: {{user}} in their cards.")
+        str,
+        Field(max_length=100),
+        Control("You", "Your name", "What characters call you: {{user}} in their cards.", lines=1),
     ] = "User"
     user_persona: Annotated[
         str, Control("You", "Who you are", "What the model should know about you, or about the part that you play.")

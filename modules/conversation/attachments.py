@@ -14,7 +14,7 @@ def read_attachment(name: str, data: bytes) -> Attachment:
     if len(text) > MAX_TEXT_CHARACTERS:
         raise BadInput(f"{name} has over {MAX_TEXT_CHARACTERS:,} characters, the most for a message; attach a part.")
     if not text.strip():
-        raise BadInput(f"{name} holds no text. If it is a scan, run it through text recognition (OCR) first.")
+        raise BadInput(f"{name} holds no text; attach another file. A scan needs text recognition (OCR) first.")
     return Attachment(name, text.strip("\n"))
 
 

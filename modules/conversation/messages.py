@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from itertools import groupby
@@ -15,6 +15,7 @@ from .records import Attachment, Ending, NewMessage, StoredMessage
 
 SHOWN = "chosen AND NOT deleted"
 _BEYOND_THE_END = 1 << 62
+_ROWS_AT_ONCE = 1000
 _AT_PLACE = "chat_id = ?1 AND place = ?2"
 _MESSAGES = """
     SELECT id, chat_id, place, role, content, model, ending, problem, created_at, pinned,
@@ -62,7 +63,7 @@ class MessageStore:
         """Save the user's message and the beginning of a reply together, and return the reply's id."""
         with self._changing(chat_id) as db:
             place = _next_place(db, chat_id)
-            insert_versions(db, chat_id, place, question)
+            insert(db, chat_id, place, [question])
             return _start_reply(db, chat_id, place + 1, model, beginning)
 
     def start_reply(self, chat_id: str, place: int | None, model: str, beginning: str = "") -> int:
@@ -88,7 +89,7 @@ class MessageStore:
         with self._changing(message.chat_id) as db:
             pinned = _vacate(db, message.chat_id, message.place)
             edited = NewMessage(message.role, [text], attachments=message.attachments, pinned=pinned)
-            insert_versions(db, message.chat_id, message.place, edited)
+            insert(db, message.chat_id, message.place, [edited])
 
     def choose(self, message: StoredMessage, version: int) -> None:
         wanted = f"SELECT id FROM messages WHERE {_AT_PLACE} ORDER BY id LIMIT 1 OFFSET ?3"
@@ -127,15 +128,23 @@ class MessageStore:
         self._changed.send()
 
 
-def insert_versions(db: Connection, chat_id: str, place: int, new: NewMessage, ending: Ending | None = "stop") -> int:
-    """Returns the id of the last one."""
-    shared = [chat_id, place, new.role, new.model, ending, new.created_at or time.time(), new.pinned]
-    files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
-    db.executemany(
-        "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, content, chosen) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        [[*shared, files, text, index == new.chosen] for index, text in enumerate(new.versions)],
-    )
+def insert(
+    db: Connection, chat_id: str, first_place: int, messages: Sequence[NewMessage], ending: Ending | None = "stop"
+) -> int:
+    """Each message takes a place. Returns the id of the last one's last version."""
+    rows = []
+    for place, new in enumerate(messages, start=first_place):
+        files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
+        shared = [chat_id, place, new.role, new.model, ending, new.created_at or time.time(), new.pinned, files]
+        rows += [[*shared, text, index == new.chosen] for index, text in enumerate(new.versions)]
+    # Many rows a statement, since the search index is written out after each.
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[start : start + _ROWS_AT_ONCE]
+        db.execute(
+            "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, content, "
+            f"chosen) VALUES {', '.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(some))}",
+            [value for row in some for value in row],
+        )
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
 
 
@@ -158,4 +167,4 @@ def _vacate(db: Connection, chat_id: str, place: int) -> bool:
 
 def _start_reply(db: Connection, chat_id: str, place: int, model: str, beginning: str) -> int:
     reply = NewMessage("assistant", [beginning], model=model, pinned=_vacate(db, chat_id, place))
-    return insert_versions(db, chat_id, place, reply, ending=None)
+    return insert(db, chat_id, place, [reply], ending=None)

@@ -7,7 +7,7 @@ from sqlite3 import Connection
 from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from .database import Database
-from .messages import MessageStore, insert_versions
+from .messages import MessageStore, insert
 from .records import Chat, NewChat, StoredMessage, check_length
 from .search import Hit, search
 
@@ -46,7 +46,7 @@ class ChatStore:
 
     def create(self, chat: NewChat) -> str:
         with self._database.transaction() as db:
-            chat_id = _insert(db, chat, fingerprint=None)
+            chat_id = _insert_chat(db, chat, fingerprint=None)
         self._changed.send()
         return chat_id
 
@@ -55,7 +55,7 @@ class ChatStore:
         with self._database.transaction() as db:
             if db.execute("SELECT 1 FROM chats WHERE fingerprint = ?", [fingerprint]).fetchone():
                 return False
-            _insert(db, chat, fingerprint)
+            _insert_chat(db, chat, fingerprint)
         self._changed.send()
         return True
 
@@ -88,7 +88,7 @@ def as_title(text: str) -> str:
     return line if len(line) <= MAX_TITLE_CHARACTERS else line[: MAX_TITLE_CHARACTERS - 1].rstrip() + "…"
 
 
-def _insert(db: Connection, chat: NewChat, fingerprint: str | None) -> str:
+def _insert_chat(db: Connection, chat: NewChat, fingerprint: str | None) -> str:
     chat_id, now = new_id(), time.time()
     db.execute(
         "INSERT INTO chats (id, title, character_id, character_name, note, fingerprint, created_at, updated_at) "
@@ -98,6 +98,5 @@ def _insert(db: Connection, chat: NewChat, fingerprint: str | None) -> str:
             *(fingerprint, chat.created_at or now, chat.updated_at or now),
         ],
     )
-    for place, message in enumerate(chat.messages):
-        insert_versions(db, chat_id, place, message)
+    insert(db, chat_id, 0, chat.messages)
     return chat_id

@@ -30,7 +30,7 @@ def build_page(services: Services, extensions: ExtensionsInPage) -> gr.Blocks:
         with gr.Tabs(elem_id="tabs"):
             with gr.Tab("Chat", elem_id="chat-tab"):
                 # gr.Chatbot sends and redraws the whole history for each token, and alters white space.
-                chat = _screen("chat", "transcript", "composer", "chat", "actions", "shortcuts")
+                chat = _screen("chat", "transcript", "composer", "chat", "actions", "shortcuts", "every_edit")
             with gr.Tab("Characters", render_children=True) as tab:
                 with gr.Column(elem_classes="form-page"):
                     extensions.draw_in("Characters")
