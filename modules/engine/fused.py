@@ -22,9 +22,12 @@ from .cache import KVCache
 from .layers import KernelLinear
 
 Step = Callable[[Array], Array]
+Angles = tuple[torch.Tensor, torch.Tensor]  # cosines and sines
 
 # How the names of these families' classes begin. Gemma's norms store their weight less one.
 FAMILIES = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma", "Gemma3")
+# Their blocks are attention and then an MLP, each behind a norm and added to its input.
+PLAIN_BLOCK_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "Gemma")
 ACTIVATIONS = {"SiLU": SILU, "SiLUActivation": SILU, "GELUTanh": GELU_TANH}
 
 
@@ -33,12 +36,30 @@ def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool
     for name, module in model.named_modules():
         if not (is_on_cpu(name) and can_run_kernels()):
             continue
-        if _is(module, "Attention"):
+        if _is(module, "DecoderLayer", PLAIN_BLOCK_FAMILIES) and (block := _block(module, cache)):
+            module.forward = block
+        elif _is(module, "Attention"):
             module.forward = FusedAttention(module, cache)
         elif _is(module, "RMSNorm"):
             module.forward = _on_tensors(_norm(module))
         elif _is(module, "MLP") and (mlp := _mlp(module)):
             module.forward = _on_tensors(mlp)
+
+
+def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
+    """The hidden state stays an array from one end of the block to the other."""
+    attention, mlp = FusedAttention(stock.self_attn, cache).attend, _mlp(stock.mlp)
+    first_norm, second_norm = _norm(stock.input_layernorm), _norm(stock.post_attention_layernorm)
+
+    is_last = stock.self_attn.layer_idx == len(cache.layers) - 1
+
+    def forward(hidden_states: torch.Tensor, *, position_embeddings: Angles, scored_tokens: int, **_: Any) -> Any:
+        x = _rows(hidden_states)
+        wanted = scored_tokens if is_last else len(x)  # of the others, only the keys and values are ever used
+        x = x[-wanted:] + attention(first_norm(x), position_embeddings, wanted)
+        return torch.from_numpy((x + mlp(second_norm(x)))[None])
+
+    return forward if mlp else None
 
 
 class FusedAttention:
@@ -53,10 +74,13 @@ class FusedAttention:
         is_alike_in_every_layer = _is(stock, "Attention", ("Mistral", "Mixtral", "Phi3"))
         self._window = getattr(stock.config if is_alike_in_every_layer else stock, "sliding_window", None)
 
-    def __call__(
-        self, hidden_states: torch.Tensor, position_embeddings: tuple[torch.Tensor, torch.Tensor], **_: Any
-    ) -> tuple[torch.Tensor, None]:
-        projected = self._project(_rows(hidden_states))  # [tokens, queries + keys + values]
+    def __call__(self, hidden_states: torch.Tensor, position_embeddings: Angles, **_: Any) -> tuple[torch.Tensor, None]:
+        x = _rows(hidden_states)
+        return torch.from_numpy(self.attend(x, position_embeddings, len(x))[None]), None
+
+    def attend(self, x: Array, angles: Angles, wanted: int) -> Array:
+        """Every token joins the cache, and the result is for the last `wanted`."""
+        projected = self._project(x)  # [tokens, queries + keys + values]
         if self._head_norms:
             ends = np.cumsum([self._heads, self._key_heads]) * self._size
             for norm, part in zip(self._head_norms, np.split(projected, ends, axis=1), strict=False):
@@ -64,16 +88,17 @@ class FusedAttention:
 
         heads, layer = projected.view(self._row), self._layer
         start = layer.extend(len(heads), self._key_heads, self._size)
-        cos, sin = position_embeddings
+        cos, sin = angles
         cpu_attention.rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
-        if len(heads) <= FEW_TOKENS:
+        heads, start = heads[-wanted:], layer.length - wanted
+        if wanted <= FEW_TOKENS:
             window = self._window or layer.length
             mixed = cpu_attention.attend(heads, self._heads, *layer.rows, start, window, self._scaling).view(np.float32)
         else:
             queries = torch.from_numpy(heads["values"][:, : self._heads]).transpose(0, 1)
             keys, values = layer.written()
             mixed = _rows(attend_in_torch(queries[None], keys, values, self._scaling, self._window).flatten(2))
-        return torch.from_numpy(self._mix(mixed)[None]), None
+        return self._mix(mixed)
 
 
 def _mlp(stock: Any) -> Step | None:

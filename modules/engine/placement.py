@@ -17,6 +17,7 @@ from ..kernels.cpu_packed import cpu_product
 from ..kernels.packed import PackedWeight
 from .cpu import prepare_for_cpu
 from .disk import Disk
+from .huge_pages import HugePages
 from .layers import KernelLinear, Product
 
 
@@ -50,7 +51,7 @@ class Placement:
     """Parts are named as in the model. Without a plan, everything is on the CPU."""
 
     def __init__(self, model: PreTrainedModel, plan: Plan | None, disk_folder: Path | None = None) -> None:
-        self._model, self._disk = model, Disk(disk_folder)
+        self._model, self._disk, self._memory = model, Disk(disk_folder), HugePages()
         self._outer = plan.outer if plan else CPU
         self._places = plan.blocks if plan else ()
         self._devices = {name: device_named(name, model.config) for name in (self._outer, *self._places)}
@@ -92,7 +93,8 @@ class Placement:
     def put_packed(self, layer: str, packed: PackedWeight) -> PackedWeight:
         if self._place_of(layer) == DISK:
             return packed.map(self._disk.keep)
-        return packed.map(lambda part: part.to(self.device_of(layer).where))
+        device = self.device_of(layer)
+        return packed.map(lambda part: part.to(device.where)) if device.is_card else packed.map(self._memory.keep)
 
     def put_parameter(self, name: str, tensor: Any) -> None:
         """In place. bitsandbytes may keep 4-bit codes in a tensor of floats, and has a second name for 8-bit ones."""

@@ -107,6 +107,8 @@ class Reader:
         arguments: dict[str, object] = {"logits_to_keep": positions} if self._trims_logits else {}
         if self._cache_argument:
             arguments |= {self._cache_argument: self.cache.stock, "use_cache": True}
+        if self._is_plain:
+            arguments["scored_tokens"] = positions  # for a fused last block
         tokens = ids if self._cache_argument else [*self.cache.ids, *ids]
         started, held = perf_counter(), len(self.cache.ids)
         try:

@@ -22,10 +22,11 @@ def rotate_and_store(heads: Array, cos: Array, sin: Array, keys: Array, values: 
     first_key, half = first_value - len(keys), cos.shape[1] // 2
     for token in range(len(heads)):
         for head in range(first_value):
-            x = heads[token, head].values
+            lows = heads[token, head].values
+            highs = lows[half:]
             for i in range(half):
-                c, s, low, high = cos[token, i], sin[token, i], x[i], x[half + i]
-                x[i], x[half + i] = low * c - high * s, high * c + low * s
+                c, s, low, high = cos[token, i], sin[token, i], lows[i], highs[i]
+                lows[i], highs[i] = low * c - high * s, high * c + low * s
         for head in range(len(keys)):
             store(keys[head, start + token], load(heads[token, first_key + head]))
             store(values[head, start + token], load(heads[token, first_value + head]))

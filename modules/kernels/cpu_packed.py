@@ -17,6 +17,7 @@ from . import reference
 from .instructions import best_for
 from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel
 from .packed import BLOCK, PANEL, PackedWeight
+from .sharing import new_tally, next_job
 from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
 
 
@@ -36,6 +37,7 @@ class PackedProduct(CpuProduct):
             first.order.numpy(),
             first.codes.shape[1],
             first.blocks_per_group,
+            torch.get_num_threads(),
             # A tuple's length is part of its type, so Numba compiles one kernel for each width.
             (0,) * first.bits,
         )
@@ -103,20 +105,25 @@ def _round_row(all_rows: Array, row: int, order: Array, rounded: Array) -> None:
 
 
 @kernel()
-def _multiply_panel(
-    panels: Array, panel: int, rounded: Array, out: Array, blocks_per_group: int, width: tuple[int, ...]
+def _multiply_panels(
+    tally: Array, thread: int, panels: Array, rounded: Array, out: Array, blocks_per_group: int, width: tuple[int, ...]
 ) -> None:
-    codes, scales, zeros = panels[panel, 0], panels[panel, 1], panels[panel, 2]
     blocks = len(rounded) // len(out)
-    for row in range(0, len(out), TILE_ROWS):
-        x = np.int64(rounded.ctypes.data) + row * blocks * rounded.itemsize
-        target = np.int64(out.ctypes.data) + (row * out.shape[1] + panel * PANEL) * out.itemsize
-        operands = (codes, scales, zeros, x, target, blocks, blocks_per_group, out.shape[1])
-        _multiply_tile(min(TILE_ROWS, len(out) - row), operands, width)
+    panel = next_job(tally, thread, len(panels))
+    while panel >= 0:
+        codes, scales, zeros = panels[panel, 0], panels[panel, 1], panels[panel, 2]
+        for row in range(0, len(out), TILE_ROWS):
+            x = np.int64(rounded.ctypes.data) + row * blocks * rounded.itemsize
+            target = np.int64(out.ctypes.data) + (row * out.shape[1] + panel * PANEL) * out.itemsize
+            operands = (codes, scales, zeros, x, target, blocks, blocks_per_group, out.shape[1])
+            _multiply_tile(min(TILE_ROWS, len(out) - row), operands, width)
+        panel = next_job(tally, thread, len(panels))
 
 
 @kernel(parallel=True)
-def _matmul(x: Array, panels: Array, order: Array, blocks: int, blocks_per_group: int, width: tuple[int, ...]) -> Array:
+def _matmul(
+    x: Array, panels: Array, order: Array, blocks: int, blocks_per_group: int, threads: int, width: tuple[int, ...]
+) -> Array:
     rounded = np.empty(len(x) * blocks, ROUNDED_BLOCK)
     if len(x) == 1:  # not worth waking the other threads
         _round_row(x, 0, order, rounded)
@@ -124,7 +131,7 @@ def _matmul(x: Array, panels: Array, order: Array, blocks: int, blocks_per_group
         for row in numba.prange(len(x)):
             _round_row(x, np.int64(row), order, rounded)
 
-    out = np.empty((len(x), len(panels) * PANEL), np.float32)
-    for panel in numba.prange(len(panels)):
-        _multiply_panel(panels, np.int64(panel), rounded, out, blocks_per_group, width)
+    out, tally = np.empty((len(x), len(panels) * PANEL), np.float32), new_tally(threads)
+    for thread in numba.prange(len(tally)):
+        _multiply_panels(tally, np.int64(thread), panels, rounded, out, blocks_per_group, width)
     return out

@@ -45,11 +45,18 @@ def rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
 @kernel(parallel=True)
 def gated(gate_and_up: Array, linear: float, cubic: float) -> Array:
     """The activation of each row's first half, times its second half."""
-    rows, width = len(gate_and_up), gate_and_up.shape[1] // 2
-    out = np.empty((rows, width), np.float32)
-    for row in numba.prange(rows):
-        gate, up, a, b = gate_and_up[row], gate_and_up[row, width:], np.float32(linear), np.float32(cubic)
-        for i in range(width):
-            x = gate[i]
-            out[row, i] = x * up[i] / (np.float32(1) + exp(-x * (a + b * x * x)))
+    out = np.empty((len(gate_and_up), gate_and_up.shape[1] // 2), np.float32)
+    if len(out) == 1:  # not worth waking the other threads
+        _gate_row(gate_and_up[0], np.float32(linear), np.float32(cubic), out[0])
+    else:
+        for row in numba.prange(len(out)):
+            _gate_row(gate_and_up[row], np.float32(linear), np.float32(cubic), out[row])
     return out
+
+
+@kernel()
+def _gate_row(gate: Array, linear: np.float32, cubic: np.float32, out: Array) -> None:
+    up = gate[len(out) :]
+    for i in range(len(out)):
+        x = gate[i]
+        out[i] = x * up[i] / (np.float32(1) + exp(-x * (linear + cubic * x * x)))
