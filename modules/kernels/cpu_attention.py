@@ -11,8 +11,10 @@ from .jit import Array, kernel
 from .vectors import add_scaled, dot, fetch, load, store, zeros_like
 
 # The cache is cut into spans so that every core has work, however few the key heads are.
-SPAN_TOKENS = 512
-FETCH_AHEAD_TOKENS = 16
+SPAN_TOKENS_A_HEAD, MAX_SPAN_TOKENS = 128, 2048
+# A core reads memory faster in several places at once.
+STREAMS = 4
+FETCH_AHEAD_TOKENS = 8
 
 
 @kernel()
@@ -39,16 +41,17 @@ def attend(queries: Array, heads: int, keys: Array, values: Array, start: int, w
     The tokens are at the places from `start` on. Each sees `window` places, up to its own.
     """
     tokens, group = len(queries), heads // len(keys)
-    first_span = max(0, start + 1 - window) // SPAN_TOKENS
-    spans = (start + tokens - 1) // SPAN_TOKENS + 1 - first_span
+    span_tokens = min(SPAN_TOKENS_A_HEAD * len(keys), MAX_SPAN_TOKENS)
+    first_span = max(0, start + 1 - window) // span_tokens
+    spans = (start + tokens - 1) // span_tokens + 1 - first_span
     mixed = _empty_rows((tokens, heads, spans), queries)
     highest, totals = np.empty(mixed.shape, np.float32), np.empty(mixed.shape, np.float32)
     for job in numba.prange(len(keys) * spans):
         key_head, span = divmod(np.int64(job), spans)
-        begin, scores = (first_span + span) * SPAN_TOKENS, np.empty(SPAN_TOKENS, np.float32)
+        begin, scores = (first_span + span) * span_tokens, np.empty(span_tokens, np.float32)
         for token in range(tokens):
             end = start + token + 1
-            places = max(begin, end - window), min(begin + SPAN_TOKENS, end)
+            places = max(begin, end - window), min(begin + span_tokens, end)
             for head in range(key_head * group, (key_head + 1) * group):
                 highest[token, head, span], totals[token, head, span] = _attend_span(
                     queries[token, head], keys, values, key_head, places, scaling, scores, mixed[token, head, span]
@@ -76,18 +79,26 @@ def _attend_span(
 ) -> tuple[np.float32, np.float32]:
     """Mix the values by exp(score - highest score). Returns that score, and the sum of the weights."""
     query, first, count = load(query_row), places[0], places[1] - places[0]
-    highest, total = np.float32(-np.inf), np.float32(0)
-    for i in range(count):
-        fetch(keys[head, np.uint64(first + i)], FETCH_AHEAD_TOKENS)
-        scores[i] = dot(query, load(keys[head, np.uint64(first + i)])) * np.float32(scaling)
-        highest = max(highest, scores[i])
+    highest, total, stride = np.float32(-np.inf), np.float32(0), (count + STREAMS - 1) // STREAMS
+    for step in range(stride):
+        for stream in range(STREAMS):
+            i = step + stream * stride
+            if i < count:
+                key = keys[head, np.uint64(first + i)]
+                fetch(key, FETCH_AHEAD_TOKENS)
+                scores[np.uint64(i)] = score = dot(query, load(key)) * np.float32(scaling)
+                highest = max(highest, score)
     for i in range(count):
         scores[i] = exp(scores[i] - highest)
         total += scores[i]
     mixed = zeros_like(query)
-    for i in range(count):
-        fetch(values[head, np.uint64(first + i)], FETCH_AHEAD_TOKENS)
-        mixed = add_scaled(mixed, load(values[head, np.uint64(first + i)]), scores[i])
+    for step in range(stride):
+        for stream in range(STREAMS):
+            i = step + stream * stride
+            if i < count:
+                value = values[head, np.uint64(first + i)]
+                fetch(value, FETCH_AHEAD_TOKENS)
+                mixed = add_scaled(mixed, load(value), scores[np.uint64(i)])
     store(out, mixed)
     return highest, total
 

@@ -4,14 +4,14 @@ import torch
 import torch.nn.functional as F
 
 from modules.kernels.cache_rows import from_stored, to_stored
-from modules.kernels.cpu_attention import SPAN_TOKENS, attend, rotate_and_store
+from modules.kernels.cpu_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
 from modules.kernels.cpu_pointwise import GELU_TANH, SILU, gated
 from modules.kernels.vectors import rows_of
 from tests.support.torch_models import relative_error
 
 HEADS, KEY_HEADS, TOKENS = 6, 2, 5
 # The new tokens lie on both sides of a span's end.
-START = 2 * SPAN_TOKENS - 2
+START = 4 * KEY_HEADS * SPAN_TOKENS_A_HEAD - 2
 SHAPES = [(16, 40), (8, 16)]
 
 
