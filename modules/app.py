@@ -6,16 +6,16 @@ import logging
 import os
 import socket
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from .catalog.library import Library
 from .catalog.menu import choose_model
-from .config.flags import Flags, parse_flags
+from .config.flags import Flags
 from .config.paths import Paths
 from .config.presets import Presets
 from .config.store import SettingsStore
-from .contracts.errors import BadInput, LongtalkError
+from .contracts.errors import BadInput
 from .contracts.signal import Signal
 from .conversation.characters import Characters
 from .conversation.database import Database
@@ -25,7 +25,11 @@ from .conversation.service import Chats
 from .conversation.store import ChatStore
 from .importers.command import run_import
 from .importers.importer import Importer
+from .importers.settings import foreign_settings
 from .plugins.extensions import Extensions
+from .plugins.facade import Facade
+from .plugins.hooks import ExtensionHooks
+from .plugins.host import Host
 from .runtime.models import Models
 from .runtime.process import Launch, WorkerProcess
 from .runtime.specs import Specs
@@ -36,12 +40,14 @@ log = logging.getLogger(__name__)
 
 def open_specs(flags: Flags, changed: Signal) -> tuple[Specs, str | None]:
     """The user's settings and models, and the name of the model to start with."""
-    paths = Paths(flags.root)
+    paths = flags.paths
     paths.create()
     settings = SettingsStore(paths.settings, changed)
-    library = Library(paths, lambda: [*flags.model_dir, *settings.current.model_folders])
+    library = Library(paths, lambda: [*flags.model_dir, *settings.current.model_folders], flags.lora_dir)
     first_model = choose_model(library) if flags.model_menu else flags.model or library.last_used()
-    settings.override(flags.overrides(first_model and library.own_name(first_model)))
+    foreign = foreign_settings(paths.settings, settings.current.max_new_tokens) if flags.settings else {}
+    overrides = flags.overrides(first_model and library.own_name(first_model))
+    settings.override({(key,): value for key, value in foreign.items()} | overrides)
     return Specs(library, settings, flags), first_model
 
 
@@ -59,15 +65,28 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     paths, settings = specs.library.paths, specs.settings
     characters, presets = open_characters(paths, changed), Presets(paths.presets, settings)
     first_character = characters.find(flags.character).id if flags.character else None
-    extension_names = [*settings.current.extensions, *(flags.extensions or ())]
+    extension_names = [*settings.current.extensions, *flags.script_extensions]
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(paths.chats)))
         store = ChatStore(database, changed)
         store.messages.tidy()
         models = stack.enter_context(closing(Models(specs, launch, changed)))
-        chats = stack.enter_context(closing(Chats(store, characters, models, settings, changed)))
-        notebook = stack.enter_context(closing(Notebook(PageStore(database, changed), models, settings, changed)))
-        if first_model:
+
+        def host_for(name: str) -> Host:
+            return Host(name, specs.library, settings, models, characters, store, stack)
+
+        Facade(flags, paths, settings, models).install()
+        hooks = ExtensionHooks(extensions := Extensions(paths, settings, host_for, changed))
+        chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
+        notebook = stack.enter_context(
+            closing(Notebook(PageStore(database, changed), models, settings, hooks, changed))
+        )
+        # Scripts take seconds to import, which the model can spend loading, unless its loader is one of theirs.
+        is_ours = first_model is not None and specs.library.has_loader_for(first_model)
+        if first_model and is_ours:
+            models.load(first_model)
+        extensions.use(extension_names)
+        if first_model and not is_ours:
             models.load(first_model)
         yield Services(
             settings=settings,
@@ -78,7 +97,8 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
             characters=characters,
             presets=presets,
             importer=Importer(characters, store, presets, settings),
-            extensions=Extensions(extension_names, paths, characters, store, changed),
+            extensions=extensions,
+            hooks=hooks,
             changed=changed,
             first_character=first_character,
         )
@@ -101,44 +121,44 @@ def print_plan(flags: Flags) -> None:
         raise BadInput("--plan needs a model; name one with --model.")
     verdict = specs.verdict(specs.library.own_name(name))
     if verdict is None:
-        raise BadInput(f"There is no plan for {name}: llama.cpp or its own server fits it to the memory.")
+        raise BadInput(f"There is no plan for {name}: its own server or loader fits it to the memory.")
     print(json.dumps(verdict.as_json()) if flags.json else verdict.as_text())
 
 
-def main(arguments: Sequence[str] | None = None, launch: Launch = WorkerProcess) -> None:
-    flags = parse_flags(arguments)
+def run(flags: Flags, launch: Launch = WorkerProcess) -> None:
+    for notice in flags.notices:
+        print(notice, file=sys.stderr)
+    if flags.plan:
+        return print_plan(flags)
+    if flags.import_paths:
+        sys.exit(import_files(flags))
+    _set_up_logging(flags.verbose)
+    ports = {} if flags.nowebui else {"--listen-port": flags.listen_port}
+    if flags.serves_api_port and not (flags.api_port and flags.api_port in ports.values()):
+        ports["--api-port"] = flags.api_port
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        listeners = [stack.enter_context(_listen(flags.host, port, flag)) for flag, port in ports.items()]
+        services = stack.enter_context(open_services(flags, launch))
+        from .web.server import serve  # the model loads meanwhile
+
+        serve(services, flags, listeners)
+    return log.info("Longtalk has stopped.")
+
+
+def _listen(host: str, port: int, flag: str) -> socket.socket:
     try:
-        if flags.plan:
-            print_plan(flags)
-            return
-        if flags.import_paths:
-            sys.exit(import_files(flags))
-        _set_up_logging()
-        with _listen(flags.listen_port) as listener, open_services(flags, launch) as services:
-            # Importing Gradio takes seconds, which the model spends loading.
-            from .web.server import serve
-
-            serve(services, listener)
-    except LongtalkError as error:
-        sys.exit(str(error))
-    except KeyboardInterrupt:
-        log.info("Longtalk has stopped.")
-
-
-def _listen(port: int) -> socket.socket:
-    try:
-        return socket.create_server(("127.0.0.1", port))
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         raise BadInput(
-            f"Cannot listen on port {port} ({os.strerror(error.errno or 0)}); Longtalk may be running already. "
-            "Close it, or choose another port with --listen-port."
+            f"Cannot listen on {host}, port {port} ({os.strerror(error.errno or 0)}); Longtalk may be running already. "
+            f"Close it, or choose another port with {flag}."
         ) from error
 
 
-def _set_up_logging() -> None:
+def _set_up_logging(verbose: bool) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a Windows console cannot print every name
     ours = logging.getLogger(__package__)
     ours.addHandler(logging.StreamHandler(sys.stdout))
-    ours.setLevel(logging.INFO)
+    ours.setLevel(logging.DEBUG if verbose else logging.INFO)
     ours.propagate = False

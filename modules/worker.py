@@ -7,8 +7,9 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import psutil
@@ -17,7 +18,7 @@ from .contracts.errors import BadModel, CardOutOfMemory, LongtalkError, OutOfMem
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
 from .contracts.plan import is_card
-from .contracts.wire import Abandon, Answer, Call, Wire
+from .contracts.wire import Abandon, Answer, Call, Question, Response, Wire
 from .loaders.registry import find_loader
 
 # Served beside the model's own thread, so that they never wait for a reply to be written.
@@ -28,6 +29,7 @@ TOKENIZER_METHODS = frozenset({"render", "encode", "count", "decode"})
 class Job:
     call: Call
     abandoned: threading.Event
+    responses: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
 
 
 class Worker:
@@ -47,9 +49,11 @@ class Worker:
     def _listen(self) -> NoReturn:
         tokenizer_thread = ThreadPoolExecutor(max_workers=1)
         for message in self._wire.receive():
-            if isinstance(message, Abandon):
+            if isinstance(message, Abandon | Response):
                 if job := self._jobs.get(message.id):
-                    job.abandoned.set()
+                    if isinstance(message, Abandon):
+                        job.abandoned.set()
+                    job.responses.put(getattr(message, "value", None))
                 continue
             job = self._jobs[message.id] = Job(message, threading.Event())
             if message.method in TOKENIZER_METHODS:
@@ -93,12 +97,19 @@ class Worker:
 
     def _load(self, job: Job, spec: ModelSpec) -> ModelInfo:
         keep_libraries_offline(spec)
+        if spec.threads:
+            os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
         if not (spec.plan and is_card(spec.plan.outer)):
             sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
         self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(job, progress))
         return self.backend.info
 
-    def _generate(self, job: Job, request: Request) -> None:
+    def _generate(self, job: Job, request: Request, caller_adjusts_logits: bool) -> None:
+        def ask_caller(history: Sequence[int], logits: bytes) -> bytes:
+            self._emit(job, Question((history, logits)))
+            return logits if job.abandoned.is_set() else job.responses.get() or logits
+
+        request = replace(request, adjust_logits=ask_caller if caller_adjusts_logits else None)
         for event in self.backend.generate(request, job.abandoned):
             self._emit(job, event)
 

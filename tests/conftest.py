@@ -3,17 +3,27 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from modules.app import open_services
-from modules.config.flags import parse_flags
+from modules.config.command_line import parse_flags
 from tests.support.files import GPTQ_SAMPLES, SMOL, hub_folder, shared
 from tests.support.scripted import ScriptedModel
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+        # Threads that spin while they wait would take the other worker's core.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        # Numba's cache is not safe for two processes that compile one kernel at the same time.
+        os.environ.setdefault("NUMBA_CACHE_DIR", str(config.cache.mkdir(f"kernels-{worker}")))
 
 
 @pytest.fixture
@@ -39,6 +49,17 @@ def start_app(tmp_path, model):
 
 
 @pytest.fixture
+def install(tmp_path):
+    """Writes an extension's file as Notepad would."""
+
+    def write(name, source, file="script.py"):
+        (tmp_path / "extensions" / name).mkdir(parents=True, exist_ok=True)
+        (tmp_path / "extensions" / name / file).write_text(dedent(source), encoding="utf-8-sig", newline="\r\n")
+
+    return write
+
+
+@pytest.fixture
 def app(start_app):
     with start_app() as services:
         yield services
@@ -52,11 +73,12 @@ def smol():
 def made_once(config, name, make):
     """Kept in pytest's cache, since making it takes a while."""
     target = config.cache.mkdir("models") / name
-    if not target.exists():
-        unfinished = target.with_name(f"unfinished-{name}")
-        environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-        subprocess.run([*make, unfinished], check=True, env=environment)
-        unfinished.rename(target)
+    with FileLock(f"{target}.lock"):
+        if not target.exists():
+            unfinished = target.with_name(f"unfinished-{name}")
+            environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+            subprocess.run([*make, unfinished], check=True, env=environment)
+            unfinished.rename(target)
     return target
 
 

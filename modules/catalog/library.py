@@ -10,23 +10,30 @@ from huggingface_hub import constants, try_to_load_from_cache
 from ..config.paths import Paths, inside, is_plain_name
 from ..contracts.errors import BadModel
 from .describe import describe, folder_of, gguf_in, weights_of
-from .files import gguf_sets, weight_sets
+from .files import WEIGHT_SUFFIXES, gguf_sets, weight_sets
 from .source import HubSource
 
 # Deep enough for `owner/name/quantisation/file.gguf`.
 MAX_DEPTH = 3
+ADDED_SUMMARY = "loaded by an extension"
 
 
 class Library:
-    def __init__(self, paths: Paths, more_folders: Callable[[], Sequence[str | Path]] = tuple) -> None:
+    def __init__(
+        self, paths: Paths, more_folders: Callable[[], Sequence[str | Path]] = tuple, lora_folders: Sequence[Path] = ()
+    ) -> None:
         self.paths = paths
         self._more_folders = more_folders
+        self._lora_roots = [paths.loras, *(folder.expanduser().absolute() for folder in lora_folders)]
+        # Extensions' loaders as "FILE:FUNCTION", by the suffix of the files that each one loads.
+        self.added_loaders: dict[str, str] = {}
 
     def models(self) -> dict[str, Path]:
         """Each name is one that `find` accepts. Where two places have a name, the first wins."""
         found: dict[str, Path] = {}
         for root in self._roots():
-            for path in _models_under(root, MAX_DEPTH):
+            added = (file for suffix in self.added_loaders for file in root.glob(f"*{suffix}"))
+            for path in (*_models_under(root, MAX_DEPTH), *added):
                 found.setdefault(path.relative_to(root).as_posix(), path)
         for name, path in _hub_cache_models():
             found.setdefault(name, path)
@@ -75,25 +82,29 @@ class Library:
             self.paths.last_model.write_text(name or "", encoding="utf-8")
 
     def loras(self) -> list[str]:
-        configs = (file for pattern in ("*", "*/*") for file in self.paths.loras.glob(f"{pattern}/adapter_config.json"))
-        return sorted(file.parent.relative_to(self.paths.loras).as_posix() for file in configs)
+        patterns = ("*/adapter_config.json", "*/*/adapter_config.json")
+        found = ((root, file) for root in self._lora_roots for pattern in patterns for file in root.glob(pattern))
+        return sorted({file.parent.relative_to(root).as_posix() for root, file in found})
 
     def find_lora(self, name: str) -> Path:
-        places = [inside(self.paths.loras, name)] if is_plain_name(name) else []
+        places = [inside(root, name) for root in self._lora_roots if is_plain_name(name)]
         for folder in (*places, Path(name).expanduser().absolute()):
             if os.path.isdir(folder):
                 return folder
         raise BadModel(f"There is no LoRA named {name}; put its folder in {self.paths.loras}.")
 
+    def has_loader_for(self, name: str) -> bool:
+        path = self.find(name)
+        return not (path and path.is_file()) or path.suffix.lower() in (*WEIGHT_SUFFIXES, ".gguf", *self.added_loaders)
+
+    def summary(self, path: Path) -> str:
+        try:
+            return ADDED_SUMMARY if path.suffix in self.added_loaders else str(describe(path))
+        except BadModel:
+            return "cannot be loaded as it is"
+
     def _roots(self) -> list[Path]:
         return [self.paths.models, *(Path(folder).expanduser().absolute() for folder in self._more_folders())]
-
-
-def summary(path: Path) -> str:
-    try:
-        return str(describe(path))
-    except BadModel:
-        return "cannot be loaded as it is"
 
 
 def _is_complete_download(path: Path) -> bool:

@@ -1,6 +1,6 @@
 """`--model-menu`: a numbered list in the terminal."""
 
-from .library import Library, summary
+from .library import Library
 
 
 def choose_model(library: Library) -> str | None:
@@ -10,7 +10,7 @@ def choose_model(library: Library) -> str | None:
         return None
     numbered = {str(number): name for number, name in enumerate(models, start=1)}
     for number, name in numbered.items():
-        print(f"{number:>3}. {name} ({summary(models[name])})")
+        print(f"{number:>3}. {name} ({library.summary(models[name])})")
     while True:
         try:
             answer = input(f"Which model? Type 1 to {len(models)}, or Enter for none: ").strip()

@@ -11,10 +11,11 @@ from ..contracts.errors import BadInput, StorageError
 @dataclass(frozen=True)
 class Paths:
     root: Path
+    settings_file: Path | None = None
 
     @property
     def settings(self) -> Path:
-        return self.root / "settings.yaml"
+        return self.settings_file or self.root / "settings.yaml"
 
     @property
     def chats(self) -> Path:

@@ -1,6 +1,7 @@
 """settings.yaml as the user wrote it: comments, order and unknown keys survive every change."""
 
 import io
+import json
 import os
 import shutil
 import tempfile
@@ -51,7 +52,10 @@ class SettingsFile:
             needs_escapes = isinstance(value, str) and not value.isprintable()
             put(self.content, place, DoubleQuotedScalarString(value) if needs_escapes else value)
         text = io.StringIO()
-        self._yaml.dump(self.content, text)
+        if self._path.suffix == ".json":  # --settings may name a file that another program reads too
+            json.dump(self.content, text, indent=4, ensure_ascii=False)
+        else:
+            self._yaml.dump(self.content, text)
         try:
             _replace(self._path.resolve(), self._preamble + text.getvalue())
         except OSError as error:

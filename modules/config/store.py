@@ -36,6 +36,7 @@ class SettingsStore:
         self._unsaved: dict[Place, Any] = {}
         self._lock = threading.RLock()
         self._saved = Settings()
+        self._written: Mapping[str, Any] = {}
         self._read()
 
     @property
@@ -68,6 +69,16 @@ class SettingsStore:
 
     def update(self, **changes: Any) -> None:
         self._save({(key,): value for key, value in validated(Settings, changes).items()})
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """What is saved under extensions' keys, which are `EXTENSION-param`."""
+        with self._lock:
+            values = {**self._written, **{place[0]: value for place, value in self._unsaved.items()}}
+            return {key: value for key, value in values.items() if "-" in key}
+
+    def update_param(self, extension: str, param: str, value: Any) -> None:
+        self._save({(f"{extension}-{param}",): value})
 
     def update_model(self, name: str, **changes: Any) -> None:
         self._save({("models", name, key): value for key, value in validated(ModelSettings, changes).items()})
@@ -108,6 +119,7 @@ class SettingsStore:
     def _take_values_from(self, file: SettingsFile) -> None:
         """One bad value does not cost the good ones. A key with no value has its default."""
         values = {key: value for key, value in file.content.items() if isinstance(key, str) and value is not None}
+        self._written = values
         try:
             self._saved = Settings.model_validate(values)
         except ValidationError as error:

@@ -25,6 +25,10 @@ class NoModel(LongtalkError):
     """No model is loaded, or it went away during the request."""
 
 
+class Busy(LongtalkError):
+    """Too many requests are waiting for the model."""
+
+
 class StorageError(LongtalkError):
     """The user's files cannot be read or written."""
 

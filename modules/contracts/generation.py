@@ -1,5 +1,6 @@
 """What a backend is asked for, and the events that it answers with."""
 
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -8,6 +9,10 @@ from .sampling import Sampling
 
 class Cancel(Protocol):
     def is_set(self) -> bool: ...
+
+
+# (the prompt and the reply so far, the next token's logits) -> other logits. Both are float32.
+AdjustLogits = Callable[[Sequence[int], bytes], bytes]
 
 
 @dataclass(frozen=True)
@@ -21,6 +26,11 @@ class Request:
     score_prompt: bool = False
     # As in Wishes, under the settings of this moment. None leaves the cache as large as it is.
     reserve_tokens: int | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    # The reply is JSON that matches this schema, which is itself given as JSON.
+    json_schema: str | None = None
+    # Only the torch loaders have the logits to offer.
+    adjust_logits: AdjustLogits | None = None
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ class ModelSpec:
     wishes: Wishes = field(default_factory=Wishes)
     # For the torch loaders; without one they use the CPU. llama.cpp makes its own.
     plan: Plan | None = None
+    threads: int | None = None
     speculate: bool = True
     draft: "ModelSpec | None" = None
     cache_folder: Path | None = None

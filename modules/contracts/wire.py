@@ -30,13 +30,26 @@ class Answer:
     last: bool
 
 
+@dataclass(frozen=True)
+class Question:
+    """An event by which a call asks its caller something: the arguments for `Request.adjust_logits`."""
+
+    arguments: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Response:
+    id: int
+    value: Any
+
+
 class Wire:
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming = incoming
         self._outgoing = outgoing
         self._sending = threading.Lock()
 
-    def send(self, message: Call | Abandon | Answer) -> None:
+    def send(self, message: Call | Abandon | Answer | Response) -> None:
         """Safe from any thread. A closed pipe is noticed by whoever receives."""
         data = pickle.dumps(message)
         with self._sending:

@@ -1,18 +1,22 @@
 """Shares the budget among the parts of a chat's prompt. What changes from turn to turn goes last, to spare the cache.
 
 The order: instructions, character, persona, constant lore and examples; pinned messages that are older than the cut;
-the chat; triggered lore and the author's note; the newest message; post-history instructions.
+the chat; what extensions recall, triggered lore and the author's note; the newest message; post-history instructions.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeVar
 
 from ..contracts.models import Message
 from .cast import Brief
 from .window import Encode, History, Limits, find_cut
 
+T = TypeVar("T")
 Count = Callable[[Sequence[str]], list[int]]
+# (the cut, the tokens that are free for it) -> lines
+Recall = Callable[[int, int], list[str]]
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Material:
     pinned: Mapping[int, Message] = field(default_factory=dict)
     lore: Sequence[Lore] = ()  # the most important first
     lorebook_tokens: int = 0  # how much lore a turn could call for
+    recalled: Sequence[str] = ()
 
     def messages(self, cut: int) -> list[Message]:
         brief, (*earlier, newest) = self.brief, self.history.messages[cut:]
@@ -40,7 +45,7 @@ class Material:
             *_system(brief.instructions, brief.character, brief.persona, *constant, *brief.examples),
             *(message for index, message in self.pinned.items() if index < cut),
             *earlier,
-            *_system(*triggered, brief.note),
+            *_system("\n".join(self.recalled), *triggered, brief.note),
             newest,
             *_system(brief.closing),
         ]
@@ -53,6 +58,7 @@ class Material:
             "persona": [self.brief.persona],
             "examples": self.brief.examples,
             "lore": [lore.text for lore in self.lore],
+            "recalled": self.recalled,
             "note": [self.brief.note],
             "pinned": [message.content for message in self.pinned.values()],
         }
@@ -71,6 +77,7 @@ class Layout:
     ids: list[int]
     cut: int
     sizes: dict[str, int]  # they add up to the whole
+    recalled: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,7 @@ class Budget:
     limits: Limits
     step_share: float
     lore_share: float
+    recall_share: float = 0
 
     @property
     def tokens(self) -> int:
@@ -101,7 +109,7 @@ PART_NAMES = {
 }
 
 
-def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count) -> Layout:
+def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count, recall: Recall | None = None) -> Layout:
     """A prompt of at most the budget. Examples go first, then old turns, and lore yields only to what must stay.
 
     `encode` is asked for the same messages repeatedly, so it should remember its answers.
@@ -116,31 +124,38 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count) -> L
         parts = [f"{PART_NAMES[name]} ({size:,})" for name, size in sizes.items()]
         raise budget.limits.refusal([*parts, "the newest message"], needed)
 
-    lore = _most_important(wanted.lore, min(budget.lore_tokens, budget.tokens - needed), count)
+    # Room is kept free for what comes and goes, or the cut would move to and fro with it.
+    recall_tokens = min(int(budget.tokens * budget.recall_share), (budget.tokens - needed) // 2)
+    room = budget.tokens - recall_tokens
+    lore = as_many_as_fit(
+        wanted.lore, count([entry.text for entry in wanted.lore]), min(budget.lore_tokens, room - needed)
+    )
     material = replace(wanted.essential, lore=lore)
-    while len(prompt(material, history.newest)) > budget.tokens:  # what joins the entries takes tokens too
+    while len(prompt(material, history.newest)) > room:  # what joins the entries takes tokens too
         material = replace(material, lore=material.lore[:-1])
 
-    cut = find_cut(history, partial(prompt, material), budget.tokens, budget.step_tokens)
+    cut = find_cut(history, partial(prompt, material), room, budget.step_tokens)
     unused = min(wanted.lorebook_tokens, budget.lore_tokens) - sum(count([lore.text for lore in material.lore]))
-    if cut and unused > 0:  # kept free, or the cut would move to and fro as lore comes and goes
-        room = budget.tokens - min(unused, (budget.tokens - needed) // 2)
-        cut = find_cut(history, partial(prompt, material), room, budget.step_tokens)
+    if cut and unused > 0:
+        cut = find_cut(history, partial(prompt, material), room - min(unused, (room - needed) // 2), budget.step_tokens)
 
     examples = () if cut else wanted.brief.examples
-    while examples and len(prompt(material.with_examples(examples), cut)) > budget.tokens:
+    while examples and len(prompt(material.with_examples(examples), cut)) > room:
         examples = examples[: len(examples) // 2]  # each loss costs the cache, so there are few
-    material = material.with_examples(examples)
+    material = replace(material.with_examples(examples), recalled=recall(cut, recall_tokens) if recall else ())
+    while material.recalled and len(prompt(material, cut)) > budget.tokens:
+        material = replace(material, recalled=material.recalled[:-1])
 
     ids, sizes = prompt(material, cut), material.sizes(count)
-    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())})
+    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, material.recalled)
 
 
-def _most_important(lore: Sequence[Lore], room_tokens: int, count: Count) -> list[Lore]:
+def as_many_as_fit(items: Sequence[T], sizes: Sequence[int], room_tokens: int) -> list[T]:
+    """Earlier ones come first."""
     chosen = []
-    for entry, size in zip(lore, count([entry.text for entry in lore]), strict=True):
+    for item, size in zip(items, sizes, strict=True):
         if size <= room_tokens:
-            chosen.append(entry)
+            chosen.append(item)
             room_tokens -= size
     return chosen
 

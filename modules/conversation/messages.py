@@ -4,13 +4,14 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
-from itertools import groupby
+from dataclasses import asdict, replace
+from itertools import groupby, zip_longest
 from sqlite3 import Connection
 from typing import Any
 
 from ..contracts.signal import Signal
 from .database import Database
+from .hooks import Said
 from .records import Attachment, Ending, NewMessage, StoredMessage
 
 SHOWN = "chosen AND NOT deleted"
@@ -21,7 +22,7 @@ _MESSAGES = """
     SELECT id, chat_id, place, role, content, model, ending, problem, created_at, pinned,
         (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place AND id <= this.id),
         (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place),
-        attachments
+        for_model, recalled, attachments
     FROM messages AS this
 """
 
@@ -47,33 +48,47 @@ class MessageStore:
         with self._database.transaction() as db:
             return int(db.execute(query, [chat_id, _BEYOND_THE_END if end is None else end]).fetchone()[0])
 
+    def said(self, chat_id: str, end: int | None = None) -> list[Said]:
+        """No more than the words of the chat up to the place `end`, which is quick. Pinned messages are left out."""
+        query = f"SELECT role, coalesce(for_model, content) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
+        with self._database.transaction() as db:
+            values = [chat_id, _BEYOND_THE_END if end is None else end]
+            return db.execute(f"{query} AND NOT pinned ORDER BY place", values).fetchall()
+
     def with_versions(self, chat_id: str, end: int | None = None) -> list[NewMessage]:
         """The chat up to the place `end`, in the form in which it can be stored again."""
-        query = "SELECT place, content FROM messages WHERE chat_id = ? ORDER BY place, id"
+        query = "SELECT place, content, for_model FROM messages WHERE chat_id = ? ORDER BY place, id"
         shown = self.shown(chat_id, end=end)
         with self._database.transaction() as db:
             places = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
-            texts = {place: [text for _, text in rows] for place, rows in places}
+            columns = {place: list(zip(*rows, strict=True)) for place, rows in places}
         return [
-            NewMessage(m.role, texts[m.place], m.version - 1, m.created_at, m.model, m.attachments, m.pinned)
+            NewMessage(m.role, texts, m.version - 1, m.created_at, m.model, m.attachments, m.pinned, for_model)
             for m in shown
+            for _, texts, for_model in [columns[m.place]]
         ]
 
-    def add_turn(self, chat_id: str, question: NewMessage, model: str, beginning: str = "") -> int:
+    def add_turn(self, chat_id: str, question: NewMessage, reply: NewMessage) -> int:
         """Save the user's message and the beginning of a reply together, and return the reply's id."""
         with self._changing(chat_id) as db:
             place = _next_place(db, chat_id)
             insert(db, chat_id, place, [question])
-            return _start_reply(db, chat_id, place + 1, model, beginning)
+            return _add_version(db, chat_id, place + 1, reply, ending=None)
 
-    def start_reply(self, chat_id: str, place: int | None, model: str, beginning: str = "") -> int:
+    def start_reply(self, chat_id: str, place: int | None, reply: NewMessage) -> int:
         """Begin another version at `place`, or a new message at the end."""
         with self._changing(chat_id) as db:
-            return _start_reply(db, chat_id, _next_place(db, chat_id) if place is None else place, model, beginning)
+            return _add_version(db, chat_id, _next_place(db, chat_id) if place is None else place, reply, ending=None)
 
     def reopen_reply(self, reply: StoredMessage) -> None:
+        query = "UPDATE messages SET ending = NULL, problem = NULL, content = ?, for_model = NULL WHERE id = ?"
         with self._changing(reply.chat_id) as db:
-            db.execute("UPDATE messages SET ending = NULL, problem = NULL WHERE id = ?", [reply.id])
+            db.execute(query, [reply.model_text, reply.id])
+
+    def rewrite_reply(self, reply_id: int, text: str, for_model: str | None) -> None:
+        with self._database.transaction(survive_power_loss=False) as db:
+            db.execute("UPDATE messages SET content = ?, for_model = ? WHERE id = ?", [text, for_model, reply_id])
+        self._changed.send()
 
     def extend_reply(self, reply_id: int, text: str) -> None:
         with self._database.transaction(survive_power_loss=False) as db:
@@ -84,12 +99,11 @@ class MessageStore:
         with self._changing(chat_id) as db:
             db.execute("UPDATE messages SET ending = ?, problem = ? WHERE id = ?", [ending, problem, reply_id])
 
-    def edit(self, message: StoredMessage, text: str) -> None:
+    def edit(self, message: StoredMessage, text: str, for_model: str | None = None) -> None:
         """The new text is another version, so two tabs that edit one message lose neither."""
+        edited = NewMessage(message.role, [text], attachments=message.attachments, for_model=[for_model])
         with self._changing(message.chat_id) as db:
-            pinned = _vacate(db, message.chat_id, message.place)
-            edited = NewMessage(message.role, [text], attachments=message.attachments, pinned=pinned)
-            insert(db, message.chat_id, message.place, [edited])
+            _add_version(db, message.chat_id, message.place, edited, ending="stop")
 
     def choose(self, message: StoredMessage, version: int) -> None:
         wanted = f"SELECT id FROM messages WHERE {_AT_PLACE} ORDER BY id LIMIT 1 OFFSET ?3"
@@ -136,13 +150,14 @@ def insert(
     for place, new in enumerate(messages, start=first_place):
         files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
         shared = [chat_id, place, new.role, new.model, ending, new.created_at or time.time(), new.pinned, files]
-        rows += [[*shared, text, index == new.chosen] for index, text in enumerate(new.versions)]
+        for index, (text, for_model) in enumerate(zip_longest(new.versions, new.for_model)):
+            rows.append([*shared, new.recalled, text, None if for_model == text else for_model, index == new.chosen])
     # Many rows a statement, since the search index is written out after each.
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         db.execute(
-            "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, content, "
-            f"chosen) VALUES {', '.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(some))}",
+            "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, recalled, "
+            f"content, for_model, chosen) VALUES {', '.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(some))}",
             [value for row in some for value in row],
         )
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
@@ -165,6 +180,5 @@ def _vacate(db: Connection, chat_id: str, place: int) -> bool:
     return any(pinned for (pinned,) in db.execute(query, [chat_id, place]).fetchall())
 
 
-def _start_reply(db: Connection, chat_id: str, place: int, model: str, beginning: str) -> int:
-    reply = NewMessage("assistant", [beginning], model=model, pinned=_vacate(db, chat_id, place))
-    return insert(db, chat_id, place, [reply], ending=None)
+def _add_version(db: Connection, chat_id: str, place: int, new: NewMessage, ending: Ending | None) -> int:
+    return insert(db, chat_id, place, [replace(new, pinned=_vacate(db, chat_id, place))], ending)

@@ -38,6 +38,8 @@ MIGRATIONS = (
     ALTER TABLE messages ADD pinned INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE messages ADD deleted INTEGER NOT NULL DEFAULT 0;  -- kept for Undo, until the next start
     ALTER TABLE messages ADD attachments TEXT NOT NULL DEFAULT '[]';
+    ALTER TABLE messages ADD for_model TEXT;  -- where an extension has the model read another text
+    ALTER TABLE messages ADD recalled TEXT NOT NULL DEFAULT '';  -- what extensions added to this reply's prompt
 
     CREATE INDEX messages_by_parent ON messages (parent_id);
     WITH RECURSIVE depths (id, depth) AS (

@@ -8,11 +8,13 @@ from ..config.store import SettingsStore
 from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
+from .hooks import Hooks, Scene
 from .pages import Page, PageStore
 from .prompts import Prompt, limits_for
 from .records import check_length
+from .replies import plan_text
 from .window import fit_tail
-from .writers import Job, Writers
+from .writers import Sink, Writers
 
 MAX_PAGE_CHARACTERS = 4_000_000
 
@@ -36,10 +38,12 @@ def page_prompt(model: LoadedModel, settings: Settings, memory: str, text: str) 
 
 
 class Notebook:
-    def __init__(self, store: PageStore, models: Models, settings: SettingsStore, changed: Signal) -> None:
+    def __init__(
+        self, store: PageStore, models: Models, settings: SettingsStore, hooks: Hooks, changed: Signal
+    ) -> None:
         self.store = store
         self._models, self._settings = models, settings
-        self._writers = Writers(changed)
+        self._hooks, self._writers = hooks, Writers(changed)
 
     def save(self, page: Page) -> Page:
         """What was typed over an older state of the page becomes a new page, so neither is lost."""
@@ -47,7 +51,7 @@ class Notebook:
         check_length(page.text, "A page", MAX_PAGE_CHARACTERS)
         with self._writers.turn:
             saved = self.store.save(replace(page, id="") if page.id in self._writers else page)
-        if model := self._models.status.model:
+        if (model := self._models.status.model) and not self._hooks.shape_prompts:
             settings = self._settings.current
             model.ahead.expect(lambda more: page_prompt(model, settings, page.memory, f"{page.text} {more}").ids)
         return saved
@@ -61,10 +65,17 @@ class Notebook:
             if not (page and passage and (page.text or page.memory).strip()):
                 raise BadInput("Write a few words first, for the model to go on from.")
             page = page if again else replace(page, text=page.text + passage.text)
-            job = Job(model, settings, page_prompt(model, settings, page.memory, page.text), goes_on=True)
+            turn = self._hooks.begin(Scene(settings, context=page.memory))
+            job = plan_text(
+                model, turn, page.text, partial(page_prompt, model, turn.scene.settings, turn.scene.context)
+            )
             self.store.save(page)
-            extend = partial(self.store.extend_passage, page_id)
-            self._writers.start(page_id, job, extend, lambda _, problem: self.store.finish_passage(page_id, problem))
+            sink = Sink(
+                partial(self.store.extend_passage, page_id),
+                lambda text, _: self.store.rewrite_passage(page_id, text),
+                lambda _, problem: self.store.finish_passage(page_id, problem),
+            )
+            self._writers.start(page_id, job, sink)
 
     def take_back(self, page_id: str) -> None:
         """Remove the last passage."""

@@ -62,6 +62,11 @@ class PageStore:
             db.execute("UPDATE passages SET text = text || ? WHERE page_id = ?", [text, page_id])
         self._changed.send()
 
+    def rewrite_passage(self, page_id: str, text: str) -> None:
+        with self._database.transaction(survive_power_loss=False) as db:
+            db.execute("UPDATE passages SET text = ? WHERE page_id = ?", [text, page_id])
+        self._changed.send()
+
     def finish_passage(self, page_id: str, problem: str | None) -> None:
         with self._database.transaction() as db:
             db.execute("UPDATE passages SET problem = ? WHERE page_id = ?", [problem, page_id])

@@ -1,19 +1,23 @@
-"""Builds the prompts of stored chats, at a cost that does not grow with the chat."""
+"""Builds the prompts of chats, at a cost that does not grow with the chat."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
+from typing import Self
 
 from ..config.schema import Settings
 from ..contracts.models import Message
 from ..contracts.tokens import shared_length
-from ..runtime.chat_format import OPENING
+from ..runtime.chat_format import OPENING, Speakers
 from ..runtime.models import LoadedModel
 from . import lorebook, reasoning
-from .cast import Cast
-from .layout import Budget, Lore, Material, lay_out
+from .cast import Brief, Cast
+from .given import GivenMessages
+from .hooks import ContextSource, Moment, Said, Scene
+from .layout import Budget, Lore, Material, as_many_as_fit, lay_out
 from .messages import MessageStore
-from .records import Attachment, Chat, StoredMessage
+from .records import Attachment, StoredMessage
 from .ruler import Ruler
 from .window import Encode, History, Limits, fit_tail
 
@@ -28,8 +32,10 @@ class Prompt:
     stop_strings: Sequence[str] = ()
     sizes: dict[str, int] = field(default_factory=dict)
     dropped_messages: int = 0
-    # The oldest stored message in view; None if the prompt holds only text that is not saved yet.
-    first_id: int | None = None
+    # Of the oldest stored message in view; None if the prompt holds only text that is not saved yet.
+    first_place: int | None = None
+    dropped_tokens: int = 0  # of free text
+    recalled: str = ""
 
 
 def limits_for(model: LoadedModel, settings: Settings) -> Limits:
@@ -41,28 +47,67 @@ def with_attachments(text: str, attachments: Sequence[Attachment]) -> str:
     return "\n\n".join(filter(None, [*files, text]))
 
 
+@dataclass(frozen=True)
 class Prompter:
     """The prompts of one chat, for one model, under the settings of one moment."""
 
-    def __init__(
-        self,
-        model: LoadedModel,
-        ruler: Ruler,
-        settings: Settings,
-        store: MessageStore,
-        chat: Chat | None,
-        cast: Cast,
-        lorebooks: Sequence[lorebook.Lorebook],
-    ) -> None:
-        self.model, self.settings = model, settings
-        self._ruler, self._store, self._cast, self._lorebooks = ruler, store, cast, lorebooks
-        self._chat_id = chat.id if chat else ""
-        self._brief = cast.brief(settings, chat.note if chat else "")
-        self._budget = Budget(limits_for(model, settings), settings.history_step, settings.lore_share)
-        is_transcript = settings.chat_mode == "transcript" or model.format.is_transcript
-        self._speakers = cast.names if is_transcript else None
-        # A reply that is begun with this tag is shown as reasoning from its first word.
-        self.open_tag = "" if is_transcript else reasoning.left_open(model.format.before_reply)
+    model: LoadedModel
+    ruler: Ruler
+    settings: Settings
+    store: MessageStore | GivenMessages
+    cast: Cast
+    brief: Brief
+    lorebooks: Sequence[lorebook.Lorebook] = ()
+    chat_id: str = ""
+    sources: Sequence[ContextSource] = ()
+
+    @property
+    def open_tag(self) -> str:
+        """A reply that is begun with this tag is shown as reasoning from its first word."""
+        return "" if self._speakers else reasoning.left_open(self.model.format.before_reply)
+
+    @property
+    def stop_strings(self) -> Sequence[str]:
+        # A character's examples, like a transcript, teach the model to write the next speaker's line as well.
+        return self.cast.names.stop_strings if self._speakers or self.cast.is_role_play else ()
+
+    @property
+    def _speakers(self) -> Speakers | None:
+        return self.cast.names if self.settings.chat_mode == "transcript" or self.model.format.is_transcript else None
+
+    @property
+    def _budget(self) -> Budget:
+        settings, recall_share = self.settings, sum(source.share for source in self.sources)
+        return Budget(limits_for(self.model, settings), settings.history_step, settings.lore_share, recall_share)
+
+    def scene(self, place: int | None = None) -> Scene:
+        """Before the place `place`, as extensions are told of it."""
+        context = "\n\n".join(filter(None, [self.brief.instructions, self.brief.character]))
+        character_id = self.cast.character.id if self.cast.character else ""
+        return Scene(self.settings, True, self.cast.names, context, self._recent(place)[1], self.chat_id, character_id)
+
+    def changed(self, before: Scene, after: Scene) -> Self:
+        """With the settings, names and context that extensions have chosen."""
+        brief = (
+            self.brief
+            if after.context == before.context
+            else replace(self.brief, instructions=after.context, character="")
+        )
+        return replace(self, settings=after.settings, cast=replace(self.cast, names=after.names), brief=brief)
+
+    def without_recall(self) -> Self:
+        """Its room stays free, so the prompt begins as a real one would."""
+        return replace(self, sources=[replace(source, find=lambda _: ()) for source in self.sources])
+
+    def moment(self, question: str, end: int | None) -> Moment:
+        """The messages before the place `end` are out of view."""
+
+        def as_read(said: Said) -> tuple[str, str]:
+            role, text = said
+            speaker = self.cast.names.user if role == "user" else self.cast.names.assistant
+            return speaker, self._text_of(StoredMessage(0, self.chat_id, 0, role, text))
+
+        return Moment(question, self.chat_id or None, partial(self.store.said, self.chat_id, end), as_read)
 
     def reply(self, *, said: str | None = None, place: int | None = None, beginning: str = "") -> Prompt:
         """For a reply at `place`, or else at the end and after what the user has `said`.
@@ -72,7 +117,7 @@ class Prompter:
         stored, material = self._gather(place, said)
         tail: list[int] = []
         if beginning:
-            beginning = reasoning.after_open_tag(self._cast.spoken(beginning), self.open_tag)
+            beginning = reasoning.after_open_tag(self.cast.spoken(beginning), self.open_tag)
             if said is None and self._room_beside(material) < min(len(beginning), self._budget.tokens // 8):
                 # The question leaves no room for the reply, which cannot go on without its own last words.
                 stored, material = [], replace(material, history=self._history([]), pinned={})
@@ -90,15 +135,15 @@ class Prompter:
             return one[: shared_length(one, other)]
 
         stored, material = self._gather(None, typed.rstrip())
-        prompt = self._lay_out(stored, replace(material, brief=replace(self._brief, closing="")), encode, None)
+        prompt = self._lay_out(stored, replace(material, brief=replace(self.brief, closing="")), encode, None)
         # Where no control token ends a user's turn, the template's own words do, such as "[/INST]".
         probe = [Message("user", "")]
         after = self.model.process.decode(with_ending(probe, "a")[len(encode(probe)) + 1 :]).split()
         turn_ends = [] if self._speakers else [word[:8] for word in after[:1]]
-        return replace(prompt, stop_strings=[*self._cast.names.stop_strings, *turn_ends])
+        return replace(prompt, stop_strings=[*self.cast.names.stop_strings, *turn_ends])
 
     def _encode(self, messages: Sequence[Message]) -> list[int]:
-        return self._ruler.encode(messages, self._speakers)
+        return self.ruler.encode(messages, self._speakers)
 
     def _room_beside(self, material: Material) -> int:
         return self._budget.tokens - len(self._encode(material.essential.messages(material.history.newest)))
@@ -110,37 +155,56 @@ class Prompter:
         return encode(fit_tail(beginning, encode, room_tokens, int(room_tokens * self._budget.step_share)))
 
     def _lay_out(self, stored: list[StoredMessage], material: Material, encode: Encode, end: int | None) -> Prompt:
-        layout = lay_out(material, self._budget, encode, self._ruler.count)
-        first = stored[layout.cut] if layout.cut < len(stored) else None
+        def first_place(cut: int) -> int | None:
+            return stored[cut].place if cut < len(stored) else end
+
+        def recall(cut: int, room_tokens: int) -> list[str]:
+            return self._recalled(self.moment(material.history.messages[-1].content, first_place(cut)), room_tokens)
+
+        layout = lay_out(material, self._budget, encode, self.ruler.count, recall)
         is_whole = bool(stored) and not layout.cut and stored[0].place < BLOCK_PLACES
-        dropped = 0 if is_whole else self._store.count(self._chat_id, first.place if first else end)
-        # A character's examples, like a transcript, teach the model to write the next speaker's line as well.
-        stops = self._cast.names.stop_strings if self._speakers or self._cast.is_role_play else ()
-        return Prompt(layout.ids, stops, layout.sizes, dropped, first.id if first else None)
+        return Prompt(
+            layout.ids,
+            self.stop_strings,
+            layout.sizes,
+            dropped_messages=0 if is_whole else self.store.count(self.chat_id, first_place(layout.cut)),
+            first_place=first_place(layout.cut),
+            recalled="\n".join(layout.recalled),
+        )
+
+    def _recalled(self, moment: Moment, room_tokens: int) -> list[str]:
+        lines = []
+        for source in self.sources:
+            passages = [f"- {passage}" for passage in source.find(moment)]
+            heading, *sizes = (size + 1 for size in self.ruler.count([source.heading, *passages]))
+            own_tokens = int(room_tokens * source.share / self._budget.recall_share)
+            if chosen := as_many_as_fit(passages, sizes, own_tokens - heading):
+                lines += [source.heading, *chosen]
+        return lines
 
     def _gather(self, end: int | None, said: str | None) -> tuple[list[StoredMessage], Material]:
         stored, messages = self._recent(end)
-        history = self._history(messages if said is None else [*messages, Message("user", self._cast.spoken(said))])
-        older = self._plain(self._store.pinned(self._chat_id, end=stored[0].place if stored else 0))[1]
+        history = self._history(messages if said is None else [*messages, Message("user", self.cast.spoken(said))])
+        older = self._plain(self.store.pinned(self.chat_id, end=stored[0].place if stored else 0))[1]
         pinned = dict(enumerate(older, start=-len(older)))
         pinned |= {index: messages[index] for index, message in enumerate(stored) if message.pinned}
 
-        found = lorebook.triggered(self._lorebooks, [message.content for message in history.messages])
-        entries = (entry.content for book in self._lorebooks for entry in book.entries if entry.enabled)
-        lore = [Lore(self._cast.fill(entry.content).strip(), entry.constant) for entry in found]
-        lorebook_tokens = sum(self._ruler.count([*islice(entries, LORE_ENTRIES_MEASURED)]))
-        return stored, Material(self._brief, history, pinned, lore, lorebook_tokens)
+        found = lorebook.triggered(self.lorebooks, [message.content for message in history.messages])
+        entries = (entry.content for book in self.lorebooks for entry in book.entries if entry.enabled)
+        lore = [Lore(self.cast.fill(entry.content).strip(), entry.constant) for entry in found]
+        lorebook_tokens = sum(self.ruler.count([*islice(entries, LORE_ENTRIES_MEASURED)]))
+        return stored, Material(self.brief, history, pinned, lore, lorebook_tokens)
 
     def _recent(self, end: int | None) -> tuple[list[StoredMessage], list[Message]]:
         """Whole blocks of the messages before the place `end`, until they more than fill the budget."""
         stored: list[StoredMessage] = []
         messages: list[Message] = []
         tokens = 0
-        while tokens <= self._budget.tokens * 1.1 and (last := self._store.shown(self._chat_id, end=end, last=1)):
+        while tokens <= self._budget.tokens * 1.1 and (last := self.store.shown(self.chat_id, end=end, last=1)):
             start = last[0].place // BLOCK_PLACES * BLOCK_PLACES
-            stored[:0], block = self._plain(self._store.shown(self._chat_id, start=start, end=end))
+            stored[:0], block = self._plain(self.store.shown(self.chat_id, start=start, end=end))
             messages[:0] = block
-            tokens, end = tokens + sum(self._ruler.estimate(block)), start
+            tokens, end = tokens + sum(self.ruler.estimate(block)), start
         return stored, messages
 
     def _plain(self, stored: Sequence[StoredMessage]) -> tuple[list[StoredMessage], list[Message]]:
@@ -150,10 +214,10 @@ class Prompter:
         return [message for message, _ in kept], [Message(message.role, text) for message, text in kept]
 
     def _text_of(self, message: StoredMessage) -> str:
-        text = reasoning.part(message.content).answer if message.role == "assistant" else message.content
-        return self._cast.spoken(with_attachments(text, message.attachments))
+        text = reasoning.part(message.model_text).answer if message.role == "assistant" else message.model_text
+        return self.cast.spoken(with_attachments(text, message.attachments))
 
     def _history(self, messages: Sequence[Message]) -> History:
         history, messages = History(), messages or [Message("user", OPENING)]
-        history.extend(messages, self._ruler.estimate(messages))
+        history.extend(messages, self.ruler.estimate(messages))
         return history

@@ -24,6 +24,20 @@ def part(reply: str) -> Parted:
     return Parted(reasoning.strip(), answer.lstrip())
 
 
+def certain_part(unfinished: str) -> Parted:
+    """Without the end of the text, where that may turn out to be the beginning of a tag."""
+    tag = _opening_tag(unfinished)
+    if not tag:
+        return Parted("", "" if any(tag.startswith(unfinished.lstrip()) for tag in CLOSING_TAGS) else unfinished)
+    closing = CLOSING_TAGS[tag]
+    return part(unfinished if closing in unfinished else without_start_of(closing, unfinished))
+
+
+def without_start_of(tag: str, text: str) -> str:
+    doubtful = next((size for size in range(len(tag), 0, -1) if text.endswith(tag[:size])), 0)
+    return text[: len(text) - doubtful]
+
+
 def left_open(prompt: str) -> str:
     """The tag with which `prompt` has already begun the model's reasoning, if it has."""
     return next((tag for tag in CLOSING_TAGS if prompt.rstrip().endswith(tag)), "")

@@ -34,7 +34,6 @@ class Chat:
     note: str
     revision: int
     updated_at: float
-    head_id: int | None  # the newest message
 
 
 @dataclass(frozen=True)
@@ -44,14 +43,21 @@ class StoredMessage:
     place: int  # rises along the chat; a deleted message leaves a gap
     role: Role
     content: str
-    model: str | None
-    ending: Ending | None  # None while it is being written
-    problem: str | None
-    created_at: float
-    pinned: bool
-    version: int  # from 1
-    versions: int
-    attachments: tuple[Attachment, ...]
+    model: str | None = None
+    ending: Ending | None = "stop"  # None while it is being written
+    problem: str | None = None
+    created_at: float = 0
+    pinned: bool = False
+    version: int = 1
+    versions: int = 1
+    # An extension may have the model read another text than the one that is shown, or add to a reply's prompt.
+    for_model: str | None = None
+    recalled: str = ""
+    attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def model_text(self) -> str:
+        return self.content if self.for_model is None else self.for_model
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,8 @@ class NewMessage:
     model: str | None = None
     attachments: Sequence[Attachment] = ()
     pinned: bool = False
+    for_model: Sequence[str | None] = ()  # beside each version
+    recalled: str = ""
 
 
 @dataclass(frozen=True)

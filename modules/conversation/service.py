@@ -11,20 +11,31 @@ from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from .cast import Cast
 from .characters import Characters
+from .hooks import Hooks, Scene, Turn
+from .job import Job
 from .prompts import Prompt, Prompter, with_attachments
 from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length
+from .replies import expect_reply, plan_reply
 from .ruler import Ruler
 from .store import ChatStore
-from .writers import Job, Writers
+from .writers import Sink, Writers
 
 
 class Chats:
     def __init__(
-        self, store: ChatStore, characters: Characters, models: Models, settings: SettingsStore, changed: Signal
+        self,
+        store: ChatStore,
+        characters: Characters,
+        models: Models,
+        settings: SettingsStore,
+        hooks: Hooks,
+        changed: Signal,
     ) -> None:
         self.store, self._messages = store, store.messages
         self._characters, self._models, self._settings = characters, models, settings
-        self._writers = Writers(changed)
+        self._hooks, self._writers = hooks, Writers(changed)
+        # What extensions made of a prompt cannot be worked out again, so the newest is kept, with its reply's id.
+        self._last_sent: tuple[int, Prompt] | None = None
         self._ruler_of = lru_cache(1)(Ruler)
 
     def chat(self, chat_id: str) -> Chat:
@@ -44,7 +55,8 @@ class Chats:
         with self._writers.turn:
             if not fresh and (latest := self.store.chats(1, character_id)):
                 return latest[0].id
-            greeting = [NewMessage("assistant", character.greetings)] if character.greetings else []
+            texts, turn = character.greetings, self._outside_a_reply(None, character.id)
+            greeting = [NewMessage("assistant", [*map(turn.shown, texts)], for_model=texts)] if texts else []
             return self.store.create(NewChat(character.name, greeting, character.id, character.name))
 
     def send(
@@ -61,7 +73,7 @@ class Chats:
         It waits for the model and for the reply before it, and meanwhile can be `withdrawn`.
         Nothing is saved if this raises, so the caller still has the only copy of the text.
         """
-        if not (said := check_length(with_attachments(text, attachments))).strip():
+        if not check_length(with_attachments(text, attachments)).strip():
             raise BadInput("Type a message first.")
         self.wait(chat_id)
         model = self._models.require()
@@ -70,13 +82,14 @@ class Chats:
             if withdrawn and withdrawn.is_set():
                 raise Cancelled
             chat = self.store.chat(chat_id)
-            job, beginning = self._job(chat, model, beginning.rstrip(" "), said=said)
+            prompter, beginning = self._prompter(chat, model), beginning.rstrip(" ")
+            plan = plan_reply(prompter, self._hooks, typed=text, attachments=attachments, beginning=beginning)
+            assert plan.question
             title = text.strip() or attachments[0].name
             chat_id = chat.id if chat else self.store.create(NewChat(title))
             if chat and chat.title == chat.character_name and not self._messages.shown(chat_id, start=1, last=1):
                 self.store.rename(chat_id, title)
-            question = NewMessage("user", [text], attachments=attachments)
-            self._start(chat_id, self._messages.add_turn(chat_id, question, model.name, beginning), job)
+            self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
         return chat_id
 
     def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
@@ -87,8 +100,8 @@ class Chats:
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
             place = old.place if old and old.role == "assistant" else None
-            job, beginning = self._job(chat, model, beginning.rstrip(" "), place=place)
-            self._start(chat_id, self._messages.start_reply(chat_id, place, model.name, beginning), job)
+            plan = plan_reply(self._prompter(chat, model), self._hooks, place=place, beginning=beginning.rstrip(" "))
+            self._start(chat_id, self._messages.start_reply(chat_id, place, plan.reply), plan.job)
 
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
@@ -100,33 +113,33 @@ class Chats:
             if not newest or newest[0].role != "assistant" or not newest[0].content:
                 return self.regenerate(chat_id)
             (reply,) = newest
-            job, _ = self._job(chat, model, reply.content, place=reply.place)
+            plan = plan_reply(self._prompter(chat, model), self._hooks, place=reply.place, beginning=reply.model_text)
             self._messages.reopen_reply(reply)
-            return self._start(chat_id, reply.id, job)
+            return self._start(chat_id, reply.id, plan.job)
 
     def impersonate(self, chat_id: str | None, typed: str, cancel: Cancel) -> Iterator[str]:
         """The user's next message, piece by piece, going on from `typed`. Nothing is saved."""
         self.wait(chat_id)
-        prompter = self._prompter(self.store.chat(chat_id), self._models.require())
+        prompter = self._prompter(self.store.chat(chat_id), self._models.require()).without_recall()
         prompt = prompter.impersonation(check_length(typed))
-        job = Job(prompter.model, prompter.settings, prompt, goes_on=bool(typed) and not typed[-1].isspace())
+        job = Job(
+            prompter.model, Turn(Scene(prompter.settings)), prompt, goes_on=bool(typed) and not typed[-1].isspace()
+        )
         yield from (event.text for event in job.run(cancel) if isinstance(event, Token) and event.text)
 
     def expect(self, chat_id: str | None, typed: str, attachments: Sequence[Attachment] = ()) -> None:
         """Let the model read ahead, since the user is typing a message."""
         model, chat = self._models.status.model, self.store.chat(chat_id)
         if model and not (chat and self.is_writing(chat.id)):
-            prompter = self._prompter(chat, model)
-            model.ahead.expect(
-                lambda text: prompter.reply(said=with_attachments(text, attachments)).ids, check_length(typed)
-            )
+            expect_reply(self._prompter(chat, model), self._hooks, check_length(typed), attachments)
 
     def edit(self, message_id: int, text: str) -> None:
         with self._at_rest(message_id) as message:
             if not check_length(text).strip() and not message.attachments:
                 raise BadInput("A message cannot be empty; delete it instead.")
             if text != message.content:
-                self._messages.edit(message, text)
+                turn = self._outside_a_reply(message.chat_id)
+                self._messages.edit(message, *turn.said(text) if message.role == "user" else [text])
 
     def choose_version(self, message_id: int, version: int) -> None:
         with self._at_rest(message_id) as message:
@@ -171,31 +184,32 @@ class Chats:
     def prompt_for(self, chat: Chat, model: LoadedModel) -> Prompt:
         """What the model is given to write the newest reply, under the present settings."""
         latest = self._messages.shown(chat.id, last=2)
+        if self._last_sent and latest and self._last_sent[0] == latest[-1].id:
+            return self._last_sent[1]
         is_answered = len(latest) == 2 and latest[-1].role == "assistant"
-        return self._prompter(chat, model).reply(place=latest[-1].place if is_answered else None)
+        return self._prompter(chat, model).without_recall().reply(place=latest[-1].place if is_answered else None)
 
     def _prompter(self, chat: Chat | None, model: LoadedModel) -> Prompter:
-        cast = self.cast_of(chat)
+        cast, settings = self.cast_of(chat), self._settings.current
         books = self._characters.lore_of(cast.character) if cast.character else []
-        return Prompter(model, self._ruler_of(model), self._settings.current, self._messages, chat, cast, books)
+        brief, chat_id = cast.brief(settings, chat.note if chat else ""), chat.id if chat else ""
+        ruler = self._ruler_of(model)
+        return Prompter(model, ruler, settings, self._messages, cast, brief, books, chat_id, self._hooks.sources)
 
-    def _job(
-        self,
-        chat: Chat | None,
-        model: LoadedModel,
-        beginning: str,
-        *,
-        said: str | None = None,
-        place: int | None = None,
-    ) -> tuple[Job, str]:
-        """And the text with which the reply is first saved."""
-        prompter = self._prompter(chat, model)
-        prompt = prompter.reply(said=said, place=place, beginning=check_length(beginning))
-        return Job(model, prompter.settings, prompt, goes_on=bool(beginning)), beginning or prompter.open_tag
+    def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> Turn:
+        names = self.cast_of(self.store.chat(chat_id)).names
+        scene = Scene(self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id)
+        return self._hooks.outside_a_reply(scene)
 
     def _start(self, chat_id: str, reply_id: int, job: Job) -> None:
-        extend, finish = self._messages.extend_reply, self._messages.finish_reply
-        self._writers.start(chat_id, job, partial(extend, reply_id), partial(finish, chat_id, reply_id))
+        self._last_sent = (reply_id, job.prompt) if self._hooks.shape_prompts or job.prompt.recalled else None
+        messages = self._messages
+        sink = Sink(
+            partial(messages.extend_reply, reply_id),
+            partial(messages.rewrite_reply, reply_id),
+            partial(messages.finish_reply, chat_id, reply_id),
+        )
+        self._writers.start(chat_id, job, sink)
 
     @contextmanager
     def _at_rest(self, message_id: int) -> Iterator[StoredMessage]:

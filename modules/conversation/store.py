@@ -8,16 +8,12 @@ from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from .database import Database
 from .messages import MessageStore, insert
-from .records import Chat, NewChat, StoredMessage, check_length
+from .records import Chat, NewChat, check_length
 from .search import Hit, search
 
 MAX_TITLE_CHARACTERS = 80
 
-_CHATS = """
-    SELECT id, title, character_id, character_name, note, revision, updated_at,
-        (SELECT id FROM messages WHERE chat_id = chats.id AND chosen AND NOT deleted ORDER BY place DESC LIMIT 1)
-    FROM chats
-"""
+_CHATS = "SELECT id, title, character_id, character_name, note, revision, updated_at FROM chats"
 
 
 class ChatStore:
@@ -35,11 +31,6 @@ class ChatStore:
         with self._database.transaction() as db:
             row = db.execute(f"{_CHATS} WHERE id = ?", [chat_id]).fetchone()
         return Chat(*row) if row else None
-
-    def branch(self, head_id: int | None) -> list[StoredMessage]:
-        """The messages that lead to `head_id`, and that one."""
-        head = self.messages.find(head_id)
-        return self.messages.shown(head.chat_id, end=head.place + 1) if head else []
 
     def search(self, query: str, limit: int = 50) -> list[Hit]:
         return search(self._database, query, limit)

@@ -83,6 +83,12 @@ class Window:
     dropped_messages: int
 
 
+def split_system_text(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
+    """The system messages at the start, which never leave, and the rest, which is one message at least."""
+    lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages) - 1)
+    return messages[:lead], messages[lead:]
+
+
 def fit_window(
     pinned: Sequence[Message], history: History, encode: Encode, limits: Limits, step_share: float
 ) -> Window:

@@ -2,39 +2,26 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..config.schema import Settings
 from ..contracts.errors import LongtalkError, StorageError
-from ..contracts.generation import Cancel, Request, Token
+from ..contracts.generation import Token
 from ..contracts.signal import Signal
-from ..runtime.models import LoadedModel
-from ..runtime.reply import Finished, ReplyEvent, choose_seed, without_leading_space, write_reply
-from .prompts import Prompt, limits_for
+from ..runtime.reply import Finished
+from .job import Job, Rewritten
 from .records import Ending
 
 log = logging.getLogger(__name__)
 
-Extend = Callable[[str], None]
-Finish = Callable[[Ending, str | None], None]
-
 
 @dataclass(frozen=True)
-class Job:
-    model: LoadedModel
-    settings: Settings
-    prompt: Prompt
-    goes_on: bool  # from earlier text, so that a space at its start counts
+class Sink:
+    """Where a reply is saved."""
 
-    def run(self, cancel: Cancel) -> Iterator[ReplyEvent]:
-        settings, ids = self.settings, self.prompt.ids
-        max_new_tokens = limits_for(self.model, settings).reply_tokens(len(ids))
-        request = Request(
-            ids, max_new_tokens, settings.sampling, choose_seed(settings.seed), reserve_tokens=settings.reserve_tokens
-        )
-        events = write_reply(self.model.process, request, [*settings.stop_strings, *self.prompt.stop_strings], cancel)
-        return events if self.goes_on else without_leading_space(events)
+    extend: Callable[[str], None]
+    rewrite: Callable[[str, str | None], None]
+    finish: Callable[[Ending, str | None], None]
 
 
 class Writers:
@@ -49,9 +36,9 @@ class Writers:
     def __contains__(self, key: str) -> bool:
         return key in self._cancels
 
-    def start(self, key: str, job: Job, extend: Extend, finish: Finish) -> None:
+    def start(self, key: str, job: Job, sink: Sink) -> None:
         self._cancels[key] = threading.Event()
-        threading.Thread(target=self._write, args=(key, job, extend, finish), daemon=True).start()
+        threading.Thread(target=self._write, args=(key, job, sink), daemon=True).start()
         self._changed.send()
 
     def stop(self, key: str) -> None:
@@ -70,13 +57,15 @@ class Writers:
         for key in list(self._cancels):
             self.end(key)
 
-    def _write(self, key: str, job: Job, extend: Extend, finish: Finish) -> None:
+    def _write(self, key: str, job: Job, sink: Sink) -> None:
         ending: Ending = "error"
         problem = None
         try:
             for event in job.run(self._cancels[key]):
                 if isinstance(event, Token) and event.text:
-                    extend(event.text)
+                    sink.extend(event.text)
+                elif isinstance(event, Rewritten):
+                    sink.rewrite(event.text, event.for_model)
                 elif isinstance(event, Finished):
                     ending = event.reason
         except LongtalkError as error:
@@ -84,7 +73,7 @@ class Writers:
             log.error("%s", problem)
         finally:
             try:
-                finish(ending, problem)
+                sink.finish(ending, problem)
             except StorageError as error:
                 log.error("%s", error)
             with self.turn:

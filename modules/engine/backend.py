@@ -16,6 +16,7 @@ from .lora import Adapters
 from .placement import Placement
 from .reader import Reader
 from .sampling import Sampler
+from .steering import Grammars, Steering
 
 
 class TorchBackend:
@@ -30,7 +31,7 @@ class TorchBackend:
         draft: DraftModel | None,
     ) -> None:
         self.info, self.reader = info, reader
-        self._vocabulary = vocabulary
+        self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
         self._speculates, self._draft = speculate and reader.can_rewind, draft
         self._adapters = Adapters(reader.model, placement)
         self._has_adapters = False
@@ -59,6 +60,7 @@ class TorchBackend:
         ids = request.ids
         if not 0 <= min(ids) <= max(ids) < self.reader.vocabulary_size:
             raise BadInput(f"Token ids must be from 0 to {self.reader.vocabulary_size - 1} for this model.")
+        steering = Steering(request, self._grammars, self.reader.vocabulary_size)
         # The last token is always read, because its logits are not kept.
         reusable = [] if request.score_prompt else ids[:-1]
         yield Started(self.reader.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
@@ -74,11 +76,11 @@ class TorchBackend:
                     scored.append(self._describe(token, prompt_text.add(token), row, request))
         if request.score_prompt:
             yield ScoredPrompt(tuple(scored))
-        yield from self._write(request, logits[-1:], cancel)
+        yield from self._write(request, steering, logits[-1:], cancel)
 
-    def _write(self, request: Request, logits: torch.Tensor, cancel: Cancel) -> Iterator[Event]:
+    def _write(self, request: Request, steering: Steering, logits: torch.Tensor, cancel: Cancel) -> Iterator[Event]:
         text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
-        for token, row in islice(self._tokens(request, logits, cancel), request.max_new_tokens):
+        for token, row in islice(self._tokens(request, steering, logits, cancel), request.max_new_tokens):
             if token in self._vocabulary.end_ids:
                 yield Done("stop")
                 return
@@ -88,7 +90,9 @@ class TorchBackend:
                 return
         yield Done("length")
 
-    def _tokens(self, request: Request, logits: torch.Tensor, cancel: Cancel) -> Iterator[tuple[int, torch.Tensor]]:
+    def _tokens(
+        self, request: Request, steering: Steering, logits: torch.Tensor, cancel: Cancel
+    ) -> Iterator[tuple[int, torch.Tensor]]:
         """Each token of the reply, with the logits that it was picked from."""
         history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
         sampler = Sampler(request.sampling, request.seed, self._vocabulary)
@@ -96,8 +100,9 @@ class TorchBackend:
         while True:
             for row, guess in zip(logits, [*guesses, None], strict=True):
                 self._check_finite(row)
-                history.append(token := sampler.pick(row.numpy(), history))
+                history.append(token := sampler.pick(steering.steer(row.numpy(), history), history))
                 yield token, row
+                steering.add(token)
                 guesser.add(token)
                 if token != guess:
                     break

@@ -13,6 +13,10 @@ class Vocabulary(Protocol):
     @property
     def end_ids(self) -> frozenset[int]: ...
 
+    @property
+    def definition(self) -> str:
+        """The tokenizer as a tokenizer.json."""
+
     def decode(self, ids: Sequence[int]) -> str: ...
 
     def decode_visible(self, ids: Sequence[int]) -> str:

@@ -48,9 +48,10 @@ def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool
 
 def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
     """The hidden state stays an array from one end of the block to the other."""
-    attention, mlp = FusedAttention(stock.self_attn, cache).attend, _mlp(stock.mlp)
+    if not (mlp := _mlp(stock.mlp)):
+        return None
+    attention = FusedAttention(stock.self_attn, cache).attend
     first_norm, second_norm = _norm(stock.input_layernorm), _norm(stock.post_attention_layernorm)
-
     is_last = stock.self_attn.layer_idx == len(cache.layers) - 1
 
     def forward(hidden_states: torch.Tensor, *, position_embeddings: Angles, scored_tokens: int, **_: Any) -> Any:
@@ -59,7 +60,7 @@ def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
         x = x[-wanted:] + attention(first_norm(x), position_embeddings, wanted)
         return torch.from_numpy((x + mlp(second_norm(x)))[None])
 
-    return forward if mlp else None
+    return forward
 
 
 class FusedAttention:

@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..config.model_settings import ModelSettings
 from ..config.sampler_lists import quoted
 from ..config.schema import Settings
+from ..contracts.errors import BadInput
+from ..conversation.characters.documents import read_document
 from ..conversation.characters.fields import Fields
 from .presets import is_preset, read_preset, usable
 
@@ -72,6 +75,18 @@ def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
     return Preferences(
         limit | values | {**samplers.values}, theirs.text("preset"), notes=(*notes, *refusals, *too_small)
     )
+
+
+def foreign_settings(file: Path, reply_tokens: int) -> dict[str, Any]:
+    """What a file that is given to --settings says in another program's words, unless it says so in ours too."""
+    if not file.is_file():
+        raise BadInput(f"--settings names {file}, and there is no such file.")
+    try:
+        document = read_document(file)
+        values = read_settings(document, reply_tokens).values if is_settings(document) else {}
+    except BadInput:  # the settings' own reader names what is wrong with it
+        return {}
+    return {key: value for key, value in values.items() if key not in document}
 
 
 def read_model_settings(document: dict[str, Any]) -> Preferences:

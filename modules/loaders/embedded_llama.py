@@ -21,6 +21,8 @@ def main() -> None:
     params.n_gpu_layers = options.get("gpu-layers", params.n_gpu_layers)
     params.rope_freq_base = options.get("rope-freq-base", params.rope_freq_base)
     params.rope_freq_scale = options.get("rope-freq-scale", params.rope_freq_scale)
+    if "threads" in options:
+        params.cpuparams.n_threads = params.cpuparams_batch.n_threads = options["threads"]
     if "cache-type-k" in options:
         params.cache_type_k = params.cache_type_v = xllamacpp.ggml_type.GGML_TYPE_Q8_0
     params.use_jinja, params.ui, params.endpoint_slots = True, False, False

@@ -1,5 +1,6 @@
 """A Tokenizer and a Backend on llama.cpp's server, whether it is ours or on another machine."""
 
+import json
 import re
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
@@ -52,6 +53,10 @@ class LlamaClient:
 
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         refuse_adapters(adapters)
+
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        """Another server's time is not ours to spend on a guess."""
+        return False
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         refuse_scoring(request)
@@ -117,7 +122,8 @@ def _completion(request: Request) -> dict[str, Any]:
         "dry_sequence_breakers": sampling.dry_sequence_breakers or [SEAM],  # it refuses an empty list
         "top_n_sigma": sampling.top_n_sigma or -1,
         "mirostat": sampling.mirostat_mode,
-        "logit_bias": [[token, False] for token in sampling.custom_token_bans],
+        "logit_bias": [*request.logit_bias.items(), *([token, False] for token in sampling.custom_token_bans)],
+        **({"json_schema": json.loads(request.json_schema)} if request.json_schema else {}),
         "ignore_eos": sampling.ban_eos_token,
         "n_probs": 0 if request.top_logprobs is None else max(1, request.top_logprobs),
         "stream": True,

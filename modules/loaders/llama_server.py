@@ -90,6 +90,8 @@ class LlamaServer:
             options["gpu-layers"] = sum(map(is_card, spec.plan.blocks))
         elif spec.wishes.gpu_layers is not None:  # otherwise it fits the model to the card by itself
             options["gpu-layers"] = spec.wishes.gpu_layers
+        if spec.threads:
+            options["threads"] = spec.threads
         if spec.wishes.cache_bits == 8:
             options |= {"cache-type-k": "q8_0", "cache-type-v": "q8_0"}
         if spec.rope.freq_base or spec.rope.alpha:

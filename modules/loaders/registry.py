@@ -1,7 +1,12 @@
 """Loaders by name. Each is imported only when it is chosen, so that gguf never waits for torch."""
 
+import sys
 from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from types import ModuleType
 
+from .. import contracts
+from ..contracts.aliases import offer_as
 from ..contracts.models import Loader
 
 LOADERS = {
@@ -14,6 +19,19 @@ LOADERS = {
 
 
 def find_loader(name: str) -> Loader:
-    module, function = LOADERS[name].split(":")
-    loader: Loader = getattr(import_module(module, __package__), function)
+    """`name` is one of ours, or an extension's "FILE:FUNCTION"."""
+    place, _, function = LOADERS.get(name, name).rpartition(":")
+    if name in LOADERS:
+        names = vars(import_module(place, __package__))
+    else:
+        offer_as("longtalk.contracts", contracts)
+        names = vars(_import_file(place))
+    loader: Loader = names[function]
     return loader
+
+
+def _import_file(path: str) -> ModuleType:
+    module = sys.modules["longtalk_loader"] = ModuleType("longtalk_loader")
+    module.__file__ = path
+    SourceFileLoader(module.__name__, path).exec_module(module)
+    return module

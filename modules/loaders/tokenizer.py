@@ -23,6 +23,10 @@ class PretrainedTokenizer:
         ends = {*declared_end_ids, tokenizer.eos_token_id, self._end_of_turn()}
         self.end_ids = frozenset(token for token in ends if token is not None)
 
+    @property
+    def definition(self) -> str:
+        return str(self._tokenizer.backend_tokenizer.to_str())
+
     def render(self, messages: Sequence[Message]) -> list[int]:
         return with_one_bos(self._apply_template(messages, ready_for_reply=True), self._bos, self.decode)
 

@@ -1,5 +1,6 @@
 """A Tokenizer and a Backend on vLLM's server."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -46,6 +47,10 @@ class VllmClient:
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         refuse_adapters(adapters)
 
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        """Another server's time is not ours to spend on a guess."""
+        return False
+
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         refuse_scoring(request)
         yield Started(cached_tokens=0)  # vLLM tells only at the end, and only if it is set up to
@@ -78,7 +83,8 @@ class VllmClient:
             **{name: getattr(sampling, name) for name in SAME_NAMES},
             "top_k": sampling.top_k or -1,
             "top_p": max(sampling.top_p, 1e-6),  # it refuses 0
-            "logit_bias": dict.fromkeys(sampling.custom_token_bans, -100) or None,
+            "logit_bias": {**request.logit_bias, **dict.fromkeys(sampling.custom_token_bans, -100)} or None,
+            "response_format": request.json_schema and _response_format(request.json_schema),
             "bad_words": _spellings(sampling.banned_words),
             # Its ignore_eos would let the model write the end token, and go on after it.
             "min_tokens": request.max_new_tokens if sampling.ban_eos_token else 0,
@@ -86,6 +92,10 @@ class VllmClient:
             "logprobs": request.top_logprobs or 0,
             "stream": True,
         }
+
+
+def _response_format(json_schema: str) -> dict[str, Any]:
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": json.loads(json_schema)}}
 
 
 def _spellings(phrases: Sequence[str]) -> list[str]:

@@ -2,8 +2,9 @@
 
 import inspect
 import logging
+import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,21 +12,21 @@ from types import ModuleType
 from typing import Any
 
 from ..config.paths import Paths
+from ..config.store import SettingsStore
+from ..contracts.errors import NoModel, PromptTooLong
 from ..contracts.signal import Signal
-from ..conversation.characters import Characters
-from ..conversation.store import ChatStore
 from .host import Host
-from .scripts import BUILT_IN, find_scripts, import_script
+from .params import SavedParams
+from .scripts import BUILT_IN, Script, find_scripts, import_script
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
 class Extension:
-    folder: Path
     host: Host
     script: ModuleType | None = None  # None once it is turned off
-    params: Mapping[str, Any] = field(default_factory=dict)
+    params: dict[str, Any] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -33,15 +34,15 @@ class Extension:
 
 
 class Extensions:
-    """Nothing is imported until `start`, since scripts import Gradio and the model can load meanwhile."""
-
-    def __init__(
-        self, names: Sequence[str], paths: Paths, characters: Characters, chats: ChatStore, changed: Signal
-    ) -> None:
-        self._names, self._user_folder, self._changed = list(dict.fromkeys(names)), paths.extensions, changed
-        self._host_for: Callable[[str], Host] = lambda name: Host(name, paths, characters, chats)
+    def __init__(self, paths: Paths, settings: SettingsStore, host_for: Callable[[str], Host], changed: Signal) -> None:
+        self._user_folder, self._settings, self._host_for, self._changed = paths.extensions, settings, host_for, changed
         self._started: list[Extension] = []
         self._problems: dict[str, str] = {}
+        self._starting = threading.Lock()
+
+    @property
+    def installed(self) -> dict[str, Script]:
+        return find_scripts([BUILT_IN, self._user_folder])
 
     @property
     def running(self) -> list[Extension]:
@@ -52,31 +53,25 @@ class Extensions:
         """The latest of each extension."""
         return list(self._problems.values())
 
-    def start(self) -> None:
-        """Import each, in the order in which they were named, and call its `setup`."""
-        scripts = find_scripts([BUILT_IN, self._user_folder])
-        self._started, self._problems = [], {}
-        for name in self._names:
-            if name not in scripts:
-                wanted = self._user_folder / name / "script.py"
-                self._report(
-                    name, f"is not installed: there is no {wanted}. Installed: {', '.join(scripts) or 'none'}."
-                )
-                continue
-            self._started.append(extension := Extension(scripts[name].parent, self._host_for(name)))
-            with self.guarding(extension, "while it was imported"):
-                extension.script = import_script(scripts[name])
-                extension.params = dict(getattr(extension.script, "params", {}))
-            self.call(extension, "setup")
+    def use(self, names: Sequence[str]) -> None:
+        """Make these the extensions in use, in this order, and remember those that are installed."""
+        with self._starting:
+            names, scripts, known = list(dict.fromkeys(names)), self.installed, self._settings.current.extensions
+            if (lasting := [name for name in names if name in scripts or name in known]) != known:
+                self._settings.update(extensions=lasting)
+            before = {extension.host.name: extension for extension in self._started}
+            self._problems = {name: problem for name, problem in self._problems.items() if name in names}
+            self._started = [before.get(name) or self._start(name, scripts) for name in names]
+        self._changed.send()
 
-    def with_hook(self, hook: str) -> list[Extension]:
-        return [extension for extension in self.running if hasattr(extension.script, hook)]
+    def with_hook(self, *hooks: str) -> list[Extension]:
+        return [extension for extension in self.running if any(hasattr(extension.script, hook) for hook in hooks)]
 
-    def call(self, extension: Extension, hook: str, returning: type = object) -> Any:
+    def call(self, extension: Extension, hook: str, *arguments: Any, returning: type = object, **named: Any) -> Any:
         """None if it has no such hook, or if the hook fails, which turns the extension off."""
         with self.guarding(extension, f"in {hook}()"):
             if function := getattr(extension.script, hook, None):
-                result = function(extension.host) if inspect.signature(function).parameters else function()
+                result = _call_with_what_it_takes(function, arguments or (extension.host,), named)
                 if not isinstance(result, returning | None):
                     raise TypeError(f"it must return {returning.__name__}, not {type(result).__name__}")
                 return result
@@ -92,14 +87,28 @@ class Extensions:
         try:
             yield
         except (Exception, SystemExit) as error:
+            if extension.script and extension in self._started and isinstance(error, NoModel | PromptTooLong):
+                raise  # it asked for something that Longtalk would have failed at too
             extension.script = None
             self.report(extension, f"{when} and is turned off", error)
 
     def report(self, extension: Extension, when: str, error: BaseException) -> str:
-        return self._report(extension.host.name, f"failed {when}: {_cause(error, extension.folder)}", error)
+        return self._report(extension.host.name, f"failed {when}: {_cause(error, extension.host.name)}", error)
+
+    def _start(self, name: str, scripts: dict[str, Script]) -> Extension:
+        extension = Extension(self._host_for(name))
+        if name not in scripts:
+            wanted = self._user_folder / name / "script.py"
+            self._report(name, f"is not installed: there is no {wanted}. Installed: {', '.join(scripts) or 'none'}.")
+            return extension
+        with self.guarding(extension, "while it was imported"):
+            script = extension.script = import_script(scripts[name])
+            extension.params = vars(script)["params"] = SavedParams(name, getattr(script, "params", {}), self._settings)
+        self.call(extension, "setup")
+        return extension
 
     def _report(self, name: str, words: str, error: BaseException | None = None) -> str:
-        problem = f"The extension {name} {words} To do without it, take it off the list of extensions in settings.yaml."
+        problem = f"The extension {name} {words} To do without it, untick it in the Extensions tab."
         if self._problems.get(name) != problem:
             self._problems[name] = problem
             log.error("%s", problem, exc_info=error)
@@ -107,9 +116,24 @@ class Extensions:
         return problem
 
 
-def _cause(error: BaseException, folder: Path) -> str:
-    if isinstance(error, ModuleNotFoundError):
+def _call_with_what_it_takes(function: Callable[..., Any], arguments: Sequence[Any], named: dict[str, Any]) -> Any:
+    """Hooks have gained and lost parameters over the years. Those that `named` lacks are filled in order."""
+    rest, values, keywords, named = iter(arguments), list[Any](), dict[str, Any](), dict(named)
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            values += rest
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            keywords |= named
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            keywords[name] = named.pop(name, parameter.default)
+        else:
+            values.append(named.pop(name) if name in named else next(rest, parameter.default))
+    return function(*values, **keywords)
+
+
+def _cause(error: BaseException, extension: str) -> str:
+    if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith(("modules", "extensions")):
         return f"it needs the Python package {error.name}, which is not installed."
-    own = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).is_relative_to(folder)]
-    place = f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
-    return f"{type(error).__name__}: {error}{place}."
+    frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
+    places = [f" ({file.name}, line {line})" for file, line in frames if extension in file.parts]
+    return f"{type(error).__name__}: {error}{''.join(places[-1:])}."

@@ -1,6 +1,8 @@
 """What Longtalk offers to an extension."""
 
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,11 +10,21 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from ..config.paths import Paths, inside
+from ..catalog.library import Library
+from ..config.paths import inside
+from ..config.schema import Settings
+from ..config.store import SettingsStore, validated
+from ..contracts.models import Message
 from ..conversation.characters import Character, Characters
+from ..conversation.hooks import ContextSource, Moment, Said, Scene, Turn
+from ..conversation.job import Job, text_of
 from ..conversation.macros import fill
+from ..conversation.prompts import Prompt, limits_for
 from ..conversation.records import Chat, StoredMessage
+from ..conversation.replies import fitted_text
 from ..conversation.store import ChatStore
+from ..conversation.window import History, fit_window, split_system_text
+from ..runtime.models import Models
 
 
 @dataclass(frozen=True)
@@ -25,11 +37,22 @@ class Route:
 class Host:
     """Each extension has its own, which its hooks are given if they take an argument. Safe from any thread."""
 
-    def __init__(self, name: str, paths: Paths, characters: Characters, chats: ChatStore) -> None:
+    def __init__(
+        self,
+        name: str,
+        library: Library,
+        settings: SettingsStore,
+        models: Models,
+        characters: Characters,
+        chats: ChatStore,
+        closing: ExitStack,
+    ) -> None:
         self.name = name
         self.address = f"/extensions/{quote(name)}"  # where its routes are
         self.routes: list[Route] = []
-        self._paths, self._characters, self._chats = paths, characters, chats
+        self.sources: list[ContextSource] = []
+        self._library, self._settings, self._models = library, settings, models
+        self._characters, self._chats, self._closing = characters, chats, closing
 
     def characters(self) -> list[Character]:
         """As the files are now, in the order of their names. One that has not changed is the same object."""
@@ -37,11 +60,7 @@ class Host:
 
     def picture_url(self, character: Character, size: int) -> str | None:
         """Of a cached thumbnail that is about `size` pixels across. The address changes when the picture does."""
-        try:
-            stamp = character.picture and character.picture.stat().st_mtime_ns
-        except OSError:
-            return None
-        return f"/characters/{quote(character.id, safe='')}/picture?size={size}&v={stamp}" if stamp else None
+        return character.picture_url(size)
 
     def as_read(self, text: str, character: Character) -> str:
         """`text` from a character's card, with its placeholders filled for someone who is browsing."""
@@ -55,6 +74,57 @@ class Host:
         """The versions that the chat shows, oldest first."""
         return self._chats.messages.shown(chat.id)
 
+    def words_of(self, chat: Chat) -> list[Said]:
+        """The role and text of each of its messages but the pinned, which is quick even for a very long chat."""
+        return self._chats.messages.said(chat.id)
+
+    def count_tokens(self, text: str) -> int:
+        return self._models.require().process.count([text])[0]
+
+    def generate(self, prompt: str | Sequence[Message], **settings: Any) -> str:
+        """The model's reply to a chat, or its continuation of a text. It waits its turn, and no hooks are called.
+
+        `settings` are those of settings.yaml, such as `max_new_tokens`. A prompt over the limit loses its beginning.
+        """
+        model, saved = self._models.require(), self._settings.current
+        own = saved.model_copy(update={"stop_strings": []} | validated(Settings, settings))
+        own = own.model_copy(update={"max_prompt_tokens": min(own.max_prompt_tokens, saved.max_prompt_tokens)})
+        turn = Turn(Scene(own))
+        if isinstance(prompt, str):
+            fitted = fitted_text(model, turn, model.process.encode(prompt))
+        else:
+            pinned, rest = split_system_text(prompt)
+            (history := History()).extend(rest, model.format.estimate(rest))
+            window = fit_window(pinned, history, model.format.encode, limits_for(model, own), step_share=0)
+            fitted = Prompt(window.ids, model.format.stop_strings)
+        job = Job(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
+        return text_of(job.run(threading.Event()))
+
+    def add_context(
+        self,
+        find: Callable[[Moment], Sequence[str]],
+        *,
+        heading: str,
+        share: float = 0.2,
+        prepare: Callable[[Moment], object] = lambda moment: None,
+    ) -> None:
+        """Put the passages that `find` gives, best first, beside each new message, in `share` of the budget.
+
+        `prepare` is told of a message that is still being typed. A later call with this heading replaces this one.
+        """
+        if not 0 < share <= 0.5:
+            raise ValueError(f"share is {share}, and must be above 0 and at most 0.5")
+        others = [source for source in self.sources if source.heading != heading]
+        self.sources = [*others, ContextSource(heading, share, find, prepare)]
+
+    def add_loader(self, suffix: str, file: Path, function: str = "load") -> None:
+        """Files in the model folders that end in `suffix` become models, which `function` loads in the worker."""
+        self._library.added_loaders[suffix] = f"{file.resolve()}:{function}"
+
+    def on_close(self, tidy: Callable[[], object]) -> None:
+        """Call `tidy` when Longtalk stops."""
+        self._closing.callback(tidy)
+
     def opens_chat(self, character: Character, *, fresh: bool = False) -> Markup:
         """The attributes of a button that opens the latest chat with `character`, or a new one."""
         attributes = Markup('data-action="character" data-character="{}"').format(character.id)
@@ -66,6 +136,6 @@ class Host:
 
     def data_folder(self) -> Path:
         """A folder of its own among the user's files, which outlasts an update of the extension."""
-        folder = inside(self._paths.root / "extension-data", self.name)
+        folder = inside(self._library.paths.root / "extension-data", self.name)
         folder.mkdir(parents=True, exist_ok=True)
         return folder

@@ -13,6 +13,7 @@ from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutO
 from ..contracts.models import ModelInfo, ModelSpec, Progress
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
+from .line import Line
 from .process import Launch, ModelProcess
 from .read_ahead import ReadAhead
 from .recovery import Recovery
@@ -28,6 +29,7 @@ class LoadedModel:
     process: ModelProcess
     format: ChatFormat
     ahead: ReadAhead
+    line: Line
     recovery: Recovery
 
     @property
@@ -52,11 +54,17 @@ class Status:
     loading: str | None = None
     progress: Progress | None = None
     problem: str | None = None
+    asleep: str | None = None  # a model that was unloaded for being idle, and comes back when it is needed
+
+    @property
+    def name(self) -> str | None:
+        """Of the model that would answer."""
+        return self.model.name if self.model else self.asleep
 
 
 class Models:
     def __init__(self, specs: Specs, launch: Launch, changed: Signal) -> None:
-        self.status = Status()
+        self.status, self.line = Status(), Line()
         self._specs, self._launch, self._changed = specs, launch, changed
         self._library = specs.library
         self._settled = threading.Condition()
@@ -64,13 +72,30 @@ class Models:
         self._superseded = threading.Event()
         # Held while a worker starts or ends, so that two models are never in memory together.
         self._switching = threading.Lock()
+        self._closed = threading.Event()
+        if seconds := specs.flags.idle_timeout:
+            threading.Thread(target=self._sleep_when_idle, args=(seconds,), daemon=True).start()
 
     def require(self) -> LoadedModel:
         """The loaded model. If there is none but one is on its way, wait for it."""
         with self._settled:
+            self.line.note_use()
+            if self.status.asleep:
+                self.load(self.status.asleep)
             self._settled.wait_for(lambda: self.status.model or not self.status.loading)
             if self.status.model is None:
                 raise NoModel(self.status.problem or "No model is loaded; choose one in the Model tab.")
+            return self.status.model
+
+    def switch_to(self, name: str) -> LoadedModel:
+        """Load this model unless it is loaded, and wait for it."""
+        name = self._library.own_name(name)
+        with self._settled:
+            if name not in (self.status.model and self.status.model.name, self.status.loading):
+                self.load(name)
+            self._settled.wait_for(lambda: not self.status.loading)
+            if not (self.status.model and self.status.model.name == name):
+                raise NoModel(self.status.problem or f"Another model was chosen while {name} loaded; ask again.")
             return self.status.model
 
     def load(self, name: str, recovery: Recovery | None = None) -> None:
@@ -90,13 +115,12 @@ class Models:
         self._take_over(loading=None)
 
     def unload(self) -> None:
-        self.close()
+        self._stop()
         self._library.note_used(None)
 
     def close(self) -> None:
-        self.cancel_loading()
-        with self._switching:
-            self._end_worker()
+        self._closed.set()
+        self._stop()
 
     def set_loras(self, name: str, weights: dict[str, float]) -> None:
         """Remember them for this model. If it is loaded they apply now, or are refused and not saved."""
@@ -105,6 +129,21 @@ class Models:
             model.process.set_adapters(self._specs.adapters(weights))
             self._set(loras=weights, problem=None)
         self._specs.settings.update_model(name, loras=weights)
+
+    def _stop(self) -> None:
+        self.cancel_loading()
+        with self._switching:
+            self._end_worker()
+
+    def _sleep_when_idle(self, seconds: float) -> None:
+        while not self._closed.wait(max(seconds - self.line.idle_seconds, min(seconds, 1))):
+            with self._switching:
+                with self._settled:
+                    if not (model := self.status.model) or self.status.loading or self.line.idle_seconds < seconds:
+                        continue
+                    self._set(model=None, loras={}, asleep=model.name)
+                model.process.close()
+            log.info("%s was idle, and is unloaded until it is needed.", model.name)
 
     def _load(self, name: str, recovery: Recovery, superseded: threading.Event) -> None:
         update = partial(self._set_unless, superseded)
@@ -151,8 +190,9 @@ class Models:
                 process.load(spec, lambda progress: update(progress=progress), superseded)
                 chat_format = ChatFormat(process, process.info.has_template)
                 ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
-                model = LoadedModel(spec, summary, process, chat_format, ahead, recovery)
+                model = LoadedModel(spec, summary, process, chat_format, ahead, self.line, recovery)
                 loras, problem = self._apply_saved_loras(model)
+                self.line.note_use()
                 if not update(model=model, loras=loras, loading=None, problem=problem or recovery.words):
                     raise Cancelled
             except BaseException as error:
@@ -163,6 +203,8 @@ class Models:
                         return
                 raise
             self._library.note_used(name)
+        for remark in self._specs.remarks_on(spec):
+            log.info("%s", remark)
         log.info("Loaded %s on %s, with room for %d tokens", name, model.info.device, model.info.context_tokens)
 
     def _apply_saved_loras(self, model: LoadedModel) -> tuple[dict[str, float], str | None]:
@@ -181,7 +223,7 @@ class Models:
         with self._settled:
             self._superseded.set()
             self._superseded = threading.Event()
-            self._set(problem=None, **changes)
+            self._set(problem=None, asleep=None, **changes)
             return self._superseded
 
     def _end_worker(self) -> None:

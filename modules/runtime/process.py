@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,11 +19,11 @@ import psutil
 from ..contracts.errors import Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
-from ..contracts.wire import Abandon, Answer, Call, Wire
+from ..contracts.wire import Abandon, Answer, Call, Question, Response, Wire
 from .hangs import HangWatch
+from .line import CANCEL_POLL_SECONDS
 
 PACKAGE = Path(__file__).resolve().parents[1]
-CANCEL_POLL_SECONDS = 0.05
 # A chat template is a program that came with the model, and may never end.
 TEMPLATE_SECONDS = 60
 
@@ -101,7 +102,12 @@ class WorkerProcess:
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         """Requests take turns in the worker. A cancelled one ends at once, wherever it is."""
         try:
-            for answer in self._answers("generate", (request,), cancel):
+            # A function cannot cross the pipe, so the worker asks for each of its results.
+            arguments = (replace(request, adjust_logits=None), request.adjust_logits is not None)
+            for answer in self._answers("generate", arguments, cancel):
+                if isinstance(answer.value, Question) and request.adjust_logits:
+                    self._wire.send(Response(answer.id, request.adjust_logits(*answer.value.arguments)))
+                    continue
                 yield answer.value
                 if isinstance(answer.value, Done):
                     return

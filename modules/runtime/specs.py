@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import psutil
+
 from ..catalog.describe import Description, describe
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
-from ..catalog.library import Library
+from ..catalog.library import ADDED_SUMMARY, Library
 from ..catalog.memory import as_wished, free_memory, has_own_llama_server
 from ..catalog.source import is_remote_server
 from ..catalog.verdict import Verdict, judge
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
+from ..config.old_flags import loaders_meant_by
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision
@@ -34,6 +37,8 @@ class Specs:
         """
         if is_remote_server(name):
             return ModelSpec(name, "remote", name, api_key=self.flags.remote_api_key), "served by another program"
+        if loader := self._added_loader(name):
+            return ModelSpec(name, loader, str(self._path_of(name))), ADDED_SUMMARY
         found, own = describe(self._path_of(name)), self.settings.for_model(name)
         precision = "as-saved" if found.is_packed else own.precision
         verdict = self.verdict(name, recovery, held)
@@ -58,8 +63,8 @@ class Specs:
         return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
 
     def verdict(self, name: str, recovery: Recovery | None = None, held: ModelSpec | None = None) -> Verdict | None:
-        """None for a model on another server."""
-        if is_remote_server(name):
+        """None for a model on another server, or on an extension's loader."""
+        if is_remote_server(name) or self._added_loader(name):
             return None
         path, own = self._path_of(name), self.settings.for_model(name)
         measure: Callable[[Precision], Footprint]
@@ -88,6 +93,21 @@ class Specs:
             self.settings.current.max_new_tokens,
         )
 
+    def remarks_on(self, spec: ModelSpec) -> list[str]:
+        """A line for each flag that says something else about the model than its files do."""
+        if not spec.weights:
+            return []
+        found, flags = describe(spec.weights[0]), self.flags
+        claims = {
+            f"--wbits {flags.wbits}": flags.wbits in (0, found.bits),
+            f"--loader {flags.loader}": not flags.loader or spec.loader in loaders_meant_by(flags.loader),
+        }
+        truth = f"{spec.name} is {found}, and loads as such with the {spec.loader} loader"
+        return [f"{flag} does not apply: {truth}." for flag, holds in claims.items() if not holds]
+
+    def _added_loader(self, name: str) -> str | None:
+        return self.library.added_loaders.get(self._path_of(name).suffix)
+
     def _spec_of(self, name: str, found: Description, precision: Precision) -> ModelSpec:
         return ModelSpec(
             name=name,
@@ -96,6 +116,7 @@ class Specs:
             weights=found.weights,
             metadata=found.metadata,
             precision=precision,
+            threads=self.flags.threads and min(self.flags.threads, psutil.cpu_count() or 1),
             cache_folder=self.library.paths.cache,
             trust_remote_code=self.flags.trust_remote_code,
         )

@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-LOOPBACK = re.compile(r"(?:localhost|127\.0\.0\.1|\[::1\])(?P<port>(?::\d+)?)")
+LOOPBACK = re.compile(r"\A(?:localhost|127\.0\.0\.1|\[::1\])(?=(?::\d+)?\Z)")
 # Gradio fetches whatever address is named in these routes.
 FETCHING_ROUTES = re.compile(r"/gradio_api/+(proxy=|file[=/]\s*[a-z][a-z0-9+.-]+:)", re.IGNORECASE)
 MAX_BODY_BYTES = 32 << 20
@@ -27,13 +27,13 @@ PAGE_HEADERS = {
 class Guard:
     """Wraps every route, Gradio's and WebSockets included."""
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+    def __init__(self, app: ASGIApp, is_public: bool) -> None:
+        self._app, self._is_public = app, is_public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        if reason := refusal(scope):
+        if reason := refusal(scope, self._is_public):
             return await PlainTextResponse(reason, status_code=403)(scope, receive, send)
         received_bytes = 0
 
@@ -53,15 +53,15 @@ class Guard:
         return await self._app(scope, receive_within_limit, send_with_headers)
 
 
-def refusal(scope: Scope) -> str | None:
+def refusal(scope: Scope, is_public: bool) -> str | None:
     headers = Headers(scope=scope)
-    # A foreign name that resolves to this machine is how DNS rebinding gets in.
-    host = LOOPBACK.fullmatch(headers.get("host", "").lower())
-    if not host:
+    host = headers.get("host", "").lower()
+    # A foreign name that resolves to this machine is how DNS rebinding gets in. A public server asks for a password.
+    if not (is_public or LOOPBACK.match(host)):
         return "Longtalk answers only on this computer; open it as http://127.0.0.1 or http://localhost, with its port."
     if "origin" in headers:
-        origin = LOOPBACK.fullmatch(headers["origin"].removeprefix("http://"))
-        foreign = not origin or origin["port"] != host["port"]
+        origin = re.sub("^https?://", "", headers["origin"].lower())
+        foreign = LOOPBACK.sub("localhost", origin) != LOOPBACK.sub("localhost", host)
     else:  # pictures and scripts are fetched without an Origin; only following a link is allowed
         foreign = (
             headers.get("sec-fetch-site") in ("cross-site", "same-site") and headers.get("sec-fetch-dest") != "document"

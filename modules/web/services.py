@@ -7,6 +7,7 @@ from ..config.presets import Presets
 from ..config.store import SettingsStore
 from ..contracts.signal import Signal
 from ..conversation.characters import Characters
+from ..conversation.hooks import Hooks
 from ..conversation.notebook import Notebook
 from ..conversation.service import Chats
 from ..importers.importer import Importer
@@ -25,6 +26,7 @@ class Services:
     presets: Presets
     importer: Importer
     extensions: Extensions
+    hooks: Hooks
     # Sent whenever anything that a page shows may have changed.
     changed: Signal
     # The id of the character whose chat a new tab opens.

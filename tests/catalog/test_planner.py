@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modules.app import main
 from modules.catalog.describe import describe
 from modules.catalog.footprint import Footprint, footprint_from_config, footprint_of
 from modules.catalog.memory import as_wished, container_room, visible_cards
 from modules.catalog.planner import plan_for, with_longest_context
-from modules.config.flags import parse_flags
+from modules.config.command_line import parse_flags
 from modules.contracts.plan import Wishes, is_card
+from modules.main import main
 from tests.support.files import GPTQ_SAMPLES, shared
 from tests.support.torch_models import copy_sample
 

@@ -1,8 +1,9 @@
+import argparse
 import os
 
 import pytest
 
-from modules.config.flags import build_parser, parse_flags
+from modules.config.command_line import build_parser, parse_flags
 from modules.config.model_settings import ModelSettings
 from modules.config.paths import inside
 from modules.config.schema import Settings
@@ -218,6 +219,6 @@ def test_lora_flags_take_a_weight():
 
 def test_the_manual_lists_every_setting_and_flag():
     manual = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    flags = [flag for action in build_parser()._actions[1:] for flag in action.option_strings]
+    flags = [action.option_strings[0] for action in build_parser()._actions[1:] if action.help != argparse.SUPPRESS]
     for name in [*Settings.model_fields, *ModelSettings.model_fields, *flags]:
         assert f"`{name}" in manual

@@ -126,7 +126,7 @@ def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(ap
     app.chats.set_pinned(messages_of(app, chat)[7].id, True)
     prompt = app.chats.prompt_for(app.chats.chat(chat), app.models.require())
     assert model.characters_tokenized < 20_000
-    assert app.chats.message(prompt.first_id).place == prompt.dropped_messages > 4800
+    assert prompt.first_place == prompt.dropped_messages > 4800
 
     for turn in range(80):  # across the edge of a block
         say(app, chat, f"Turn {turn}.")

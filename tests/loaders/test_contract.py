@@ -1,5 +1,6 @@
 """What every loader promises, on real weights in a real worker process."""
 
+import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
@@ -9,7 +10,7 @@ import pytest
 
 from modules.app import open_services
 from modules.catalog.describe import describe
-from modules.config.flags import parse_flags
+from modules.config.command_line import parse_flags
 from modules.contracts.errors import BadInput, BadModel
 from modules.contracts.generation import Done, Request, ScoredPrompt, Started, Token
 from modules.contracts.models import Adapter, Message, ModelSpec
@@ -102,6 +103,22 @@ def test_a_turn_reads_only_its_new_tokens(worker):
     reply = text_of(events_of(worker, first, 3))
     second = worker.render([*FRANCE, Message("assistant", reply), Message("user", "And Spain?")])
     assert events_of(worker, second, 1)[0].cached_tokens >= len(first)
+
+
+def test_what_was_read_ahead_is_not_read_again(app, worker):
+    ids = worker.render([Message("user", "Name three rivers that flow into the Baltic Sea.")])
+    is_ours = app.models.require().loader != "remote"
+    assert worker.prefill(ids[:-3], threading.Event()) == is_ours
+    assert (events_of(worker, ids, 1)[0].cached_tokens >= len(ids) - 4) == is_ours
+
+
+def test_a_schema_and_a_bias_are_obeyed(worker):
+    properties = {"city": {"enum": ["Paris", "Rome"]}, "sure": {"type": "boolean"}}
+    schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+    events = events_of(worker, worker.render(FRANCE), 40, json_schema=json.dumps(schema))
+    assert json.loads(text_of(events)).keys() == properties.keys() and events[-1] == Done("stop")
+    (word,) = worker.encode(" cheese")
+    assert text_of(events_of(worker, worker.render(FRANCE), 2, logit_bias={word: 100})) == " cheese cheese"
 
 
 def test_a_seed_repeats_and_samplers_are_honoured(worker):

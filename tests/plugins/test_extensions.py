@@ -1,30 +1,16 @@
 import re
-from textwrap import dedent
-
-import pytest
-from fastapi.testclient import TestClient
 
 from modules.conversation.characters import Character
 from modules.conversation.records import NewChat, NewMessage
-from modules.web.server import web_app
-from tests.support.files import ROOT
-
-
-@pytest.fixture
-def install(tmp_path):
-    def write(name, source, file="script.py"):
-        (tmp_path / "extensions" / name).mkdir(parents=True, exist_ok=True)
-        (tmp_path / "extensions" / name / file).write_text(dedent(source), encoding="utf-8-sig", newline="\r\n")
-
-    return write
-
-
-def client_of(app):
-    return TestClient(web_app(app), base_url="http://127.0.0.1")
+from tests.support.servers import client_of
 
 
 def test_a_script_is_given_the_host_and_its_places_in_the_page(start_app, install, tmp_path):
-    install("roll_call", re.search(r"```python\n(.*?)```", (ROOT / "docs/extensions.md").read_text("utf-8"), re.S)[1])
+    install(
+        "roll_call",
+        "import gradio as gr\nparams = {'display_name': 'Roll call', 'is_tab': True}\n"
+        "def ui(host): gr.Textbox(label='Who is here')",
+    )
     install("my notes", "WORD = 'né'", file="words.py")
     install(
         "my notes",

@@ -3,12 +3,10 @@ import html
 import re
 
 import pytest
-from fastapi import FastAPI
-from fastapi.testclient import TestClient
 
 from modules.conversation.records import NewChat
-from modules.web.ui.extensions import ExtensionsInPage
 from tests.support.files import ROOT
+from tests.support.servers import client_of
 
 CARDS = {
     "a": "name: Abel\ntags: [Noir]\ndescription: '{{char}} owes Zoë money, and tells {{user}} so.'",
@@ -27,8 +25,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def page(folder, app):
-    ExtensionsInPage(app.extensions).mount_routes(routes := FastAPI())
-    return lambda **wanted: TestClient(routes).get("/extensions/gallery/cards", params=wanted).text
+    client = client_of(app, with_page=False)
+    return lambda **wanted: client.get("/extensions/gallery/cards", params=wanted).text
 
 
 def names(page):
@@ -69,7 +67,7 @@ def test_a_cards_words_stay_text(page, folder):
 def test_built_in_extensions_import_only_the_public_interface():
     imported = {
         name
-        for file in (ROOT / "extensions" / "gallery").glob("*.py")
+        for file in (ROOT / "extensions").glob("*/*.py")
         for node in ast.walk(ast.parse(file.read_bytes()))
         if isinstance(node, ast.Import | ast.ImportFrom)
         for name in [getattr(node, "module", None) or node.names[0].name]

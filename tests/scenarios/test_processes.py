@@ -114,6 +114,7 @@ def test_running_out_of_memory_at_token_five_leaves_a_saved_chat_and_a_smaller_p
     config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoModelForCausalLM": "own.Greedy"}}
     (folder / "config.json").write_text(json.dumps(config))
 
+    (tmp_path / "settings.yaml").write_text("models: {greedy: {speculate: false}}")
     with start_app("--model", "greedy", "--trust-remote-code", launch=WorkerProcess) as app:
         app.settings.update(max_new_tokens=12, seed=1)
         assert app.models.require().info.context_tokens == 1024
@@ -178,7 +179,7 @@ def test_memory_is_flat_over_three_hundred_turns(start_app, smol):
         for turn in range(300):
             chat = say(app, chat, f"Tell me about lighthouse number {turn}, and {'what it saw, ' * (turn % 7)}please.")
             stored = app.chats.store.chat(chat)
-            if app.chats.prompt_for(stored, app.chats.newest_question(stored), app.models.require()).dropped_messages:
+            if app.chats.prompt_for(stored, app.models.require()).dropped_messages:
                 sizes.append(sum(one.memory_info().rss for one in (me, *me.children())) - baseline)
     print(f"full for {len(sizes)} turns: {sizes[0] // MB} MB at first, {max(sizes) // MB} MB at most")
     assert len(sizes) > 250 and max(sizes) < 1.03 * sizes[0]

@@ -2,16 +2,16 @@
 
 import json
 
-from modules.app import main
-from modules.config.flags import parse_flags
+from modules.app import run
+from modules.config.command_line import parse_flags
 from modules.runtime.process import WorkerProcess
 
 
 class RecordingWorker(WorkerProcess):
     def generate(self, request, cancel):
-        with (parse_flags().root / "prompts.jsonl").open("a") as record:
+        with (parse_flags().paths.root / "prompts.jsonl").open("a") as record:
             print(json.dumps([len(request.ids), self.decode(request.ids)]), file=record)
         return super().generate(request, cancel)
 
 
-main(launch=RecordingWorker)
+run(parse_flags(), RecordingWorker)

@@ -104,7 +104,7 @@ def say(app, chat_id, text):
 
 
 def messages_of(app, chat_id):
-    return app.chats.store.branch(app.chats.store.chat(chat_id).head_id)
+    return app.chats.store.messages.shown(chat_id)
 
 
 def texts_of(app, chat_id):

@@ -11,16 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import httpx2
+from fastapi.testclient import TestClient
 
-from modules.web.server import http_server
+from modules.web.server import http_server, web_app
 from tests.support.files import ROOT
 from tests.support.scripted import wait_until
 
 
 @contextmanager
-def serving(services, port=0):
+def serving(services, port=0, access=None, **options):
     with socket.create_server(("127.0.0.1", port)) as listener:
-        server = http_server(services)
+        server = http_server(web_app(services, access, **options))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
@@ -50,7 +51,7 @@ class Program:
         return [json.loads(line) for line in (self.folder / "prompts.jsonl").read_text().splitlines()]
 
     def wait_for_model(self):
-        wait_until(lambda: httpx2.get(f"{self.url}/v1/models", timeout=60).json()["data"], seconds=180)
+        wait_until(lambda: httpx2.get(f"{self.url}/v1/internal/model/info", timeout=60).json()["loader"], seconds=180)
 
 
 @contextmanager
@@ -63,3 +64,7 @@ def running(folder, *flags, command=(sys.executable, "-m", "tests.support.record
     finally:
         process.terminate()
         process.wait(30)
+
+
+def client_of(services, access=None, base_url="http://127.0.0.1", **options):
+    return TestClient(web_app(services, access, **options), base_url=base_url)

@@ -1,6 +1,7 @@
 """With the official client over a real socket, and a scripted model."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import openai
@@ -8,6 +9,8 @@ import pytest
 
 from modules.contracts.errors import BadModel
 from modules.contracts.models import ModelInfo
+from modules.web.api import desk, jobs
+from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
 
@@ -21,7 +24,7 @@ LONG_CHAT = [
 
 @pytest.fixture
 def url(app):
-    with serving(app) as address:
+    with serving(app, with_page=False) as address:
         yield address
 
 
@@ -32,7 +35,7 @@ def client(url):
 
 
 def test_the_loaded_model_is_listed(client, url, app):
-    assert [model.id for model in client.models.list()] == ["tiny"]
+    assert client.models.list().data[0].id == client.models.retrieve("tiny").id == "tiny"
     assert httpx2.get(f"{url}/v1/internal/model/info").json()["model_name"] == "tiny"
     app.models.unload()
     assert httpx2.get(f"{url}/v1/internal/model/info").json()["model_name"] == "None"
@@ -106,7 +109,9 @@ def test_bad_requests_are_refused_in_openais_shape(url, model):
     bodies = {
         "temperature": {"prompt": "a", "temperature": "1+1"},
         "max_tokens": {"prompt": "a", "max_tokens": -1},
-        "n is not supported": {"prompt": "a", "n": 2},
+        "suffix is not supported": {"prompt": "a", "suffix": "b"},
+        "best_of": {"prompt": "a", "best_of": 2},
+        "no preset named": {"prompt": "a", "preset": "Nothing"},
         "prompt": {},
         "token ids": {"prompt": [-1]},
         "some text": {"prompt": []},
@@ -135,3 +140,142 @@ def test_a_client_that_hangs_up_ends_its_reply(stream, url, model, caplog):
     with pytest.raises(httpx2.ReadTimeout):
         httpx2.post(f"{url}/v1/completions", json={"prompt": "a", "stream": stream}, timeout=0.5)
     wait_until(lambda: "1 tokens" in caplog.text)
+
+
+def test_naming_a_model_loads_it_and_any_other_name_means_the_loaded_one(client, model, tmp_path):
+    (tmp_path / "models" / "other").symlink_to(GPTQ_SAMPLES / "2bit-64g")
+    assert {"tiny", "other"} <= {entry.id for entry in client.models.list()}
+    outside = str(GPTQ_SAMPLES / "3bit-128g")
+    for name in ("gpt-4o", "nobody/has-this", outside, "../models/other", "http://127.0.0.1:9", ""):
+        assert client.chat.completions.create(model=name, messages=HELLO).model == "tiny"
+    assert client.chat.completions.create(model="other", messages=HELLO).model == "other"
+    assert [spec.name for spec in model.specs] == ["tiny", "other"]
+
+
+def test_a_named_model_that_cannot_load_is_not_answered_for_by_another(client, tmp_path):
+    (tmp_path / "models" / "broken.gguf").write_bytes(b"GGUF")
+    with pytest.raises(openai.InternalServerError, match="broken"):
+        client.chat.completions.create(model="broken.gguf", messages=HELLO)
+    assert client.chat.completions.create(model="any", messages=HELLO).model == "tiny"
+
+
+def test_choices_have_seeds_of_their_own_and_share_a_prompt(client, model):
+    answer = client.chat.completions.create(model="any", messages=HELLO, n=3, seed=5, logit_bias={"7": -100})
+    assert [choice.index for choice in answer.choices] == [0, 1, 2]
+    assert [(request.seed, request.logit_bias) for request in model.requests] == [(5 + n, {7: -100}) for n in range(3)]
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (len(model.requests[0].ids), 9)
+
+
+def both_ways(client, **request):
+    """The whole message, which the streamed one must equal."""
+    whole = client.chat.completions.create(model="any", **request).choices[0]
+    with client.chat.completions.stream(model="any", **request) as stream:
+        for _ in stream:
+            pass
+        streamed = stream.current_completion_snapshot.choices[0]
+
+    def essence(choice):
+        calls = [(call.function.name, call.function.arguments) for call in choice.message.tool_calls or ()]
+        return (
+            choice.message.content or "",
+            getattr(choice.message, "reasoning_content", ""),
+            calls,
+            choice.finish_reason,
+        )
+
+    assert essence(streamed) == essence(whole)
+    return essence(whole)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reasoning", "answer"),
+    [
+        ("<think>\nHm, <b>.\n</think>\n\nYes.", "Hm, <b>.", "Yes."),
+        ("<think>Hm </th", "Hm </th", ""),
+        ("<th", "", "<th"),
+    ],
+)
+def test_reasoning_is_kept_apart_however_the_tags_are_split(client, model, reply, reasoning, answer):
+    model.script = list(reply)
+    assert both_ways(client, messages=HELLO)[:2] == (answer, reasoning)
+
+
+WEATHER = {"name": "weather", "parameters": {"type": "object", "properties": {"city": {"type": "string"}}}}
+TOOLS = [{"type": "function", "function": WEATHER}]
+CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+
+
+@pytest.mark.parametrize(
+    ("reply", "text", "calls"),
+    [
+        (f"Let me see.\n<tool_call>\n{CALL}\n</tool_call>\n<tool_call>{CALL}", "Let me see.", 2),
+        (f"<tool_call>[{CALL}]</tool_call>", "", 1),
+        (CALL.replace("arguments", "parameters"), "", 1),
+        (f"```json\n{CALL}\n```", "", 1),
+        ('{"name": "Oslo"}', None, 0),
+        ("Is 1 <tool ? <tool_call>{", None, 0),
+    ],
+)
+def test_calls_are_found_in_each_familys_form_and_anything_else_stays_text(client, model, reply, text, calls):
+    model.script = list(reply)
+    found = [("weather", '{"city": "Oslo"}')] * calls
+    expected = (reply if text is None else text, "", found, "tool_calls" if calls else "stop")
+    assert both_ways(client, messages=HELLO, tools=TOOLS) == expected
+
+
+def test_tools_and_their_results_reach_the_model(client, model):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": '{"city": "Oslo"}'}}
+    messages = [
+        *HELLO,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Rain"},
+    ]
+    client.chat.completions.create(model="any", messages=messages, tools=TOOLS)
+    assert all(part in model.last_prompt for part in ("<tools>", CALL, "<user> <tool_response>\nRain"))
+    client.chat.completions.create(model="any", messages=HELLO, tools=TOOLS, tool_choice="none")
+    assert "weather" not in model.last_prompt
+
+    picture = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
+    with pytest.raises(openai.BadRequestError, match="image_url is not supported"):
+        client.chat.completions.create(model="any", messages=picture)
+
+
+def test_the_response_says_how_much_was_dropped(client, model):
+    assert "truncation" not in client.chat.completions.create(model="any", messages=LONG_CHAT).model_extra
+    extra = {"truncation_length": 100}
+    answer = client.chat.completions.create(model="any", messages=LONG_CHAT, max_tokens=30, extra_body=extra)
+    assert answer.usage.prompt_tokens <= 70
+    assert answer.truncation == {"dropped_messages": 100 - model.last_prompt.count("turn ")}
+    answer = client.completions.create(model="any", prompt="word " * 199 + "end", max_tokens=30, extra_body=extra)
+    assert answer.truncation == {"dropped_tokens": 130}
+
+
+def test_a_preset_and_a_character_can_be_named_and_a_reply_continued(client, model):
+    extra = {"preset": "precise", "character": "Quill", "user_name": "Ada", "continue_": True}
+    messages = [*HELLO, {"role": "assistant", "content": "Well, I"}]
+    client.chat.completions.create(model="any", messages=messages, top_p=0.5, extra_body=extra)
+    assert (model.requests[0].sampling.temperature, model.requests[0].sampling.top_p) == (0.3, 0.5)
+    assert all(name in model.last_prompt.partition("<user>")[0] for name in ("Quill", "Ada"))
+    assert model.last_prompt.endswith("<assistant>Well, I")
+
+
+def test_a_fitted_chat_is_read_ahead_with_its_reply(client, model, monkeypatch):
+    monkeypatch.setattr(jobs, "IDLE_SECONDS", 0)
+    client.chat.completions.create(model="any", messages=HELLO)
+    client.chat.completions.create(model="any", messages=HELLO, extra_body={"max_prompt_tokens": 100})
+    (ids,) = wait_until(lambda: model.read_ahead)
+    assert model.decode(ids).endswith("<assistant> Very well. <end>\n<user>")
+
+
+def test_requests_wait_in_a_bounded_line_and_stop_ends_only_the_one_being_written(client, url, app, model, monkeypatch):
+    monkeypatch.setattr(desk, "MAX_WAITING", 2)
+    model.script = ["One", gate := threading.Event(), " two"]
+    with ThreadPoolExecutor() as pool:
+        answers = [pool.submit(client.completions.create, model="any", prompt="a") for _ in range(2)]
+        wait_until(lambda: len(app.models.line) == 2 and model.tokens_made)
+        with pytest.raises(openai.RateLimitError, match="waiting"):
+            client.completions.create(model="any", prompt="a")
+        httpx2.post(f"{url}/v1/internal/stop-generation").raise_for_status()
+        wait_until(lambda: len(model.requests) == 2)
+        gate.set()
+    assert sorted(answer.result().choices[0].text for answer in answers) == ["One", "One two"]

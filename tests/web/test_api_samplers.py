@@ -9,7 +9,8 @@ from tests.config.test_store import CHANGED
 
 
 def sampling_of(saved=None, **body):
-    return CompletionRequest.model_validate({"prompt": "a"} | body).sampling_over(saved or Settings())
+    own = CompletionRequest.model_validate({"prompt": "a"} | body).own_samplers
+    return (saved or Settings()).model_copy(update=own).sampling
 
 
 def test_every_sampler_is_a_field_and_those_left_out_have_their_saved_values():

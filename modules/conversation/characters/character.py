@@ -1,9 +1,11 @@
 """Someone to talk to. The text keeps its placeholders; macros.py fills them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ..lorebook import Lorebook
 
@@ -36,6 +38,13 @@ class Character:
     def called(self) -> str:
         """What {{char}} stands for."""
         return self.nickname or self.name
+
+    def picture_url(self, size: int) -> str | None:
+        """Where the page finds a thumbnail. The address changes when the picture does."""
+        with suppress(OSError):
+            if self.picture:
+                return f"/characters/{quote(self.id, safe='')}/picture?size={size}&v={self.picture.stat().st_mtime_ns}"
+        return None
 
     @property
     def greetings(self) -> tuple[str, ...]:

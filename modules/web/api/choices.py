@@ -2,9 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...contracts.generation import Token
+from ...conversation import reasoning
+from ...conversation.job import Job
+from . import tools
+from .requests import ChatRequest
 
 Json = dict[str, Any]
 
@@ -19,27 +24,28 @@ class Choice:
     whole_object: str
     chunk_object: str
 
-    def __init__(self, index: int, with_logprobs: bool, echo: str = "") -> None:
-        self._index, self._with_logprobs = index, with_logprobs
-        self._text, self._tokens = [echo], list[Token]()
-        self._offset = len(echo)
-        self.finish_reason: str | None = None
+    def __init__(self, index: int, job: Job) -> None:
+        self.text = ""
+        self._index, self._with_logprobs = index, job.extras.top_logprobs is not None
+        self._tokens: list[Token] = []
+        self._finish_reason: str | None = None
 
     def add_prompt(self, tokens: Sequence[Token]) -> None:
         self._tokens += tokens
-        self._offset -= sum(len(token.text) for token in tokens)
 
     def add(self, token: Token) -> None:
-        self._text.append(token.text)
+        self.text += token.text
         self._tokens.append(token)
+
+    def finish(self, reason: str) -> None:
+        self._finish_reason = reason
 
     def take(self, *, streamed: bool) -> Json:
         logprobs = self._logprobs() if self._with_logprobs else None
-        content = self._content("".join(self._text), streamed)
-        self._text, self._tokens = [], []
-        return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": self.finish_reason}
+        content, self._tokens = self._content(streamed), []
+        return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": self._finish_reason}
 
-    def _content(self, text: str, streamed: bool) -> Json:
+    def _content(self, streamed: bool) -> Json:
         raise NotImplementedError
 
     def _logprobs(self) -> Json:
@@ -49,8 +55,20 @@ class Choice:
 class TextChoice(Choice):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def _content(self, text: str, streamed: bool) -> Json:
-        return {"text": text}
+    def __init__(self, index: int, job: Job, echo: str | list[int] | None) -> None:
+        super().__init__(index, job)
+        if isinstance(echo, list) or (echo and job.prompt.dropped_tokens):
+            echo = job.model.process.decode(job.prompt.ids)
+        self.text, self._sent = echo or "", 0
+        self._offset = len(self.text)
+
+    def add_prompt(self, tokens: Sequence[Token]) -> None:
+        super().add_prompt(tokens)
+        self._offset -= sum(len(token.text) for token in tokens)
+
+    def _content(self, streamed: bool) -> Json:
+        fresh, self._sent = self.text[self._sent :], len(self.text)
+        return {"text": fresh}
 
     def _logprobs(self) -> Json:
         offsets = []
@@ -73,13 +91,39 @@ class TextChoice(Choice):
 
 class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
-    _introduced = False
 
-    def _content(self, text: str, streamed: bool) -> Json:
+    def __init__(self, index: int, job: Job, body: ChatRequest) -> None:
+        super().__init__(index, job)
+        self._beginning, self._takes_several_calls = job.beginning, body.parallel_tool_calls
+        self._tool_names = set() if body.tool_choice == "none" else {tool.function.name for tool in body.tools}
+        self._calls: list[Json] = []
+        self._sent, self._is_introduced = reasoning.certain_part(job.beginning), False
+
+    def _content(self, streamed: bool) -> Json:
+        before, now = self._sent, self._parted()
+        self._sent = now
         # Clients join the deltas field by field, so the role is sent once.
-        message = {"content": text} if self._introduced else {"role": "assistant", "content": text}
-        self._introduced = True
+        message: Json = {} if self._is_introduced else {"role": "assistant"}
+        self._is_introduced = True
+        message["content"] = now.answer[len(before.answer) :] or (None if self._calls else "")
+        if thought := now.reasoning[len(before.reasoning) :]:
+            message["reasoning_content"] = thought
+        if self._calls:
+            message["tool_calls"] = [call | {"index": i} if streamed else call for i, call in enumerate(self._calls)]
         return {"delta" if streamed else "message": message}
+
+    def _parted(self) -> reasoning.Parted:
+        """All that can be told so far. Calls are read once the reply has ended."""
+        whole = self._beginning + self.text
+        parted = reasoning.part(whole) if self._finish_reason else reasoning.certain_part(whole)
+        if not self._tool_names:
+            return parted
+        if not self._finish_reason:
+            return replace(parted, answer=tools.certain_text(parted.answer))
+        text, calls = tools.find_calls(parted.answer, self._tool_names)
+        if calls:
+            self._calls, self._finish_reason = calls if self._takes_several_calls else calls[:1], "tool_calls"
+        return replace(parted, answer=text)
 
     def _logprobs(self) -> Json:
         def entry(text: str, logprob: float | None) -> Json:

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from ...contracts.errors import BadInput, LongtalkError, NoModel, PromptTooLong
+from ...contracts.errors import BadInput, Busy, Cancelled, LongtalkError, NoModel, PromptTooLong
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
@@ -20,6 +20,12 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
             status = 400
         case NoModel():
             status, code = 503, "model_not_loaded"
+        case Busy():
+            status, code = 429, "rate_limit_exceeded"
+        case Cancelled():
+            status, message = 409, "The request was stopped while it waited."
+        case HTTPException(status_code=404, detail="Not Found"):
+            status, message = 404, "Longtalk has no such route; docs/api.md lists those that it has."
         case HTTPException():
             status, message = error.status_code, error.detail
         case RequestValidationError():

@@ -1,135 +1,132 @@
-"""The routes under /v1."""
+"""OpenAI's routes."""
 
-import json
 import secrets
+import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi import APIRouter, Request, Response
+from starlette.exceptions import HTTPException
 
 from ...contracts.errors import LongtalkError
-from ...contracts.generation import Cancel, ScoredPrompt, Token
+from ...contracts.generation import ScoredPrompt, Token
+from ...conversation.job import Job
 from ...runtime.models import LoadedModel
-from ...runtime.reply import Finished, without_leading_space, write_reply
+from ...runtime.reply import Finished
 from ..services import Services
 from .choices import ChatChoice, Choice, Json, TextChoice
-from .errors import answer_errors, describe_error
-from .prompts import Job, chat_job, completion_job
-from .relay import relay
+from .desk import Desk
+from .jobs import Jobs
+from .relay import respond
 from .requests import ChatRequest, CompletionRequest, Generation
 
+Work = Sequence[tuple[Job, Choice]]
 
-def openai_app(services: Services) -> FastAPI:
-    app = FastAPI(openapi_url=None)
-    answer_errors(app)
 
-    @app.get("/models")
+def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/models")
     def list_models() -> Json:
-        model = services.models.status.model
-        entries = [{"id": model.name, "object": "model", "created": 0, "owned_by": "longtalk"}] if model else []
+        """The one in use comes first, since many clients take that."""
+        names = dict.fromkeys(filter(None, [services.models.status.name, *services.library.models()]))
+        entries = [{"id": name, "object": "model", "created": 0, "owned_by": "longtalk"} for name in names]
         return {"object": "list", "data": entries}
 
-    @app.get("/internal/model/info")
-    def model_info() -> Json:
-        status = services.models.status
-        model = status.model
-        return {
-            "model_name": model.name if model else "None",  # the word that text-generation-webui's clients test for
-            "lora_names": list(status.loras),
-            "loader": model and model.loader,
-            "context_tokens": model and model.info.context_tokens,
-            "max_prompt_tokens": services.settings.current.max_prompt_tokens,
-            "loading": status.loading,
-            "problem": status.problem,
-        }
+    @routes.get("/models/{name:path}")
+    def one_model(name: str) -> Json:
+        if not (entry := next((entry for entry in list_models()["data"] if entry["id"] == name), None)):
+            raise HTTPException(404, f"There is no model named {name}; /v1/models lists those that there are.")
+        return dict(entry)
 
-    @app.post("/chat/completions")
+    @routes.post("/chat/completions")
     async def chat_completions(body: ChatRequest, connection: Request) -> Response:
-        return await respond(
-            body, connection, ChatChoice, lambda model: [chat_job(body, model, services.settings.current)]
-        )
+        def plan(model: LoadedModel) -> Work:
+            return [(job, ChatChoice(index, job, body)) for index, job in enumerate(jobs.for_chat(body, model))]
 
-    @app.post("/completions")
+        def afterwards(model: LoadedModel, reply: str) -> None:
+            if body.is_fitted and not body.continue_:
+                jobs.expect_another_turn(body, model, reply)
+
+        return await answer(body, connection, plan, afterwards)
+
+    @routes.post("/completions")
     async def completions(body: CompletionRequest, connection: Request) -> Response:
-        def jobs(model: LoadedModel) -> list[Job]:
-            return [completion_job(body, prompt, model, services.settings.current) for prompt in body.prompts]
+        def plan(model: LoadedModel) -> Work:
+            pairs = [(prompt, job) for prompt in body.prompts for job in jobs.for_text(body, prompt, model)]
+            return [
+                (job, TextChoice(index, job, prompt if body.echo else None))
+                for index, (prompt, job) in enumerate(pairs)
+            ]
 
-        return await respond(body, connection, TextChoice, jobs)
+        return await answer(body, connection, plan)
 
-    async def respond(
-        body: Generation, connection: Request, shape: type[Choice], plan: Callable[[LoadedModel], list[Job]]
+    async def answer(
+        body: Generation,
+        connection: Request,
+        plan: Callable[[LoadedModel], Work],
+        afterwards: Callable[[LoadedModel, str], None] = lambda model, reply: None,
     ) -> Response:
-        def produce(cancel: Cancel) -> Iterator[Json]:
-            model = services.models.require()
-            yield from _answer(body, model, plan(model), shape, cancel)
+        def produce(cancel: threading.Event) -> Iterator[Json]:
+            with desk.turn(cancel, body.model) as model:
+                work = plan(model)
+                yield from _parts(body, work, desk, cancel)
+            with suppress(LongtalkError):
+                afterwards(model, work[0][1].text)
 
-        parts = relay(produce, connection)
-        first = await anext(parts)  # until something is sent, a failure can still be an HTTP status
-        if body.stream:
-            return StreamingResponse(_as_events(first, parts), media_type="text/event-stream")
-        await parts.aclose()
-        return JSONResponse(first)
+        return await respond(produce, connection, streamed=body.stream, last_line="data: [DONE]\n\n")
 
-    return app
+    return routes
 
 
-def _answer(
-    body: Generation, model: LoadedModel, jobs: list[Job], shape: type[Choice], cancel: Cancel
-) -> Iterator[Json]:
+def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) -> Iterator[Json]:
     """The chunks of a streamed answer, or the one object of a whole answer."""
+    first_job, shape = work[0]
     envelope = {
         "id": f"{shape.id_prefix}-{secrets.token_hex(12)}",
         "object": shape.chunk_object if body.stream else shape.whole_object,
         "created": int(time.time()),
-        "model": model.name,
+        "model": first_job.model.name,
+        **_truncation([job for job, _ in work[:: body.n]]),
     }
-    choices, endings = [], []
-    for index, job in enumerate(jobs):
-        choice = shape(index, job.request.top_logprobs is not None, job.echo)
-        choices.append(choice)
-        pieces = []
-        events = write_reply(model.process, job.request, job.stop_strings, cancel)
-        for event in without_leading_space(events) if shape is ChatChoice else events:
+    endings = []
+    for job, choice in work:
+        for event in desk.events(job, cancel):
             match event:
                 case ScoredPrompt():
                     choice.add_prompt(event.tokens)
                 case Token():
                     choice.add(event)
-                    pieces.append(event.text)
                 case Finished():
-                    choice.finish_reason = "length" if event.reason == "length" else "stop"
+                    choice.finish("length" if event.reason == "length" else "stop")
                     endings.append(event)
-                    job.afterwards("".join(pieces))
             if body.stream:
                 yield {**envelope, "choices": [choice.take(streamed=True)]}
 
+    usage = _usage(endings, body.n)
     if not body.stream:
-        yield {**envelope, "choices": [choice.take(streamed=False) for choice in choices], "usage": _usage(endings)}
+        yield {**envelope, "choices": [choice.take(streamed=False) for _, choice in work], "usage": usage}
     elif body.stream_options.include_usage:
-        yield {**envelope, "choices": [], "usage": _usage(endings)}
+        yield {**envelope, "choices": [], "usage": usage}
 
 
-def _usage(endings: list[Finished]) -> Json:
-    prompt_tokens = sum(ending.prompt_tokens for ending in endings)
+def _truncation(jobs: Sequence[Job]) -> Json:
+    dropped = {
+        "dropped_messages": sum(job.prompt.dropped_messages for job in jobs),
+        "dropped_tokens": sum(job.prompt.dropped_tokens for job in jobs),
+    }
+    said = {unit: count for unit, count in dropped.items() if count}
+    return {"truncation": said} if said else {}
+
+
+def _usage(endings: list[Finished], choices_a_prompt: int) -> Json:
+    prompts = endings[::choices_a_prompt]
+    prompt_tokens = sum(ending.prompt_tokens for ending in prompts)
     new_tokens = sum(ending.new_tokens for ending in endings)
     return {
         "prompt_tokens": prompt_tokens,
         "completion_tokens": new_tokens,
         "total_tokens": prompt_tokens + new_tokens,
-        "prompt_tokens_details": {"cached_tokens": sum(ending.cached_tokens for ending in endings)},
+        "prompt_tokens_details": {"cached_tokens": sum(ending.cached_tokens for ending in prompts)},
     }
-
-
-async def _as_events(first: Json, rest: AsyncIterator[Json]) -> AsyncIterator[str]:
-    def event(content: Any) -> str:
-        return f"data: {json.dumps(content)}\n\n"
-
-    yield event(first)
-    try:
-        async for chunk in rest:
-            yield event(chunk)
-    except LongtalkError as error:
-        yield event(describe_error(error)[1])
-    yield "data: [DONE]\n\n"

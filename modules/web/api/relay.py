@@ -1,20 +1,49 @@
-"""Carries a blocking stream into the event loop, and ends it when the client hangs up."""
+"""Carries a blocking stream into a response, and ends it when the client hangs up."""
 
 import asyncio
+import json
 import threading
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from ...contracts.generation import Cancel
+from ...contracts.errors import LongtalkError
+from .errors import describe_error
 
-T = TypeVar("T")
+Produce = Callable[[threading.Event], Iterator[Any]]
+
 _END = object()
 
 
-async def relay(produce: Callable[[Cancel], Iterator[T]], connection: Request) -> AsyncGenerator[T, None]:
+async def respond(
+    produce: Produce, connection: Request, *, streamed: bool, heading: str = "", last_line: str = ""
+) -> Response:
+    """As server-sent events, each under `heading`; or else the one part as JSON."""
+    parts = _relay(produce, connection)
+    first = await anext(parts)  # until something is sent, a failure can still be an HTTP status
+    if not streamed:
+        await parts.aclose()
+        return JSONResponse(first)
+
+    def event(content: Any) -> str:
+        return f"{heading}data: {json.dumps(content)}\n\n"
+
+    async def events() -> AsyncIterator[str]:
+        yield event(first)
+        try:
+            async for part in parts:
+                yield event(part)
+        except LongtalkError as error:
+            yield event(describe_error(error)[1])
+        yield last_line
+
+    return StreamingResponse(events(), media_type="text/event-stream")
+
+
+async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any, None]:
     """Each stream has a thread of its own, so those that wait in the queue starve nothing."""
     loop, cancel = asyncio.get_running_loop(), threading.Event()
     items: asyncio.Queue[Any] = asyncio.Queue()

@@ -1,20 +1,36 @@
 """The bodies of OpenAI's requests. Unknown fields are ignored, and null means "not given"."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, StrictInt, model_validator
+from pydantic import BaseModel, Field, StrictInt, field_validator, model_validator
 
 from ...config.controls import MAX_TOKENS
 from ...config.sampler_settings import SamplerSettings
-from ...config.schema import MAX_SEED, Settings
-from ...contracts.models import Message
-from ...contracts.sampling import Sampling
+from ...config.schema import MAX_SEED
+from .messages import ChatMessage
+from .tools import NamedTool, Tool
 
-# Each would silently give a wrong answer if it were ignored; with the value that asks for nothing.
-UNSUPPORTED = {"n": 1, "best_of": 1, "tools": [], "logit_bias": {}, "suffix": "", "response_format": {"type": "text"}}
-# What clients of llama.cpp and vLLM, and SillyTavern, call our samplers.
-OTHER_NAMES = (("ignore_eos", "ban_eos_token"), ("mirostat", "mirostat_mode"), ("banned_strings", "banned_words"))
+# Each would silently give a wrong answer if it were ignored; with the values that ask for nothing.
+UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    "suffix": ("",),
+    "functions": ([],),
+    "grammar": ("",),
+    "grammar_string": ("",),
+    "modalities": ([], ["text"]),
+    "audio": (),
+    "web_search_options": (),
+}
+# What clients of llama.cpp, vLLM and text-generation-webui call our fields.
+OTHER_NAMES = {
+    "ignore_eos": "ban_eos_token",
+    "mirostat": "mirostat_mode",
+    "banned_strings": "banned_words",
+    "max_new_tokens": "max_tokens",
+    "stopping_strings": "stop",
+    "continue_final_message": "continue_",
+}
+MAX_CHOICES = 128
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
 Alternatives = Annotated[int, Field(ge=0, le=20)]
@@ -24,40 +40,82 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = False
 
 
+class NamedSchema(BaseModel):
+    definition: dict[str, Any] | None = Field(None, alias="schema")
+
+
+class ResponseFormat(BaseModel):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: NamedSchema | None = None
+    definition: dict[str, Any] | None = Field(None, alias="schema")  # where llama.cpp's clients put it
+
+
 class Generation(SamplerSettings):
+    model: str | None = None
     max_tokens: Tokens | None = None
     max_prompt_tokens: Annotated[int, Field(ge=1)] | None = None
+    truncation_length: Annotated[int, Field(ge=0)] = 0
+    n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
+    best_of: int = 1
     seed: int | None = None
+    preset: str = ""
     stop: str | Annotated[list[str], Field(max_length=256)] = ""
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = {}
+    response_format: ResponseFormat = ResponseFormat(type="text", schema=None)
+    json_schema: dict[str, Any] = {}
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
 
     @model_validator(mode="before")
     @classmethod
     def _tidy(cls, body: Any) -> Any:
-        if not isinstance(body, dict):
-            raise ValueError("the body must be a JSON object, sent as application/json")
-        try:
-            json.dumps(body, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise ValueError("the text holds half of a character (a lone surrogate); send whole characters") from None
-        body = {key: value for key, value in body.items() if value is not None}
-        for key, harmless in UNSUPPORTED.items():
-            if body.get(key, harmless) != harmless:
+        body = {key: value for key, value in whole_object(body).items() if value is not None}
+        for key in UNSUPPORTED.keys() & body.keys():
+            if body[key] not in UNSUPPORTED[key]:
                 raise ValueError(f"{key} is not supported; leave it out")
-        body = {ours: body[theirs] for theirs, ours in OTHER_NAMES if theirs in body} | body
+        body = {ours: body[theirs] for theirs, ours in OTHER_NAMES.items() if theirs in body} | body
         body |= {key: 0 for key in ("top_k", "top_n_sigma") if body.get(key) == -1}  # how others turn them off
         if isinstance(seed := body.get("seed"), int) and seed > MAX_SEED:
             body["seed"] = seed % MAX_SEED
         return body
 
+    @field_validator("logit_bias", mode="before")
+    @classmethod
+    def _from_pairs(cls, biases: Any) -> Any:
+        """llama.cpp's clients send [[id, bias]], with false for a ban."""
+        if isinstance(biases, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in biases):
+            return {str(token): -100 if bias is False else bias for token, bias in biases}
+        return biases
+
+    @model_validator(mode="after")
+    def _all_choices_are_sent(self) -> Self:
+        if self.best_of > self.n:
+            raise ValueError("best_of above n is not supported; leave it out")
+        return self
+
     @property
     def stop_strings(self) -> list[str]:
         return [self.stop] if isinstance(self.stop, str) else self.stop
 
-    def sampling_over(self, saved: Settings) -> Sampling:
-        given = self.model_dump(include=self.model_fields_set & SamplerSettings.model_fields.keys())
-        return saved.model_copy(update=given).sampling
+    @property
+    def own_samplers(self) -> dict[str, Any]:
+        return self.model_dump(include=self.model_fields_set & SamplerSettings.model_fields.keys())
+
+    @property
+    def wanted_tokens(self) -> int | None:
+        return self.max_tokens
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the caller has asked for a prompt that is too long to be shortened."""
+        return bool(self.max_prompt_tokens or self.truncation_length)
+
+    @property
+    def reply_schema(self) -> dict[str, Any] | None:
+        wanted = self.response_format
+        if wanted.type == "text":
+            return self.json_schema or None
+        return (wanted.json_schema and wanted.json_schema.definition) or wanted.definition or {"type": "object"}
 
 
 class CompletionRequest(Generation):
@@ -73,22 +131,29 @@ class CompletionRequest(Generation):
         return [self.prompt] if is_single else list(self.prompt)
 
 
-class TextPart(BaseModel):
-    type: Literal["text"]
-    text: str
-
-
-class ChatMessage(BaseModel):
-    role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[TextPart] | None = None
-
-    def plain(self) -> Message:
-        text = "\n".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
-        return Message("system" if self.role == "developer" else self.role, text or "")
-
-
 class ChatRequest(Generation):
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
     max_completion_tokens: Tokens | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
+    tools: Annotated[list[Tool], Field(max_length=512)] = []
+    tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
+    parallel_tool_calls: bool = True
+    character: str = ""
+    user_name: str = ""
+    # Go on with the last message, which is the assistant's.
+    continue_: bool = False
+
+    @property
+    def wanted_tokens(self) -> int | None:
+        return self.max_tokens if self.max_completion_tokens is None else self.max_completion_tokens
+
+
+def whole_object(body: Any) -> dict[str, Any]:
+    if not isinstance(body, dict):
+        raise ValueError("the body must be a JSON object, sent as application/json")
+    try:
+        json.dumps(body, ensure_ascii=False).encode()
+    except UnicodeEncodeError:
+        raise ValueError("the text holds half of a character (a lone surrogate); send whole characters") from None
+    return body

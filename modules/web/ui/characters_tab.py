@@ -15,8 +15,6 @@ from .controls import QUIET, errors_as_toasts, section
 from .fragments import fragment
 from .import_form import UPLOAD, ImportForm
 
-EVERY_EDIT = Path(__file__).parent / "static" / "every_edit.js"
-
 
 class CharactersTab:
     def __init__(self, characters: Characters, importer: Importer, tab: gr.Tab) -> None:
@@ -55,7 +53,7 @@ class CharactersTab:
         with section("Edit a character"):
             info = "Changes are saved as you type."
             self._picker = gr.Dropdown([], label="Character", info=info, interactive=True)
-            self._card = gr.HTML(js_on_load=EVERY_EDIT.read_text(encoding="utf-8"), apply_default_css=False)
+            self._card = gr.HTML(js_on_load=None, apply_default_css=False)
             with gr.Row(elem_classes="buttons") as self._actions:
                 self._picture = gr.UploadButton("Picture", file_types=list(SUFFIXES), size="md", min_width=70)
                 self._duplicate = gr.Button("Duplicate", size="md", min_width=70)

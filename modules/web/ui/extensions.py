@@ -1,24 +1,28 @@
-"""Gives extensions their places in the page, and serves their routes."""
+"""Gives extensions their places in the page, and lets the user choose and set them."""
 
 import json
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import gradio as gr
-from fastapi import FastAPI, Request, Response
-from fastapi.responses import PlainTextResponse
 
-from ...contracts.errors import BadInput
+from ...config.store import SettingsStore
 from ...plugins.extensions import Extension, Extensions
+from ...plugins.params import ABOUT_THE_PAGE
+from .controls import QUIET, section
+
+CONTROLS: dict[type, Any] = {bool: gr.Checkbox, int: partial(gr.Number, precision=0), float: gr.Number, str: gr.Textbox}
 
 
 class ExtensionsInPage:
-    """Use in this order: `draw_in` for each of our tabs, `draw_the_rest`, `mount_routes`, `styles_and_scripts`."""
+    """Use in this order: `draw_in` for each of our tabs, `draw_the_rest`, `styles_and_scripts`."""
 
-    def __init__(self, extensions: Extensions) -> None:
-        extensions.start()
-        self._extensions = extensions
-        self._undrawn = extensions.with_hook("ui")
+    def __init__(self, extensions: Extensions, settings: SettingsStore) -> None:
+        self._extensions, self._settings = extensions, settings
+        self._with_own_controls = extensions.with_hook("ui")
+        self._undrawn = list(self._with_own_controls)
 
     def draw_in(self, tab: str) -> None:
         """Here go those whose `params` name this tab."""
@@ -27,22 +31,45 @@ class ExtensionsInPage:
     def draw_the_rest(self) -> None:
         """Call it among the tabs. Some ask for a tab of their own; the others share one."""
         self._draw_each(lambda extension: bool(extension.params.get("is_tab")), _own_tab)
-        if self._undrawn:
-            with gr.Tab("Extensions"), gr.Column(elem_classes="form-page"):
-                self._draw_each(lambda _: True, lambda extension: gr.Accordion(extension.title, elem_classes="section"))
-
-    def mount_routes(self, app: FastAPI) -> None:
-        for extension in self._extensions.running:
-            with self._extensions.guarding(extension, "while its routes were added"):
-                app.mount(f"/extensions/{extension.host.name}", self._routes_of(extension))
+        with gr.Tab("Extensions") as tab, gr.Column(elem_classes="form-page"):
+            with section("In use"):
+                info = "Extensions run with your rights, so use only those that you trust. They work at once."
+                chosen = gr.CheckboxGroup([], label="Extensions", info=info, interactive=True, elem_id="extensions")
+            in_use = gr.State()
+            tab.select(self._show_choices, None, [chosen, in_use], **QUIET)
+            chosen.input(self._choose, chosen, in_use, trigger_mode="always_last", **QUIET)
+            gr.render(triggers=[in_use.change], show_progress="hidden")(self._draw_params)
+            self._draw_each(lambda _: True, _folded)
 
     def styles_and_scripts(self) -> dict[str, Any]:
         """Arguments for mounting Gradio. Each script is evaluated apart, so that a fault in one spares the others."""
-        scripts = json.dumps(self._extensions.texts("custom_js"))
-        return {
-            "css": "\n".join(self._extensions.texts("custom_css")),
-            "js": f"for (const script of {scripts}) setTimeout(script);",
-        }
+        styles, scripts = map(self._extensions.texts, ("custom_css", "custom_js"))
+        return {"css": "\n".join(styles), "js": f"for (const script of {json.dumps(scripts)}) setTimeout(script);"}
+
+    def _show_choices(self) -> tuple[Any, float]:
+        in_use = self._settings.current.extensions
+        return gr.update(choices=sorted({*self._extensions.installed, *in_use}), value=in_use), time.time()
+
+    def _choose(self, names: list[str]) -> float:
+        self._extensions.use(names)
+        return time.time()
+
+    def _draw_params(self) -> None:
+        """A control for each entry of `params`, where the page holds none of the extension's own."""
+        for extension in self._extensions.running:
+            params = extension.params
+            keys = [key for key, value in params.items() if key not in ABOUT_THE_PAGE and type(value) in CONTROLS]
+            is_waiting = hasattr(extension.script, "ui")
+            if extension in self._with_own_controls or not (keys or is_waiting):
+                continue
+            with _folded(extension):
+                if is_waiting:
+                    gr.Markdown("Its own controls appear when Longtalk is next started.")
+                for key in keys:
+                    label = key.replace("_", " ").capitalize()
+                    control = CONTROLS[type(params[key])](params[key], label=label, interactive=True)
+                    save = partial(_save_param, params, key)
+                    control.change(save, control, trigger_mode="always_last", **QUIET | {"preprocess": True})
 
     def _draw_each(self, is_wanted: Callable[[Extension], bool], frame_for: Callable[[Extension], Any]) -> None:
         for extension in [*filter(is_wanted, self._undrawn)]:
@@ -51,22 +78,15 @@ class ExtensionsInPage:
                 self._extensions.call(extension, "ui")
             frame.visible = extension in self._extensions.running  # half of a form would mislead
 
-    def _routes_of(self, extension: Extension) -> FastAPI:
-        routes = FastAPI(openapi_url=None)
-        for route in extension.host.routes:
-            routes.add_api_route(route.path, route.handler, methods=[*route.methods])
-
-        @routes.middleware("http")
-        async def name_the_culprit(request: Request, handle: Callable[[Request], Awaitable[Response]]) -> Response:
-            try:
-                return await handle(request)
-            except BadInput as error:
-                return PlainTextResponse(str(error), status_code=400)
-            except Exception as error:
-                return PlainTextResponse(self._extensions.report(extension, "to answer a request", error), 500)
-
-        return routes
-
 
 def _own_tab(extension: Extension) -> gr.Tab:
     return gr.Tab(extension.title, elem_classes="extension-tab")
+
+
+def _folded(extension: Extension) -> gr.Accordion:
+    return gr.Accordion(extension.title, elem_classes="section")
+
+
+def _save_param(params: dict[str, Any], key: str, value: Any) -> None:
+    if value is not None:  # a number that is half typed
+        params[key] = value

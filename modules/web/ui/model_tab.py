@@ -4,7 +4,6 @@ from typing import Any
 
 import gradio as gr
 
-from ...catalog.library import summary
 from ...catalog.source import HubSource, is_remote_server
 from ...config.model_settings import ModelSettings
 from ...contracts.errors import BadInput, LongtalkError
@@ -136,7 +135,8 @@ class ModelTab:
 
     def _choices(self) -> dict[str, str]:
         """Each model's name, and the model in plain words."""
-        choices = {name: summary(path) for name, path in self._services.library.models().items()}
+        library = self._services.library
+        choices = {name: library.summary(path) for name, path in library.models().items()}
         if model := self._services.models.status.model:  # it may have come by path or address
             choices.setdefault(model.name, model.summary)
         return choices
@@ -164,7 +164,7 @@ class ModelTab:
             verdict = self._services.models.verdict(_picked(name))
         except LongtalkError as error:
             return fragment("plan", verdict=None, reason=str(error))
-        return fragment("plan", verdict=verdict, reason="The model's own server fits it to the memory.")
+        return fragment("plan", verdict=verdict, reason="The model's own server or loader fits it to the memory.")
 
     def _lora_weights(self, name: str | None) -> dict[str, float]:
         """Of the loaded model, what is really in effect; of any other, what is saved."""

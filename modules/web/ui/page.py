@@ -54,9 +54,8 @@ def mount_page(app: FastAPI, services: Services) -> None:
     async def notebook(socket: WebSocket) -> None:
         await LiveTab(NotebookScreen(services), services.changed, socket).run()
 
-    paths, extensions = services.library.paths, ExtensionsInPage(services.extensions)
+    paths, extensions = services.library.paths, ExtensionsInPage(services.extensions, services.settings)
     page = build_page(services, extensions)
-    extensions.mount_routes(app)
     app.include_router(file_routes(services.chats))
     app.include_router(card_route(services.characters))
     app.include_router(picture_route(services.characters, paths.cache / "thumbnails"))

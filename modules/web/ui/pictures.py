@@ -5,7 +5,6 @@ import io
 import secrets
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 from PIL import Image, ImageOps
@@ -18,11 +17,7 @@ FOREVER = "private, max-age=31536000, immutable"
 
 
 def avatar_url(character: Character | None) -> str | None:
-    with suppress(OSError):
-        if character and character.picture:
-            stamp = character.picture.stat().st_mtime_ns
-            return f"/characters/{quote(character.id, safe='')}/picture?size={WIDTHS[0]}&v={stamp}"
-    return None
+    return character.picture_url(WIDTHS[0]) if character else None
 
 
 def picture_route(characters: Characters, cache: Path) -> APIRouter:

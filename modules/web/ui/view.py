@@ -65,7 +65,7 @@ class View:
             "problem": {"problems": [*filter(None, [services.settings.problem]), *services.extensions.problems]},
         }
         first_in_view, dropped = (
-            (outlook.prompt.first_id, outlook.prompt.dropped_messages) if outlook.prompt else (0, 0)
+            (outlook.prompt.first_place, outlook.prompt.dropped_messages) if outlook.prompt else (0, 0)
         )
         cards = {
             f"turn-{message.chat_id}-{message.place}": {
@@ -73,7 +73,7 @@ class View:
                 "cast": cast,
                 "avatar": avatar,
                 "newest": message is messages[-1] and not has_later,
-                "dropped": dropped if message.id == first_in_view else 0,
+                "dropped": dropped if message.place == first_in_view else 0,
             }
             for message in messages
         }

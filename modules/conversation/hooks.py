@@ -1,0 +1,104 @@
+"""Where extensions have a say in a reply. These classes change nothing; `plugins` overrides them."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ..config.schema import Settings
+from ..contracts.generation import AdjustLogits
+from ..contracts.models import Message, Role
+from ..runtime.chat_format import Speakers
+
+Said = tuple[Role, str]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """What a reply is written in."""
+
+    settings: Settings
+    is_chat: bool = False  # otherwise free text is continued
+    names: Speakers = field(default_factory=Speakers)
+    context: str = ""  # the instructions and the character
+    history: Sequence[Message] = ()  # the latest part, without the message that is being answered
+    chat_id: str = ""
+    character_id: str = ""
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A message that is about to be answered."""
+
+    question: str
+    chat_id: str | None  # None in a request to the API
+    # The messages that have left the model's view, oldest first, as they are stored.
+    forgotten: Callable[[], Sequence[Said]]
+    # Who said one of them, and its text as the model would read it.
+    as_read: Callable[[Said], tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class ContextSource:
+    """Adds passages beside the newest message, within its `share` of the budget."""
+
+    heading: str
+    share: float
+    find: Callable[[Moment], Sequence[str]]  # the best first
+    # Told of a message that is still being typed.
+    prepare: Callable[[Moment], object] = lambda moment: None
+
+
+# (the scene, the question) -> the text of the prompt that Longtalk would build
+OwnPrompt = Callable[[Scene, str], str]
+
+
+class Turn:
+    """One reply. Its methods are called in the order in which they stand."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.scene = scene
+
+    def said(self, text: str) -> tuple[str, str]:
+        """The user's text as it is to be shown, and as the model is to read it."""
+        return text, text
+
+    def prompt(self, question: str, own: OwnPrompt, begun: str) -> str | None:
+        """A whole prompt in place of our own. The reply has `begun` with this text."""
+        return None
+
+    def reply_prefix(self) -> str:
+        """Words that the model is to take for the start of its reply. Nobody else sees them."""
+        return ""
+
+    def write(self, prompt: Callable[[], str], stop_strings: Sequence[str]) -> Iterator[str] | None:
+        """A reply in place of the model's: all of its text so far, again and again."""
+        return None
+
+    def logits_adjuster(self, prompt: Sequence[int], text: Callable[[], str]) -> AdjustLogits | None:
+        return None
+
+    def shown(self, reply: str) -> str:
+        return reply
+
+
+class Hooks:
+    @property
+    def shape_prompts(self) -> bool:
+        """Whether a prompt cannot be known until it is asked for."""
+        return False
+
+    @property
+    def rewrite_replies(self) -> bool:
+        """Whether text that was streamed may still be replaced."""
+        return False
+
+    @property
+    def sources(self) -> Sequence[ContextSource]:
+        return ()
+
+    def begin(self, scene: Scene) -> Turn:
+        """The turn's scene may differ from the one that is given."""
+        return Turn(scene)
+
+    def outside_a_reply(self, scene: Scene) -> Turn:
+        """For a greeting or an edit, of which only `said` or `shown` is asked."""
+        return Turn(scene)

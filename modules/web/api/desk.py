@@ -1,0 +1,70 @@
+"""Where every request to the API is served: it waits its turn, gets its model, and is written."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ...config.paths import is_plain_name
+from ...contracts.errors import BadInput
+from ...contracts.generation import Token
+from ...conversation.job import Job, JobEvent, Rewritten
+from ...runtime.models import LoadedModel
+from ...runtime.reply import Finished
+from ..services import Services
+
+MAX_WAITING = 64
+
+
+class Desk:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._under_way: dict[threading.Event, str] = {}  # each request's own Stop, and its name if it gave one
+        self._being_written: threading.Event | None = None
+
+    @contextmanager
+    def turn(self, cancel: threading.Event, model_name: str | None = None, key: str = "") -> Iterator[LoadedModel]:
+        """No other request can switch models meanwhile. A name that is no model of ours means the loaded one."""
+        models = self._services.models
+        self._under_way[cancel] = key
+        try:
+            with models.line.turn(cancel, longest=MAX_WAITING):
+                self._being_written = cancel
+                yield models.switch_to(model_name) if model_name and self._is_another(model_name) else models.require()
+        finally:
+            del self._under_way[cancel]
+
+    def events(self, job: Job, cancel: threading.Event) -> Iterator[JobEvent]:
+        """Never Rewritten. What was sent cannot be taken back, so a reply that may change is held until it ends."""
+        if not self._services.hooks.rewrite_replies:
+            yield from (event for event in job.run(cancel) if not isinstance(event, Rewritten))
+            return
+        held: list[JobEvent] = []
+        for event in job.run(cancel):
+            if isinstance(event, Rewritten):
+                held = [kept for kept in held if not isinstance(kept, Token)]
+            held.append(Token(event.text.removeprefix(job.beginning)) if isinstance(event, Rewritten) else event)
+            if isinstance(event, Finished):
+                yield from held
+
+    def stop(self, key: str = "") -> None:
+        """End the request of this name, or else the one being written. The page's chats are not the API's to stop."""
+        named = [cancel for cancel, name in self._under_way.copy().items() if key and name == key]
+        for cancel in named if key else filter(None, [self._being_written]):
+            cancel.set()
+
+    def listed_model(self, name: str) -> str:
+        """A caller may name neither a path nor anything that would be downloaded."""
+        if not self._is_listed(name):
+            raise BadInput(
+                f"There is no model named {name} in the model folders; /v1/models lists those that there are."
+            )
+        return name
+
+    def _is_another(self, name: str) -> bool:
+        status = self._services.models.status
+        return name != (status.loading or (status.model and status.model.name)) and self._is_listed(name)
+
+    def _is_listed(self, name: str) -> bool:
+        library = self._services.library
+        # Most names are a client's default, which `find` rules out without listing the folders.
+        return is_plain_name(name) and library.find(name) is not None and name in library.models()

@@ -1,0 +1,165 @@
+"""Turns a request to the API into jobs, through the same prompt builder, hooks and limits as the chat."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from ...config.schema import MAX_SEED, Settings
+from ...contracts.errors import BadInput, PromptTooLong
+from ...contracts.models import Message
+from ...conversation import reasoning
+from ...conversation.cast import Brief, Cast
+from ...conversation.given import GivenMessages
+from ...conversation.hooks import Scene
+from ...conversation.job import Extras, Job
+from ...conversation.prompts import Prompt, Prompter
+from ...conversation.replies import expect_reply, fitted_text, plan_reply, plan_text
+from ...conversation.ruler import Ruler
+from ...conversation.window import split_system_text
+from ...runtime.chat_format import Speakers
+from ...runtime.models import LoadedModel
+from ..services import Services
+from .messages import plain_messages
+from .requests import ChatRequest, CompletionRequest, Generation
+from .tools import NamedTool, call_schema, instructions_for
+
+# No token is this long on average, so a longer text is refused without being tokenized.
+MAX_CHARACTERS_PER_TOKEN = 64
+# Within this time a client may ask for the same reply again, which needs the cache as it is.
+IDLE_SECONDS = 2
+
+
+class Jobs:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._ruler_of = lru_cache(1)(Ruler)
+
+    def for_chat(self, body: ChatRequest, model: LoadedModel) -> list[Job]:
+        prompter, messages = self._prompter(body, model)
+        last, schema = messages[-1], _schema_of(body)
+        beginning = last.content if body.continue_ and last.role == "assistant" else ""
+        if schema and prompter.open_tag and not beginning:  # the schema leaves no room for reasoning
+            beginning = prompter.open_tag + reasoning.CLOSING_TAGS[prompter.open_tag]
+        typed = last.content if last.role == "user" else None
+        earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
+        prompter = replace(prompter, store=GivenMessages(earlier))
+        job = plan_reply(prompter, self._services.hooks, typed=typed, beginning=beginning).job
+        return self._choices(body, job, Extras(body.top_logprobs if body.logprobs else None), schema)
+
+    def expect_another_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
+        """Read ahead, supposing that the next message is about as long as the last."""
+        prompter, messages = self._prompter(body, model)
+        (size,) = prompter.ruler.count([messages[-1].content])
+        prompter = replace(prompter, store=GivenMessages([*messages, Message("assistant", reply)]))
+        more_tokens = max(1, min(size, prompter.settings.max_prompt_tokens // 8))
+        expect_reply(prompter, self._services.hooks, more_tokens=more_tokens, after_seconds=IDLE_SECONDS)
+
+    def for_text(
+        self, body: CompletionRequest, prompt: str | list[int], model: LoadedModel, lead: str = ""
+    ) -> list[Job]:
+        """`lead` goes before a prompt that is text, and stays when that is shortened."""
+        turn = self._services.hooks.begin(Scene(self._settings(body)))
+
+        def fitted(text: str | list[int]) -> Prompt:
+            if isinstance(text, str) and not body.is_fitted:
+                _check_characters(len(text), turn.scene.settings)
+            ids = model.process.encode(lead + text) if isinstance(text, str) else text
+            if not ids or not 0 <= min(ids) <= max(ids) < 1 << 31:
+                raise BadInput("The prompt must be some text, or a list of token ids.")
+            if body.is_fitted:
+                return fitted_text(model, turn, ids, lead)
+            _check_size(len(ids), turn.scene.settings.max_new_tokens, turn.scene.settings, model)
+            return Prompt(ids)
+
+        job = (
+            plan_text(model, turn, prompt, fitted)
+            if isinstance(prompt, str)
+            else Job(model, turn, fitted(prompt), goes_on=True)
+        )
+        extras = Extras(body.logprobs, score_prompt=body.echo and body.logprobs is not None)
+        return self._choices(body, job, extras, body.reply_schema)
+
+    def _prompter(self, body: ChatRequest, model: LoadedModel) -> tuple[Prompter, Sequence[Message]]:
+        """And the messages after the system text."""
+        settings, characters, ruler = self._settings(body), self._services.characters, self._ruler_of(model)
+        messages = plain_messages(body.messages)
+        if body.tools and body.tool_choice != "none":
+            messages.insert(len(split_system_text(messages)[0]), Message("system", instructions_for(body.tools)))
+        system, rest = split_system_text(messages)
+        instructions = "\n\n".join(message.content for message in system)
+        if not body.is_fitted:  # then the whole prompt is read, or the request is refused
+            _check_characters(sum(len(message.content) for message in messages), settings)
+            size = len(ruler.encode([*([Message("system", instructions)] if instructions else []), *rest], None))
+            _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
+            room = model.info.context_tokens - size
+            settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
+
+        sources = self._services.hooks.sources if body.is_fitted else ()
+        names = Speakers(body.user_name or Speakers.user)
+        prompter = Prompter(
+            model, ruler, settings, GivenMessages(()), Cast(names), Brief(instructions), sources=sources
+        )
+        if body.character:
+            character = characters.find(body.character)
+            cast = Cast(
+                Speakers(body.user_name or settings.user_name or Speakers.user, character.called), True, character
+            )
+            brief = cast.brief(settings.model_copy(update={"system_prompt": ""}), note="")
+            brief = replace(brief, instructions="\n\n".join(filter(None, [instructions, brief.instructions])))
+            prompter = replace(prompter, cast=cast, brief=brief, lorebooks=characters.lore_of(character))
+        return prompter, rest
+
+    def _settings(self, body: Generation) -> Settings:
+        """The saved ones, under the preset's, under the request's own. The chat's seed, stops and mode do not apply."""
+        saved, presets = self._services.settings.current, self._services.presets
+        max_new_tokens = saved.max_new_tokens if body.wanted_tokens is None else body.wanted_tokens
+        # The saved limit is what fits this computer, so a request can lower it but not raise it.
+        limits = [saved.max_prompt_tokens, body.max_prompt_tokens]
+        limits.append(max(body.truncation_length - max_new_tokens, body.truncation_length // 4))
+        own = {
+            "max_prompt_tokens": min(filter(None, limits)),
+            "max_new_tokens": max_new_tokens,
+            "seed": -1 if body.seed is None else body.seed,
+            "stop_strings": body.stop_strings,
+            "chat_mode": "template",
+        }
+        preset = presets.read(presets.known_as(body.preset)) if body.preset else {}
+        return saved.model_copy(update=preset | body.own_samplers | own)
+
+    def _choices(self, body: Generation, job: Job, extras: Extras, schema: dict[str, Any] | None) -> list[Job]:
+        extras = replace(extras, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema))
+        job = replace(job, extras=extras, reserve_tokens=self._services.settings.current.reserve_tokens)
+        seed = job.turn.scene.settings.seed
+        return [replace(job, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)]
+
+
+def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
+    if isinstance(body.tool_choice, NamedTool):
+        return call_schema(body.tools, body.tool_choice.function.name)
+    if body.tool_choice == "required":
+        return call_schema(body.tools, name=None)
+    return body.reply_schema
+
+
+def _check_size(prompt_tokens: int, reply_tokens: int, settings: Settings, model: LoadedModel) -> None:
+    if prompt_tokens > settings.max_prompt_tokens:
+        raise _too_long(f"{prompt_tokens:,} tokens", settings)
+    if prompt_tokens + reply_tokens > model.info.context_tokens:
+        raise PromptTooLong(
+            f"The prompt has {prompt_tokens:,} tokens and the reply needs {reply_tokens:,}, but this model holds "
+            f"{model.info.context_tokens:,}. Shorten either, or set max_prompt_tokens to have old turns dropped."
+        )
+
+
+def _check_characters(characters: int, settings: Settings) -> None:
+    if characters > MAX_CHARACTERS_PER_TOKEN * max(settings.max_prompt_tokens, 4096):
+        raise _too_long(f"{characters:,} characters", settings)
+
+
+def _too_long(size: str, settings: Settings) -> PromptTooLong:
+    return PromptTooLong(
+        f"The prompt has {size}, and the limit is {settings.max_prompt_tokens:,} tokens. Shorten it, raise "
+        '"Maximum prompt size in tokens", or set max_prompt_tokens in the request to have old turns dropped.'
+    )

@@ -1,0 +1,125 @@
+"""The routes of KoboldAI and KoboldCpp that SillyTavern calls, under /api."""
+
+import threading
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Request, Response
+from pydantic import model_validator
+
+from ...contracts.generation import Token
+from ...runtime.reply import Finished
+from ..services import Services
+from .choices import Json
+from .desk import Desk
+from .jobs import Jobs
+from .relay import respond
+from .requests import CompletionRequest, Tokens, whole_object
+
+OUR_NAMES = {
+    "max_length": "max_tokens",
+    "max_context_length": "truncation_length",
+    "rep_pen": "repetition_penalty",
+    "rep_pen_range": "repetition_penalty_range",
+    "typical": "typical_p",
+    "nsigma": "top_n_sigma",
+    "sampler_seed": "seed",
+    "stop_sequence": "stop",
+    "use_default_badwordsids": "ban_eos_token",
+    "banned_tokens": "banned_words",
+}
+# By their numbers in `sampler_order`. Min-p has none, and follows top-p; 1 and 3 are samplers that we lack.
+STEPS = {
+    0: ("top_k",),
+    2: ("top_p", "min_p"),
+    4: ("typical_p",),
+    5: ("temperature",),
+    6: ("repetition_penalty", "presence_penalty", "frequency_penalty", "dry"),
+}
+# Clients turn features on by these numbers.
+KOBOLDAI_VERSION, KOBOLDCPP_VERSION = "1.2.5", "1.80"
+
+
+class KoboldRequest(CompletionRequest):
+    prompt: str
+    max_tokens: Tokens = 100
+    memory: str = ""
+    genkey: str = ""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_our_terms(cls, body: Any, validate: Any) -> Any:
+        body = {OUR_NAMES.get(key, key): value for key, value in whole_object(body).items()}
+        if isinstance(order := body.get("sampler_order"), list):
+            body["sampler_priority"] = [
+                step for number in order if isinstance(number, int) for step in STEPS.get(number, ())
+            ]
+        # A Kobold server always shortens a prompt that is too long.
+        return validate({"max_prompt_tokens": 1 << 30} | body)
+
+
+def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
+    routes, models = APIRouter(), services.models
+
+    def events(body: KoboldRequest, cancel: threading.Event) -> Iterator[Iterator[Json]]:
+        """For each choice."""
+        with desk.turn(cancel, key=body.genkey) as model:
+            for job in jobs.for_text(body, body.prompt, model, lead=body.memory):
+                yield (_as_json(event) for event in desk.events(job, cancel) if isinstance(event, Token | Finished))
+
+    @routes.post("/v1/generate")
+    async def generate(body: KoboldRequest, connection: Request) -> Response:
+        def whole(cancel: threading.Event) -> Iterator[Json]:
+            choices = [list(choice) for choice in events(body, cancel)]
+            texts = ["".join(event["token"] for event in choice) for choice in choices]
+            reasons = [choice[-1]["finish_reason"] for choice in choices]
+            yield {"results": [{"text": text, "finish_reason": why} for text, why in zip(texts, reasons, strict=True)]}
+
+        return await respond(whole, connection, streamed=False)
+
+    @routes.post("/extra/generate/stream")
+    async def stream(body: KoboldRequest, connection: Request) -> Response:
+        def tokens(cancel: threading.Event) -> Iterator[Json]:
+            return (event for choice in events(body.model_copy(update={"n": 1}), cancel) for event in choice)
+
+        return await respond(tokens, connection, streamed=True, heading="event: message\n")
+
+    @routes.post("/extra/abort")
+    async def abort(body: Annotated[Json | None, Body()] = None) -> Json:
+        desk.stop(str((body or {}).get("genkey") or ""))
+        return {"success": "true", "done": "true"}
+
+    @routes.post("/extra/tokencount")
+    def count_tokens(body: KoboldRequest) -> Json:
+        ids = models.require().process.encode(body.prompt)
+        return {"value": len(ids), "ids": ids}
+
+    @routes.get("/v1/model")
+    def model_name() -> Json:
+        return {"result": models.status.name or "ReadOnly"}  # its word for "no model"
+
+    @routes.get("/v1/info/version")
+    def version() -> Json:
+        return {"result": KOBOLDAI_VERSION}
+
+    @routes.get("/extra/version")
+    def extra_version() -> Json:
+        return {"result": "KoboldCpp", "version": KOBOLDCPP_VERSION, "program": "Longtalk"}
+
+    @routes.get("/v1/config/max_length")
+    def max_length() -> Json:
+        return {"value": services.settings.current.max_new_tokens}
+
+    @routes.get("/v1/config/max_context_length")
+    @routes.get("/extra/true_max_context_length")
+    def max_context_length() -> Json:
+        wanted, model = services.settings.current.reserve_tokens, models.status.model
+        return {"value": min(wanted, model.info.context_tokens) if model else wanted}
+
+    return routes
+
+
+def _as_json(event: Token | Finished) -> Json:
+    if isinstance(event, Token):
+        return {"token": event.text, "finish_reason": None}
+    return {"token": "", "finish_reason": "length" if event.reason == "length" else "stop"}

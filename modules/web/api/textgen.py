@@ -1,0 +1,128 @@
+"""text-generation-webui's routes under /v1/internal."""
+
+import threading
+from typing import Annotated, Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field, model_validator
+
+from ...contracts.errors import BadInput
+from ...conversation.records import MAX_TEXT_CHARACTERS
+from ...importers.settings import read_model_settings
+from ..services import Services
+from .choices import Json
+from .desk import MAX_WAITING, Desk
+from .jobs import Jobs
+from .requests import ChatRequest, whole_object
+
+
+class Body(BaseModel):
+    _check = model_validator(mode="before")(whole_object)
+
+
+class Text(Body):
+    text: Annotated[str, Field(max_length=8 * MAX_TEXT_CHARACTERS)]
+
+
+class Ids(Body):
+    tokens: list[Annotated[int, Field(ge=0, lt=1 << 31)]]
+
+
+class Load(Body):
+    model_name: str
+    args: dict[str, Any] | None = None
+
+
+class Loras(Body):
+    lora_names: list[str]
+
+
+def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
+    routes, models = APIRouter(prefix="/internal"), services.models
+
+    def turn() -> Any:
+        """Replies that were asked for earlier are finished first."""
+        return models.line.turn(threading.Event(), longest=MAX_WAITING)
+
+    @routes.get("/health")
+    def health() -> Json:
+        return {"status": "ok"}
+
+    @routes.post("/encode")
+    def encode(body: Text) -> Json:
+        ids = models.require().process.encode(body.text)
+        return {"tokens": ids, "length": len(ids)}
+
+    @routes.post("/decode")
+    def decode(body: Ids) -> Json:
+        return {"text": models.require().process.decode(body.tokens)}
+
+    @routes.post("/token-count")
+    def token_count(body: Text) -> Json:
+        return {"length": encode(body)["length"]}
+
+    @routes.post("/chat-prompt")
+    def chat_prompt(body: ChatRequest) -> Json:
+        model = models.require()
+        return {"prompt": model.process.decode(jobs.for_chat(body, model)[0].prompt.ids)}
+
+    @routes.post("/stop-generation")
+    async def stop_generation() -> str:
+        desk.stop()
+        return "OK"
+
+    @routes.get("/model/info")
+    def model_info() -> Json:
+        status = models.status
+        model = status.model
+        return {
+            "model_name": model.name if model else "None",  # the word that text-generation-webui's clients test for
+            "lora_names": list(status.loras),
+            "loader": model and model.loader,
+            "context_tokens": model and model.info.context_tokens,
+            "max_prompt_tokens": services.settings.current.max_prompt_tokens,
+            "loading": status.loading,
+            "asleep": status.asleep,
+            "problem": status.problem,
+        }
+
+    @routes.get("/model/list")
+    def list_models() -> Json:
+        return {"model_names": list(services.library.models())}
+
+    @routes.post("/model/load")
+    def load_model(body: Load) -> str:
+        name, args = desk.listed_model(body.model_name), body.args or {}
+        # A draft model and LoRAs are named by path too, so they are not a caller's to set here.
+        ours = {key: args[key] for key in args.keys() & {"precision", "speculate"}}
+        changes = {**read_model_settings({name: args}).models.get(name, {}), **ours}
+        with turn():
+            if changes:
+                services.settings.update_model(services.library.own_name(name), **changes)
+                models.load(name)
+            models.switch_to(name)
+        return "OK"
+
+    @routes.post("/model/unload")
+    def unload_model() -> str:
+        with turn():
+            models.unload()
+        return "OK"
+
+    @routes.get("/lora/list")
+    def list_loras() -> Json:
+        return {"lora_names": services.library.loras()}
+
+    @routes.post("/lora/load")
+    def load_loras(body: Loras) -> str:
+        if unknown := set(body.lora_names) - set(services.library.loras()):
+            raise BadInput(f"There is no LoRA named {min(unknown)}; /v1/internal/lora/list has those that there are.")
+        with turn():
+            models.set_loras(models.require().name, dict.fromkeys(body.lora_names, 1.0))
+        return "OK"
+
+    @routes.post("/lora/unload")
+    def unload_loras() -> str:
+        return load_loras(Loras(lora_names=[]))
+
+    return routes
