@@ -1,0 +1,43 @@
+"""Turns lists of texts into unit vectors, as a program of its own. Its argument is a sentence-transformers model."""
+
+import json
+import os
+import pickle
+import signal
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoModel, AutoTokenizer
+from transformers.utils.hub import cached_file
+
+MAX_TOKENS = 256
+
+
+def main(name: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its input does
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    torch.set_num_threads(1)  # the others are the chat model's
+    try:
+        tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, dtype=torch.float32)
+        pooling = cached_file(name, "1_Pooling/config.json", _raise_exceptions_for_missing_entries=False)
+    except (OSError, ValueError) as error:
+        pickle.dump(str(error).splitlines()[0], answers)
+        return answers.flush()
+    takes_first_token = pooling and json.loads(Path(pooling).read_bytes()).get("pooling_mode_cls_token")
+
+    while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+        batch = tokenizer(
+            pickle.load(sys.stdin.buffer), padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt"
+        )
+        with torch.inference_mode():
+            states = model(**batch).last_hidden_state
+        vectors = states[:, 0] if takes_first_token else (states * batch["attention_mask"][..., None]).sum(1)
+        pickle.dump(torch.nn.functional.normalize(vectors).numpy(), answers)
+        answers.flush()
+    return None
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,122 @@
+"""Long-term memory: of the turns that have left the model's view, those that bear on the new message come back."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import gradio as gr
+from longtalk.plugins import Host, Moment, Said
+
+from .embedder import Embedder, EmbedderFailed, Vectors
+from .index import Index
+from .vector_store import VectorStore
+
+params: dict[str, Any] = {
+    "display_name": "Long-term memory",
+    "model": "sentence-transformers/all-MiniLM-L6-v2",
+    "share": 0.25,
+    "other_chats": False,
+}
+
+HEADING = "From earlier in this conversation:"
+MAX_PASSAGES = 12
+REMEMBERED_CHATS = 3
+# A question waits for the batch that is being embedded, so batches are small.
+BATCH_PASSAGES = 8
+QUESTION_SECONDS = 2
+QUESTION_CHARACTERS = 1000
+
+
+def setup(host: Host) -> None:
+    memory = Memory(host)
+    host.add_context(memory.recall, heading=HEADING, share=params["share"], prepare=memory.prepare)
+    host.add_route("/status", memory.status)
+    host.on_close(memory.close)
+
+
+def ui() -> None:
+    gr.Markdown("Brings back the earlier turns that bear on each message. What it recalled is shown above the reply.")
+    controls: dict[str, Any] = {
+        "other_chats": gr.Checkbox(lambda: params["other_chats"], label="Also recall other chats with this character"),
+        "share": gr.Slider(
+            0.05, 0.5, lambda: params["share"], step=0.05, label="Share of the prompt", info="From the next start."
+        ),
+        "model": gr.Textbox(
+            lambda: params["model"],
+            label="Embedding model",
+            info="A sentence-transformers model on huggingface.co, from the next start. Empty uses keywords alone.",
+        ),
+    }
+    for key, control in controls.items():
+        control.change(lambda value, key=key: params.update({key: value}), control, trigger_mode="always_last")
+
+
+class Memory:
+    def __init__(self, host: Host) -> None:
+        self._host, self._store = host, VectorStore(host.data_folder() / "vectors.sqlite3")
+        self._store.forget_chats_but({chat.id for chat in host.chats()})
+        self._embedder = Embedder(model) if (model := params["model"].strip()) else None
+        self._index_of = lru_cache(REMEMBERED_CHATS)(lambda _key: Index())
+        self._embedding: set[Index] = set()
+        self._failure: EmbedderFailed | None = None
+
+    def recall(self, moment: Moment) -> list[str]:
+        if self._failure:  # raised here, it is shown to the user
+            raise self._failure
+        embedder, question = self._embedder, moment.question[-QUESTION_CHARACTERS:]
+        asked = embedder.embed([question]) if embedder and embedder.is_ready else None
+        index, messages = self._catch_up(moment)
+        meaning: Vectors | None = None
+        with suppress(TimeoutError):
+            meaning = asked.result(QUESTION_SECONDS)[0] if asked else None
+        return index.search(messages, question, meaning, MAX_PASSAGES)
+
+    def prepare(self, moment: Moment) -> None:
+        self._catch_up(moment)
+
+    def status(self) -> dict[str, int]:
+        return {"waiting": sum(len(index.waiting()) or 1 for index in list(self._embedding))}
+
+    def close(self) -> None:
+        if self._embedder:
+            self._embedder.close()
+
+    def _catch_up(self, moment: Moment) -> tuple[Index, Sequence[Said]]:
+        messages = [*self._of_other_chats(moment.chat_id), *moment.forgotten()]
+        index = self._index_of(moment.chat_id or tuple(messages[:1]))  # a client of the API names no chat
+        is_new = index.is_empty
+        index.add(messages, moment.as_read)
+        if self._embedder and index not in self._embedding and index.waiting():
+            self._embedding.add(index)
+            arguments = (self._embedder, index, moment.chat_id, is_new)
+            threading.Thread(target=self._embed_the_rest, args=arguments, daemon=True).start()
+        return index, messages
+
+    def _of_other_chats(self, chat_id: str | None) -> list[Said]:
+        chats = {chat.id: chat for chat in self._host.chats()} if params["other_chats"] else {}
+        if not (own := chats.pop(chat_id or "", None)):
+            return []
+        alike = [chat for chat in chats.values() if chat.character_id == own.character_id]
+        return [said for chat in alike for said in self._host.words_of(chat)]
+
+    def _embed_the_rest(self, embedder: Embedder, index: Index, chat_id: str | None, is_new: bool) -> None:
+        """The API's conversations are their clients' to keep, so nothing of them is stored."""
+        try:
+            if chat_id and is_new:
+                index.set_vectors(self._store.keep_only(chat_id, embedder.model, index.waiting()))
+            if not embedder.is_ready:
+                embedder.embed([""]).result()
+            while batch := index.waiting()[:BATCH_PASSAGES]:
+                vectors = dict(zip(batch, embedder.embed(batch).result(), strict=True))
+                index.set_vectors(vectors)
+                if chat_id:
+                    self._store.add(chat_id, embedder.model, vectors)
+        except EmbedderFailed as failure:
+            self._failure = failure
+        except (CancelledError, RuntimeError):  # Longtalk is stopping
+            pass
+        finally:
+            self._embedding.discard(index)
