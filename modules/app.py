@@ -73,10 +73,11 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         models = stack.enter_context(closing(Models(specs, launch, changed)))
 
         def host_for(name: str) -> Host:
-            return Host(name, specs.library, settings, models, characters, store, stack)
+            return Host(name, specs.library, settings, models, characters, store)
 
         Facade(flags, paths, settings, models).install()
-        hooks = ExtensionHooks(extensions := Extensions(paths, settings, host_for, changed))
+        extensions = stack.enter_context(closing(Extensions(paths, settings, host_for, changed)))
+        hooks = ExtensionHooks(extensions)
         chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
         notebook = stack.enter_context(
             closing(Notebook(PageStore(database, changed), models, settings, hooks, changed))

@@ -19,6 +19,8 @@ BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.")
 OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 # Bits for a weight in a block, scales included.
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
+# llama.cpp keeps only the window for these families' other layers.
+GGUF_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "cohere2": 4, "gemma3": 4, "gemma3n": 4}
 RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
 
 
@@ -63,14 +65,17 @@ def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) 
 
 
 def _footprint_of_gguf(found: Description) -> Footprint:
-    """An upper estimate: llama.cpp keeps less than this for sliding and recurrent layers."""
-
     def size(key: str, otherwise: int) -> int:
         return value if isinstance(value := found.metadata.get(key), int) and value > 0 else otherwise
 
     blocks, hidden, heads = size("block_count", 1), size("embedding_length", 4096), size("attention.head_count", 1)
     key_size = size("attention.key_length", hidden // heads)
-    cached = size("attention.head_count_kv", heads) * (key_size + size("attention.value_length", key_size))
+    # Hybrids list a number for each layer, which the header's reader passes over.
+    key_heads = size("attention.head_count_kv", min(heads, 4) if "attention.head_count_kv" in found.metadata else heads)
+    interval = size(
+        "full_attention_interval", GGUF_FULL_LAYER_EVERY.get(found.metadata.get("general.architecture", ""), 1)
+    )
+    cached = key_heads * (key_size + size("attention.value_length", key_size)) // interval
     file_bytes = sum(file.stat().st_size for file in found.weights)
     return Footprint(
         block_bytes=(file_bytes // blocks,) * blocks,

@@ -1,6 +1,7 @@
 """The flags, as --help shows them and as CMD_FLAGS.txt and the command line give them."""
 
 import argparse
+import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from .paths import default_root
 from .schema import Settings
 
 FLAGS_FILE = "CMD_FLAGS.txt"
+# Not a # in quotes or in the middle of a word, as a password may have.
+COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#.*""")
 
 
 def parse_flags(arguments: Sequence[str] | None = None) -> Flags:
@@ -32,8 +35,9 @@ def parse_flags(arguments: Sequence[str] | None = None) -> Flags:
 
 def _words_in(file: Path) -> list[str]:
     try:
-        words = shlex.shlex(file.read_text(encoding="utf-8-sig"), posix=True)
-        words.whitespace_split, words.escape = True, ""  # a backslash is part of a Windows path, or ends a line
+        words = shlex.shlex(COMMENT.sub(r"\1", file.read_text(encoding="utf-8-sig")), posix=True)
+        words.whitespace_split, words.commenters = True, ""
+        words.escape = ""  # a backslash is part of a Windows path, or ends a line
         return [word for word in words if word != "\\"]
     except (FileNotFoundError, NotADirectoryError):
         return []

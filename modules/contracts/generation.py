@@ -21,6 +21,7 @@ class Request:
     max_new_tokens: int
     sampling: Sampling = field(default_factory=Sampling)
     seed: int = 0
+    must_repeat: bool = False  # the seed was chosen, so the same request is to give the same reply
     # How many alternatives to report beside each token's log-probability; None reports nothing.
     top_logprobs: int | None = None
     score_prompt: bool = False

@@ -77,6 +77,7 @@ class Job:
             limits_for(self.model, settings).reply_tokens(len(ids)),
             settings.sampling,
             choose_seed(settings.seed if self.seed is None else self.seed),
+            must_repeat=settings.seed >= 0,
             reserve_tokens=self.reserve_tokens or settings.reserve_tokens,
             adjust_logits=self.turn.logits_adjuster(ids, as_text),
             **vars(self.extras),

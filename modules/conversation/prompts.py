@@ -60,6 +60,8 @@ class Prompter:
     lorebooks: Sequence[lorebook.Lorebook] = ()
     chat_id: str = ""
     sources: Sequence[ContextSource] = ()
+    # What an extension has made of the latest messages.
+    rewritten: Sequence[Message] | None = None
 
     @property
     def open_tag(self) -> str:
@@ -118,7 +120,8 @@ class Prompter:
         tail: list[int] = []
         if beginning:
             beginning = reasoning.after_open_tag(self.cast.spoken(beginning), self.open_tag)
-            if said is None and self._room_beside(material) < min(len(beginning), self._budget.tokens // 8):
+            (last_words,) = self.ruler.count([beginning[-self._budget.tokens :]])
+            if said is None and self._room_beside(material) < min(last_words, self._budget.tokens // 8):
                 # The question leaves no room for the reply, which cannot go on without its own last words.
                 stored, material = [], replace(material, history=self._history([]), pinned={})
             tail = self._fitted(beginning, self._room_beside(material))
@@ -184,10 +187,16 @@ class Prompter:
 
     def _gather(self, end: int | None, said: str | None) -> tuple[list[StoredMessage], Material]:
         stored, messages = self._recent(end)
-        history = self._history(messages if said is None else [*messages, Message("user", self.cast.spoken(said))])
         older = self._plain(self.store.pinned(self.chat_id, end=stored[0].place if stored else 0))[1]
-        pinned = dict(enumerate(older, start=-len(older)))
-        pinned |= {index: messages[index] for index, message in enumerate(stored) if message.pinned}
+        recent_pins = {index: messages[index] for index, message in enumerate(stored) if message.pinned}
+        if self.rewritten is not None:
+            messages = list(self.rewritten)
+            older += [pin for pin in recent_pins.values() if pin not in messages]
+            recent_pins = {messages.index(pin): pin for pin in recent_pins.values() if pin in messages}
+            # Counted from the end, each still stands for about the same place.
+            stored = (stored[:1] * len(messages) + stored)[-len(messages) :] if messages else []
+        history = self._history(messages if said is None else [*messages, Message("user", self.cast.spoken(said))])
+        pinned = dict(enumerate(older, start=-len(older))) | recent_pins
 
         found = lorebook.triggered(self.lorebooks, [message.content for message in history.messages])
         entries = (entry.content for book in self.lorebooks for entry in book.entries if entry.enabled)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..contracts.errors import PromptTooLong
+from ..contracts.models import Message
 from ..contracts.tokens import shared_length
 from ..runtime.models import LoadedModel
-from .given import GivenMessages
 from .hooks import Hooks, Scene, Turn
 from .job import Job
 from .prompts import Prompt, Prompter, limits_for, with_attachments
@@ -51,10 +51,10 @@ def plan_reply(
     def own_prompt(wanted: Scene, said: str | None) -> Prompt:
         changed = prompter.changed(scene, wanted)
         begun = " ".join(filter(None, [turn.reply_prefix(), check_length(beginning)]))
-        if wanted.history == scene.history and (new or said == question):
-            return changed.reply(said=said if new else None, place=place, beginning=begun)
-        rewritten = replace(changed, store=GivenMessages(wanted.history), chat_id="")
-        return replace(rewritten.reply(said=said, beginning=begun), first_place=None)
+        if wanted.history != scene.history or not (new or said == question):
+            stored_question = [Message("user", said)] if said and not new else []
+            changed = replace(changed, rewritten=[*wanted.history, *stored_question])
+        return changed.reply(said=said if new else None, place=place, beginning=begun)
 
     def own_text(wanted: Scene, question: str) -> str:
         prompt = own_prompt(wanted, question or None)

@@ -33,6 +33,7 @@ class TorchBackend:
         self.info, self.reader = info, reader
         self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
         self._speculates, self._draft = speculate and reader.can_rewind, draft
+        self._uses_a_card = placement.outer.is_card
         self._adapters = Adapters(reader.model, placement)
         self._has_adapters = False
 
@@ -44,7 +45,7 @@ class TorchBackend:
 
     @torch.inference_mode()
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        if not (ids and self.reader.has_cache):
+        if not (ids and self.reader.has_cache and max(ids) < self.reader.vocabulary_size):
             return False
         steps = self.reader.read_ahead(ids, only_if_room)
         if self._draft and self._draft.can_read(ids):
@@ -82,6 +83,8 @@ class TorchBackend:
         text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
         for token, row in islice(self._tokens(request, steering, logits, cancel), request.max_new_tokens):
             if token in self._vocabulary.end_ids:
+                if request.score_prompt:  # clients that score count on an entry for the token after the prompt
+                    yield self._describe(token, "", row, request)
                 yield Done("stop")
                 return
             yield self._describe(token, text.add(token), row, request)
@@ -97,6 +100,8 @@ class TorchBackend:
         history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
         sampler = Sampler(request.sampling, request.seed, self._vocabulary)
         guesser, guesses = Guesser(history, self.reader.costs, self._draft), list[int]()
+        # A card rounds differently in steps of different sizes, and those sizes depend on the clock.
+        speculates = self._speculates and not (request.must_repeat and self._uses_a_card)
         while True:
             for row, guess in zip(logits, [*guesses, None], strict=True):
                 self._check_finite(row)
@@ -108,7 +113,7 @@ class TorchBackend:
                     break
             if guesses:  # those after the first wrong one
                 self.reader.cache.rewind(len(history) - 1)
-            guesses = guesser.guesses(history, last_length - len(history), cancel) if self._speculates else []
+            guesses = guesser.guesses(history, last_length - len(history), cancel) if speculates else []
             logits = self.reader.read([token, *guesses], every_position=True)
 
     def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:

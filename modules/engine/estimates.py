@@ -1,31 +1,40 @@
 """What guessing ahead costs and how often it is right, learnt as the model writes."""
 
-from collections import Counter
+from collections import defaultdict, deque
 from dataclasses import dataclass
 
 # Until a size has been timed twice, each further token is taken to cost this share of a step.
 SUPPOSED_TOKEN_COST = 0.1
+RECENT_STEPS = 6
+# A size that was timed at a bad moment would otherwise never be tried again.
+FORGET_AFTER_STEPS = 1000
 # A supposed chance weighs as much as this many tries.
 PRIOR_TRIES = 4
 FADING = 0.99
 
 
 class Costs:
-    """Seconds for a step of each size. The quickest that was seen stands, since noise only adds."""
+    """Seconds for a step of each size. The quickest of the last few stands, since noise only adds."""
 
     def __init__(self) -> None:
-        self._quickest: dict[int, float] = {}
-        self._times: Counter[int] = Counter()
+        self._single: deque[float] = deque(maxlen=RECENT_STEPS)
+        # In steps of one token, which holds for a short chat and a long one alike.
+        self._ratios: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=RECENT_STEPS))
+        self._steps = 0
 
     def note(self, tokens: int, seconds: float) -> None:
-        self._quickest[tokens] = min(self._quickest.get(tokens, seconds), seconds)
-        self._times[tokens] += 1
+        self._steps += 1
+        if self._steps % FORGET_AFTER_STEPS == 0:
+            self._ratios.clear()
+        if tokens == 1:
+            self._single.append(seconds)
+        elif self._single:
+            self._ratios[tokens].append(seconds / min(self._single))
 
     def of(self, tokens: int) -> float:
         """A step of one token is timed at load."""
-        if self._times[tokens] >= 2:
-            return self._quickest[tokens]
-        return self._quickest[1] * (1 + SUPPOSED_TOKEN_COST * (tokens - 1))
+        ratios = self._ratios[tokens]
+        return min(self._single) * (min(ratios) if len(ratios) >= 2 else 1 + SUPPOSED_TOKEN_COST * (tokens - 1))
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Speculative decoding: which tokens to check beside the next one, and whether that pays.
 
 A guess is kept only if the sampler then picks that very token from the model's own logits, so
-guesses change how soon a reply is written, never what it says.
+guesses change how soon a reply is written, and not the chance of any text.
 """
 
 from collections.abc import Sequence

@@ -141,7 +141,11 @@ class Reader:
         # The plan's context is what the memory has room for, so the shelf may have what the chat leaves of it.
         wanted = min(total_tokens + shelved_tokens + 2 * PAGE_TOKENS, self.context_tokens)
         if shelved_tokens and wanted > self.cache.capacity:
-            self._grow_to(wanted)
+            try:
+                self._grow_to(wanted)
+            except torch.OutOfMemoryError:  # another program has taken it, and the request can do without
+                self.cache.shelf.chats.clear()
+                self._resize(max(self._reserved_tokens, len(self.cache.ids)))
         return self.cache.keep_prefix_of(ids)
 
     def _grow_to(self, tokens: int) -> None:

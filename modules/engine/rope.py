@@ -45,6 +45,6 @@ class LongRope:
         for module in self._modules:
             frequencies, _ = ROPE_INIT_FUNCTIONS["longrope"](module.config, seq_len=tokens)
             frequencies = frequencies.to(module.inv_freq.device)
-            changed |= not frequencies.equal(module.inv_freq)
-            module.inv_freq = frequencies
+            if not frequencies.equal(module.inv_freq):  # a recorded graph holds the old tensor's address
+                module.inv_freq, changed = frequencies, True
         return changed

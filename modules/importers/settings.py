@@ -93,18 +93,23 @@ def read_model_settings(document: dict[str, Any]) -> Preferences:
     """config-user.yaml, whose keys are the models' names with `$` after them."""
     models, notes = {}, []
     for pattern, saved in document.items():
-        theirs = Fields(saved, pattern)
-        given = {key: theirs.take(key) for key in ("disk", "alpha_value", "compress_pos_emb", "rope_freq_base")}
-        for bits in (8, 4):
-            if theirs.flag(f"load_in_{bits}bit"):
-                given["precision"] = f"bnb-{bits}-bit"
-        if theirs.flag("cache_8bit") or theirs.text("cache_type") not in ("", "fp16"):
-            given["cache_type"] = 8
-        values, refusals = usable(ModelSettings, {key: value for key, value in given.items() if value is not None})
+        values, refusals = usable(ModelSettings, model_settings_in(saved, pattern))
         notes += [f"{pattern}: {refusal}" for refusal in refusals]
         if own := {key: value for key, value in values.items() if value != getattr(ModelSettings(), key)}:
             models[pattern.removesuffix("$")] = own
     return Preferences(models=models, notes=tuple(notes))
+
+
+def model_settings_in(saved: Any, what: str) -> dict[str, Any]:
+    theirs = Fields(saved, what)
+    given = {key: theirs.take(key) for key in ("disk", "alpha_value", "compress_pos_emb", "rope_freq_base")}
+    if theirs.rest.keys() & {"load_in_8bit", "load_in_4bit"}:
+        chosen = (f"bnb-{bits}-bit" for bits in (4, 8) if theirs.flag(f"load_in_{bits}bit"))
+        given["precision"] = next(chosen, "as-saved")
+    if theirs.rest.keys() & {"cache_8bit", "cache_type"}:
+        is_small = theirs.flag("cache_8bit") or theirs.text("cache_type") not in ("", "fp16", "16")
+        given["cache_type"] = 8 if is_small else 16
+    return {key: value for key, value in given.items() if value is not None}
 
 
 def _prompt_limit(theirs: Fields, reply_tokens: int) -> dict[str, int]:

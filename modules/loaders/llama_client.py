@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..contracts.errors import TemplateRefused
@@ -63,6 +64,8 @@ class LlamaClient:
         if not request.max_new_tokens:
             yield from (Started(cached_tokens=0), Done("length"))
             return
+        if request.json_schema:  # a reply that is asked for again would begin its JSON anew
+            request = replace(request, sampling=replace(request.sampling, banned_words=()))
         yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel), self.decode)
 
     def _stream(self, request: Request, cancel: Cancel) -> Generator[Piece]:

@@ -86,7 +86,7 @@ class LlamaServer:
             "parallel": 1,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
         }
-        if spec.plan and spec.wishes.gpu_bytes is not None:  # it has no such cap, so the plan's layers stand for one
+        if spec.plan and spec.wishes.gpu_bytes and any(map(is_card, spec.plan.free)):  # it has no cap in bytes
             options["gpu-layers"] = sum(map(is_card, spec.plan.blocks))
         elif spec.wishes.gpu_layers is not None:  # otherwise it fits the model to the card by itself
             options["gpu-layers"] = spec.wishes.gpu_layers

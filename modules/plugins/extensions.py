@@ -61,8 +61,14 @@ class Extensions:
                 self._settings.update(extensions=lasting)
             before = {extension.host.name: extension for extension in self._started}
             self._problems = {name: problem for name, problem in self._problems.items() if name in names}
-            self._started = [before.get(name) or self._start(name, scripts) for name in names]
+            self._started = [before.pop(name, None) or self._start(name, scripts) for name in names]
+        for extension in before.values():
+            self._turn_off(extension)
         self._changed.send()
+
+    def close(self) -> None:
+        for extension in self._started:
+            self._turn_off(extension)
 
     def with_hook(self, *hooks: str) -> list[Extension]:
         return [extension for extension in self.running if any(hasattr(extension.script, hook) for hook in hooks)]
@@ -89,7 +95,7 @@ class Extensions:
         except (Exception, SystemExit) as error:
             if extension.script and extension in self._started and isinstance(error, NoModel | PromptTooLong):
                 raise  # it asked for something that Longtalk would have failed at too
-            extension.script = None
+            self._turn_off(extension)
             self.report(extension, f"{when} and is turned off", error)
 
     def report(self, extension: Extension, when: str, error: BaseException) -> str:
@@ -106,6 +112,13 @@ class Extensions:
             extension.params = vars(script)["params"] = SavedParams(name, getattr(script, "params", {}), self._settings)
         self.call(extension, "setup")
         return extension
+
+    def _turn_off(self, extension: Extension) -> None:
+        extension.script = None
+        try:
+            extension.host.close()
+        except Exception as error:
+            self.report(extension, "while it was closed", error)
 
     def _report(self, name: str, words: str, error: BaseException | None = None) -> str:
         problem = f"The extension {name} {words} To do without it, untick it in the Extensions tab."

@@ -45,14 +45,13 @@ class Host:
         models: Models,
         characters: Characters,
         chats: ChatStore,
-        closing: ExitStack,
     ) -> None:
         self.name = name
         self.address = f"/extensions/{quote(name)}"  # where its routes are
         self.routes: list[Route] = []
         self.sources: list[ContextSource] = []
         self._library, self._settings, self._models = library, settings, models
-        self._characters, self._chats, self._closing = characters, chats, closing
+        self._characters, self._chats, self._closing = characters, chats, ExitStack()
 
     def characters(self) -> list[Character]:
         """As the files are now, in the order of their names. One that has not changed is the same object."""
@@ -120,10 +119,14 @@ class Host:
     def add_loader(self, suffix: str, file: Path, function: str = "load") -> None:
         """Files in the model folders that end in `suffix` become models, which `function` loads in the worker."""
         self._library.added_loaders[suffix] = f"{file.resolve()}:{function}"
+        self.on_close(lambda: self._library.added_loaders.pop(suffix, None))
 
     def on_close(self, tidy: Callable[[], object]) -> None:
-        """Call `tidy` when Longtalk stops."""
+        """Call `tidy` when the extension is turned off, or Longtalk stops."""
         self._closing.callback(tidy)
+
+    def close(self) -> None:
+        self._closing.close()
 
     def opens_chat(self, character: Character, *, fresh: bool = False) -> Markup:
         """The attributes of a button that opens the latest chat with `character`, or a new one."""

@@ -72,7 +72,7 @@ class Models:
         self._superseded = threading.Event()
         # Held while a worker starts or ends, so that two models are never in memory together.
         self._switching = threading.Lock()
-        self._closed = threading.Event()
+        self._closed, self._recovery_asleep = threading.Event(), Recovery()
         if seconds := specs.flags.idle_timeout:
             threading.Thread(target=self._sleep_when_idle, args=(seconds,), daemon=True).start()
 
@@ -80,28 +80,30 @@ class Models:
         """The loaded model. If there is none but one is on its way, wait for it."""
         with self._settled:
             self.line.note_use()
-            if self.status.asleep:
-                self.load(self.status.asleep)
+            if self.status.asleep and not self.status.loading:
+                self.load(self.status.asleep, self._recovery_asleep)
             self._settled.wait_for(lambda: self.status.model or not self.status.loading)
             if self.status.model is None:
                 raise NoModel(self.status.problem or "No model is loaded; choose one in the Model tab.")
             return self.status.model
 
-    def switch_to(self, name: str) -> LoadedModel:
-        """Load this model unless it is loaded, and wait for it."""
+    def switch_to(self, name: str, *, afresh: bool = False) -> LoadedModel:
+        """Load this model if it is another, or `afresh`, and wait for it. Nothing is downloaded."""
         name = self._library.own_name(name)
         with self._settled:
-            if name not in (self.status.model and self.status.model.name, self.status.loading):
-                self.load(name)
+            old = self.status.model if afresh else None
+            if afresh or name not in (self.status.model and self.status.model.name, self.status.loading):
+                self.load(name, may_download=False)
             self._settled.wait_for(lambda: not self.status.loading)
-            if not (self.status.model and self.status.model.name == name):
+            if not (model := self.status.model) or model.name != name or model is old:
                 raise NoModel(self.status.problem or f"Another model was chosen while {name} loaded; ask again.")
-            return self.status.model
+            return model
 
-    def load(self, name: str, recovery: Recovery | None = None) -> None:
+    def load(self, name: str, recovery: Recovery | None = None, *, may_download: bool = True) -> None:
         """Return at once; `status` tells how it goes. A hub model that is not here is downloaded."""
         superseded = self._take_over(loading=name, progress=Progress("Starting"))
-        threading.Thread(target=self._load, args=(name, recovery or Recovery(), superseded), daemon=True).start()
+        arguments = (name, recovery or Recovery(), superseded, may_download)
+        threading.Thread(target=self._load, args=arguments, daemon=True).start()
 
     def verdict(self, name: str) -> Verdict | None:
         """How the model would fit if it were loaded now, in place of the present one."""
@@ -131,7 +133,7 @@ class Models:
         self._specs.settings.update_model(name, loras=weights)
 
     def _stop(self) -> None:
-        self.cancel_loading()
+        self._take_over(loading=None, asleep=None)
         with self._switching:
             self._end_worker()
 
@@ -141,14 +143,15 @@ class Models:
                 with self._settled:
                     if not (model := self.status.model) or self.status.loading or self.line.idle_seconds < seconds:
                         continue
+                    self._recovery_asleep = replace(model.recovery, words=None)
                     self._set(model=None, loras={}, asleep=model.name)
                 model.process.close()
             log.info("%s was idle, and is unloaded until it is needed.", model.name)
 
-    def _load(self, name: str, recovery: Recovery, superseded: threading.Event) -> None:
+    def _load(self, name: str, recovery: Recovery, superseded: threading.Event, may_download: bool) -> None:
         update = partial(self._set_unless, superseded)
         try:
-            source = self._library.needs_download(name)
+            source = self._library.needs_download(name) if may_download else None
             if model_name := self._download(source, superseded) if source else name:
                 self._start(self._library.own_name(model_name), recovery, superseded)
             else:
@@ -193,7 +196,7 @@ class Models:
                 model = LoadedModel(spec, summary, process, chat_format, ahead, self.line, recovery)
                 loras, problem = self._apply_saved_loras(model)
                 self.line.note_use()
-                if not update(model=model, loras=loras, loading=None, problem=problem or recovery.words):
+                if not update(model=model, loras=loras, loading=None, asleep=None, problem=problem or recovery.words):
                     raise Cancelled
             except BaseException as error:
                 process.close()
@@ -223,7 +226,7 @@ class Models:
         with self._settled:
             self._superseded.set()
             self._superseded = threading.Event()
-            self._set(problem=None, asleep=None, **changes)
+            self._set(problem=None, **changes)
             return self._superseded
 
     def _end_worker(self) -> None:

@@ -41,10 +41,10 @@ def test_the_file_wins_over_a_flag_that_contradicts_it(start_app, caplog):
 
 
 def test_the_command_line_wins_over_the_flags_file(tmp_path):
-    text = '# Mine\n--load-in-8bit --listen-port 1 \\\n--model-dir "C:\\my models\\é" # here\n--chat'
+    text = '# Mine\n--load-in-8bit --listen-port 1 \\\n--model-dir "C:\\my models\\é" # here\n--chat --api-key a#b'
     (tmp_path / "CMD_FLAGS.txt").write_text(text, encoding="utf-8-sig", newline="\r\n")
     flags = parse_flags(["--user-data-dir", str(tmp_path), "--quantize", "4"])
-    assert (flags.precision, flags.listen_port, len(flags.notices)) == ("4-bit", 1, 1)
+    assert (flags.precision, flags.listen_port, len(flags.notices), flags.api_key) == ("4-bit", 1, 1, "a#b")
     assert list(map(str, flags.model_dir)) == ["C:\\my models\\é"]
 
     (tmp_path / "CMD_FLAGS.txt").write_text('--model "open')

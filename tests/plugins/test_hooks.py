@@ -243,3 +243,12 @@ def test_a_script_can_add_a_loader(start_app, install, tmp_path):
     (tmp_path / "models" / "polly.parrot").write_text("Crackers")
     with start_app("--model", "polly.parrot", "--extensions", "birds", launch=WorkerProcess) as app:
         assert texts_of(app, say(app, None, "Hi"))[-1] == "Crackers" and "polly.parrot" in app.library.models()
+
+
+def test_pins_stay_when_a_script_rewrites_the_history(using, model):
+    with using("def history_modifier(history): history['internal'][:] = history['internal'][-1:]") as app:
+        chat = say(app, None, "Remember this")
+        app.chats.set_pinned(messages_of(app, chat)[0].id, True)
+        for text in ("Forget this", "Recent", "Newest"):
+            say(app, chat, text)
+    assert re.findall(r"<user> (\w+)", model.last_prompt) == ["Remember", "Recent", "Newest"]

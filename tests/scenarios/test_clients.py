@@ -58,6 +58,11 @@ def test_the_openai_package_on_the_api_port(tmp_path, smol, install):
 
         with pytest.raises(openai.BadRequestError, match="schema"):
             client.chat.completions.create(**ask, extra_body={"json_schema": {"type": "nothing"}})
+        ended = client.post("/internal/chat-prompt", body=ask, cast_to=object)["prompt"] + "Paris."
+        scored = client.completions.create(
+            model="", prompt=ended, max_tokens=1, echo=True, logprobs=1, logit_bias={"2": 100}
+        )
+        assert scored.choices[0].logprobs.tokens[-2:] == [".", ""]  # scorers leave out the last entry
         forced = client.completions.create(model="", prompt=[100], max_tokens=3, echo=True).choices[0].text
         assert forced == forced[: len(forced) // 4] * 4
 

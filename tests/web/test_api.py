@@ -279,3 +279,31 @@ def test_requests_wait_in_a_bounded_line_and_stop_ends_only_the_one_being_writte
         wait_until(lambda: len(model.requests) == 2)
         gate.set()
     assert sorted(answer.result().choices[0].text for answer in answers) == ["One", "One two"]
+
+
+def test_a_continued_reply_keeps_its_question_where_both_fit(client, app, model):
+    app.settings.update(max_prompt_tokens=200)
+    messages = [
+        {"role": "user", "content": "word " * 185},
+        {"role": "assistant", "content": "Supercalifragilistic things are"},
+    ]
+    client.chat.completions.create(model="any", messages=messages, extra_body={"continue_": True})
+    assert model.last_prompt.count("word") == 185
+
+
+def test_what_a_character_adds_does_not_push_turns_out_unasked(client, app):
+    app.settings.update(max_prompt_tokens=450)
+    with pytest.raises(openai.BadRequestError, match="what the character"):
+        client.chat.completions.create(model="any", messages=LONG_CHAT, extra_body={"character": "Quill"})
+
+
+def test_the_chat_goes_before_the_requests_that_wait(client, app, model):
+    model.script = [gate := threading.Event(), "Yes"]
+    with ThreadPoolExecutor() as pool:
+        for count in (1, 2):
+            pool.submit(client.completions.create, model="any", prompt=f"request{count}")
+            wait_until(lambda count=count: len(app.models.line) == count)
+        app.chats.send(None, "chat")
+        wait_until(lambda: len(app.models.line) == 3)
+        gate.set()
+    assert ["chat" in model.decode(request.ids) for request in model.requests] == [False, True, False]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.files import GPTQ_SAMPLES
-from tests.support.scripted import wait_until
+from tests.support.scripted import settle, wait_until
 from tests.support.servers import client_of
 
 
@@ -63,7 +63,8 @@ def test_an_idle_model_is_unloaded_and_the_next_request_brings_it_back(start_app
     with start_app("--idle-timeout", "0.2s") as app:
         client = client_of(app, with_page=False)
         wait_until(lambda: model.closed)
-        assert client.get("/api/v1/model").json() == {"result": "tiny"}
+        app.models.load("/no/such/model")
+        assert settle(app).problem and client.get("/api/v1/model").json() == {"result": "tiny"}
         assert client.post("/v1/completions", json={"prompt": "a"}).json()["choices"][0]["text"] == "Very well."
 
 
@@ -107,3 +108,10 @@ def test_kobolds_abort_ends_the_request_that_it_names(client, model):
         assert not answer.done()
         client.post("/api/extra/abort", json={"genkey": "mine"})
     assert answer.result().json()["results"][0]["text"] == "One"
+
+
+def test_a_load_that_fails_keeps_the_model_and_its_settings(client, app, monkeypatch):
+    monkeypatch.setattr("modules.runtime.specs.free_memory", lambda *_: {"cpu": -(1 << 40), "disk": 0})
+    answer = client.post("/v1/internal/model/load", json={"model_name": "tiny", "args": {"cache_8bit": True}})
+    assert "does not fit" in answer.json()["error"]["message"]
+    assert app.models.status.model and app.settings.for_model("tiny").cache_type == 16

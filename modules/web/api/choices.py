@@ -37,6 +37,10 @@ class Choice:
         self.text += token.text
         self._tokens.append(token)
 
+    def rewrite(self, text: str) -> None:
+        """An extension's text, which comes before any token."""
+        self.text += text
+
     def finish(self, reason: str) -> None:
         self._finish_reason = reason
 
@@ -98,6 +102,11 @@ class ChatChoice(Choice):
         self._tool_names = set() if body.tool_choice == "none" else {tool.function.name for tool in body.tools}
         self._calls: list[Json] = []
         self._sent, self._is_introduced = reasoning.certain_part(job.beginning), False
+
+    def rewrite(self, text: str) -> None:
+        if not text.startswith(self._beginning):
+            self._beginning, self._sent = "", reasoning.Parted("", "")
+        self.text = text.removeprefix(self._beginning)
 
     def _content(self, streamed: bool) -> Json:
         before, now = self._sent, self._parted()

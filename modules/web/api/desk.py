@@ -6,10 +6,9 @@ from contextlib import contextmanager
 
 from ...config.paths import is_plain_name
 from ...contracts.errors import BadInput
-from ...contracts.generation import Token
+from ...contracts.generation import ScoredPrompt
 from ...conversation.job import Job, JobEvent, Rewritten
 from ...runtime.models import LoadedModel
-from ...runtime.reply import Finished
 from ..services import Services
 
 MAX_WAITING = 64
@@ -34,22 +33,25 @@ class Desk:
             del self._under_way[cancel]
 
     def events(self, job: Job, cancel: threading.Event) -> Iterator[JobEvent]:
-        """Never Rewritten. What was sent cannot be taken back, so a reply that may change is held until it ends."""
+        """What was sent cannot be taken back, so a reply that may be rewritten is held, and loses what was replaced."""
         if not self._services.hooks.rewrite_replies:
             yield from (event for event in job.run(cancel) if not isinstance(event, Rewritten))
             return
         held: list[JobEvent] = []
         for event in job.run(cancel):
             if isinstance(event, Rewritten):
-                held = [kept for kept in held if not isinstance(kept, Token)]
-            held.append(Token(event.text.removeprefix(job.beginning)) if isinstance(event, Rewritten) else event)
-            if isinstance(event, Finished):
-                yield from held
+                held = [kept for kept in held if isinstance(kept, ScoredPrompt)]
+            held.append(event)
+        yield from held
 
-    def stop(self, key: str = "") -> None:
-        """End the request of this name, or else the one being written. The page's chats are not the API's to stop."""
-        named = [cancel for cancel, name in self._under_way.copy().items() if key and name == key]
-        for cancel in named if key else filter(None, [self._being_written]):
+    def stop(self, key: str) -> None:
+        for cancel, name in self._under_way.copy().items():
+            if name == key:
+                cancel.set()
+
+    def stop_the_present(self, *, only_if_named: bool = False) -> None:
+        """The page's chats are not the API's to stop."""
+        if (cancel := self._being_written) and (self._under_way.get(cancel) or not only_if_named):
             cancel.set()
 
     def listed_model(self, name: str) -> str:

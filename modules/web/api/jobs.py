@@ -46,6 +46,8 @@ class Jobs:
         earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
         prompter = replace(prompter, store=GivenMessages(earlier))
         job = plan_reply(prompter, self._services.hooks, typed=typed, beginning=beginning).job
+        if not body.is_fitted and (job.prompt.dropped_messages or job.prompt.dropped_tokens):
+            raise _too_long("more, with what the character or an extension adds", job.turn.scene.settings)
         return self._choices(body, job, Extras(body.top_logprobs if body.logprobs else None), schema)
 
     def expect_another_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
@@ -140,6 +142,8 @@ def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
         return call_schema(body.tools, body.tool_choice.function.name)
     if body.tool_choice == "required":
         return call_schema(body.tools, name=None)
+    if body.reply_schema and body.tools and body.tool_choice == "auto":
+        return call_schema(body.tools, name=None, or_else=body.reply_schema)
     return body.reply_schema
 
 

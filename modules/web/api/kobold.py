@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import model_validator
 
-from ...contracts.generation import Token
+from ...contracts.generation import ScoredPrompt, Token
+from ...conversation.job import Rewritten
 from ...runtime.reply import Finished
 from ..services import Services
 from .choices import Json
@@ -63,9 +64,9 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     def events(body: KoboldRequest, cancel: threading.Event) -> Iterator[Iterator[Json]]:
         """For each choice."""
-        with desk.turn(cancel, key=body.genkey) as model:
+        with desk.turn(cancel, key=body.genkey or "unnamed") as model:
             for job in jobs.for_text(body, body.prompt, model, lead=body.memory):
-                yield (_as_json(event) for event in desk.events(job, cancel) if isinstance(event, Token | Finished))
+                yield (_as_json(event) for event in desk.events(job, cancel) if not isinstance(event, ScoredPrompt))
 
     @routes.post("/v1/generate")
     async def generate(body: KoboldRequest, connection: Request) -> Response:
@@ -86,7 +87,10 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/extra/abort")
     async def abort(body: Annotated[Json | None, Body()] = None) -> Json:
-        desk.stop(str((body or {}).get("genkey") or ""))
+        if key := (body or {}).get("genkey"):
+            desk.stop(str(key))
+        else:  # only requests to these routes have names, so another protocol's reply is spared
+            desk.stop_the_present(only_if_named=True)
         return {"success": "true", "done": "true"}
 
     @routes.post("/extra/tokencount")
@@ -119,7 +123,7 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
     return routes
 
 
-def _as_json(event: Token | Finished) -> Json:
-    if isinstance(event, Token):
+def _as_json(event: Token | Rewritten | Finished) -> Json:
+    if isinstance(event, Token | Rewritten):
         return {"token": event.text, "finish_reason": None}
     return {"token": "", "finish_reason": "length" if event.reason == "length" else "stop"}

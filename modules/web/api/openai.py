@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 
 from ...contracts.errors import LongtalkError
 from ...contracts.generation import ScoredPrompt, Token
-from ...conversation.job import Job
+from ...conversation.job import Job, Rewritten
 from ...runtime.models import LoadedModel
 from ...runtime.reply import Finished
 from ..services import Services
@@ -98,6 +98,8 @@ def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) ->
                     choice.add_prompt(event.tokens)
                 case Token():
                     choice.add(event)
+                case Rewritten():
+                    choice.rewrite(event.text)
                 case Finished():
                     choice.finish("length" if event.reason == "length" else "stop")
                     endings.append(event)

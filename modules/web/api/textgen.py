@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field, model_validator
 
-from ...contracts.errors import BadInput
+from ...contracts.errors import BadInput, NoModel
 from ...conversation.records import MAX_TEXT_CHARACTERS
-from ...importers.settings import read_model_settings
+from ...importers.settings import model_settings_in
 from ..services import Services
 from .choices import Json
 from .desk import MAX_WAITING, Desk
@@ -68,7 +68,7 @@ def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/stop-generation")
     async def stop_generation() -> str:
-        desk.stop()
+        desk.stop_the_present()
         return "OK"
 
     @routes.get("/model/info")
@@ -93,14 +93,16 @@ def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
     @routes.post("/model/load")
     def load_model(body: Load) -> str:
         name, args = desk.listed_model(body.model_name), body.args or {}
-        # A draft model and LoRAs are named by path too, so they are not a caller's to set here.
-        ours = {key: args[key] for key in args.keys() & {"precision", "speculate"}}
-        changes = {**read_model_settings({name: args}).models.get(name, {}), **ours}
+        own_name = services.library.own_name(name)
         with turn():
-            if changes:
-                services.settings.update_model(services.library.own_name(name), **changes)
-                models.load(name)
-            models.switch_to(name)
+            before = services.settings.for_model(own_name)
+            changes = {key: value for key, value in _model_settings_in(args).items() if getattr(before, key) != value}
+            services.settings.update_model(own_name, **changes)
+            try:
+                models.switch_to(name, afresh=bool(changes))
+            except NoModel:
+                services.settings.update_model(own_name, **{key: getattr(before, key) for key in changes})
+                raise
         return "OK"
 
     @routes.post("/model/unload")
@@ -126,3 +128,8 @@ def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
         return load_loras(Loras(lora_names=[]))
 
     return routes
+
+
+def _model_settings_in(args: dict[str, Any]) -> dict[str, Any]:
+    """A draft model and LoRAs may be named by path, so they are not a caller's to set here."""
+    return model_settings_in(args, "args") | {key: args[key] for key in args.keys() & {"precision", "speculate"}}

@@ -64,21 +64,27 @@ def as_result(text: str) -> str:
     return f"<tool_response>\n{text}\n</tool_response>"
 
 
-def call_schema(tools: Sequence[Tool], name: str | None) -> dict[str, Any]:
-    """Of a call to any of the tools, or to the one of this name."""
+def call_schema(tools: Sequence[Tool], name: str | None, or_else: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Of a call to any of the tools, or to the one of this name; `or_else` is that of an answer."""
     functions = [tool.function for tool in tools if name in (None, tool.function.name)]
     if not functions:
         raise BadInput(f"tool_choice asks for {name or 'a tool'}, which is not among the tools; add it to them.")
     calls = []
     for index, function in enumerate(functions):
-        # Their references are to the top of the parameters, which here lie deeper.
-        place = f'"$ref": "#/anyOf/{index}/properties/arguments'
-        text = _dumps({"type": "object", "additionalProperties": False} | (function.parameters or {}))
-        properties = {"name": {"const": function.name}, "arguments": json.loads(text.replace('"$ref": "#', place))}
+        parameters = {"type": "object", "additionalProperties": False} | (function.parameters or {})
+        properties = {
+            "name": {"const": function.name},
+            "arguments": _moved(parameters, f"{index}/properties/arguments"),
+        }
         calls.append(
             {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
         )
-    return {"anyOf": calls}
+    return {"anyOf": [*calls, _moved(or_else, str(len(calls)))] if or_else else calls}
+
+
+def _moved(schema: dict[str, Any], place: str) -> Any:
+    """Its references are to its own top, which now lies deeper."""
+    return json.loads(_dumps(schema).replace('"$ref": "#', f'"$ref": "#/anyOf/{place}'))
 
 
 def certain_text(answer: str) -> str:
