@@ -25,6 +25,10 @@ _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.
 CACHE_FOLDER = Path(os.environ.get("NUMBA_CACHE_DIR") or _FOLDER / "__pycache__") / _SOURCES.hexdigest()[:12]
 numba.config.CACHE_DIR = str(CACHE_FOLDER)
 
+# Numba names a record in a kernel's symbol by a counter, so two cached kernels for different head sizes could get one
+# name, and the wrong one would run.
+numba.types.Record.mangling_args = property(lambda record: ("Record", (record.name,)))
+
 # Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 

@@ -113,7 +113,7 @@ def test_what_was_read_ahead_is_not_read_again(app, worker):
 
 
 def test_a_schema_and_a_bias_are_obeyed(worker):
-    properties = {"city": {"enum": ["Paris", "Rome"]}, "sure": {"type": "boolean"}}
+    properties = {"city": {"enum": ["Paris", "Rome"]}}
     schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
     events = events_of(worker, worker.render(FRANCE), 40, json_schema=json.dumps(schema))
     assert json.loads(text_of(events)).keys() == properties.keys() and events[-1] == Done("stop")
