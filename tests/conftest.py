@@ -19,11 +19,8 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    if worker := os.environ.get("PYTEST_XDIST_WORKER"):
-        # Threads that spin while they wait would take the other worker's core.
+    if "PYTEST_XDIST_WORKER" in os.environ:  # threads that spin while they wait would take the other worker's core
         os.environ["OMP_NUM_THREADS"] = "1"
-        # Numba's cache is not safe for two processes that compile one kernel at the same time.
-        os.environ.setdefault("NUMBA_CACHE_DIR", str(config.cache.mkdir(f"kernels-{worker}")))
 
 
 @pytest.fixture

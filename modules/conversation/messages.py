@@ -63,7 +63,7 @@ class MessageStore:
             places = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
             columns = {place: list(zip(*rows, strict=True)) for place, rows in places}
         return [
-            NewMessage(m.role, texts, m.version - 1, m.created_at, m.model, m.attachments, m.pinned, for_model)
+            NewMessage(m.role, [*texts], m.version - 1, m.created_at, m.model, m.attachments, m.pinned, for_model)
             for m in shown
             for _, texts, for_model in [columns[m.place]]
         ]

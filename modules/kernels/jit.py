@@ -1,7 +1,6 @@
 """How the CPU kernels are compiled: once for this processor, and then kept on disk."""
 
 import hashlib
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
@@ -22,7 +21,7 @@ Array = NDArray[Any]
 _FOLDER = Path(__file__).parent
 # Numba notices a change only in a kernel's own file, so the cache is named after all of them.
 _SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.glob("*.py"))))
-CACHE_FOLDER = Path(os.environ.get("NUMBA_CACHE_DIR") or _FOLDER / "__pycache__") / _SOURCES.hexdigest()[:12]
+CACHE_FOLDER = _FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12]
 numba.config.CACHE_DIR = str(CACHE_FOLDER)
 
 # Numba names a record in a kernel's symbol by a counter, so two cached kernels for different head sizes could get one

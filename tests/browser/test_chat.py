@@ -173,6 +173,6 @@ def test_at_phone_width_everything_is_in_reach(app, url, open_tab):
     expect(tab.messages).to_have_count(0)
     tab.say("x" * 200)
     expect(tab.button("Show prompt")).to_be_in_viewport(ratio=1)
-    for name in ("Chat", "Characters", "Notebook", "Parameters", "Model"):
+    for name in ("Chat", "Characters", "Notebook", "Parameters", "Model", "Extensions"):
         tab.go(name)
         assert tab.page.evaluate("[...document.querySelectorAll('html, .tabitem')].every(e => e.scrollWidth <= 360)")

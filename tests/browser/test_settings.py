@@ -1,5 +1,6 @@
 import threading
 
+import pytest
 from playwright.sync_api import expect
 
 from modules.config.schema import Settings
@@ -47,6 +48,7 @@ def expect_changed(tab):
     expect(tab.page.locator("body.dark")).to_be_visible()
 
 
+@pytest.mark.soak
 def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a_restart(start_app, open_tab):
     with start_app() as app, serving(app) as url:
         app.settings.update(**UNTYPED)

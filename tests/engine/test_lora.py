@@ -58,7 +58,7 @@ def test_a_lora_on_act_order_grouped_query_gptq_matches_peft(kernel, tolerance, 
     if kernel == "reference":
         monkeypatch.setattr(placement, "cpu_product", lambda weight: lambda x: reference.packed_matmul(x, weight))
     _, backend = load(ACT_ORDER)
-    plain, first_text = logits_of(backend, IDS), text_of(events_of(backend, IDS))
+    first_text, plain = text_of(events_of(backend, IDS)), logits_of(backend, IDS)
     expected = oracle_logits(save_lora(dequantized(backend), tmp_path))
     assert relative_error(plain, expected) > 0.3
 

@@ -67,7 +67,9 @@ def test_each_layer_computes_and_keeps_its_cache_where_it_is(card):
     seen = []
     for block in backend.reader.model.model.layers:
         assert isinstance(block.mlp.up_proj, PackedLinear)
-        block.mlp.register_forward_hook(lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)))
+        block.register_forward_hook(
+            lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)), prepend=True
+        )
     logits_of(backend, IDS[:4])
     assert seen == [(card.type, torch.float16), ("cpu", torch.float32)]
     assert [layer.storage[0].device.type for layer in backend.reader.cache.stock.layers] == [card.type, "cpu"]

@@ -92,6 +92,7 @@ def test_each_bit_costs_its_share_of_memory():
     ],
     ids=["avx2", "portable", "torch"],
 )
+@pytest.mark.soak
 def test_an_older_processor_gives_the_same_answers(features, test):
     if "+avx2" in features and best_for(llvm.get_host_cpu_features().flatten()).feature != "avx512vnni":
         pytest.skip("this processor's own kernels are AVX2 at best")

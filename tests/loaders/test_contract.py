@@ -22,14 +22,15 @@ from tests.support.torch_models import GREEDY, events_of, text_of
 
 FRANCE = [Message("user", "What is the capital of France?")]
 STORY = [Message("user", "Tell me a long story about a lighthouse.")]
-LOADERS = ["hf", "hf --quantize 4", "bnb --load-in-4bit", "gptq", "gguf", "remote"]
-LOADERS += [pytest.param("bnb --load-in-8bit", marks=pytest.mark.soak)]
+LOADERS = ["hf", "hf --quantize 4", "gguf", "remote"]
+# Making the GPTQ file takes minutes, and so do bitsandbytes' replies on a CPU.
+LOADERS += [pytest.param(slow, marks=pytest.mark.soak) for slow in ("gptq", "bnb --load-in-4bit", "bnb --load-in-8bit")]
 
 
 @contextmanager
 def llama_server(gguf):
     """`llama-server` if it is on the PATH, else xllamacpp's copy of it."""
-    server = LlamaServer(ModelSpec("elsewhere", "gguf", "", describe(gguf).weights))
+    server = LlamaServer(ModelSpec("elsewhere", "gguf", "", describe(gguf).weights, threads=1))
     server.start(context_tokens=2048)
     try:
         yield [server.http.address + "/v1", "--remote-api-key", server._key]
@@ -47,7 +48,7 @@ def app(request, tmp_path_factory):
         folder = tmp_path_factory.mktemp("user")
         (folder / "settings.yaml").write_text("max_prompt_tokens: 100\nmax_new_tokens: 8\n")
         with open_services(
-            parse_flags(["--user-data-dir", str(folder), "--model", *model, *flags]), WorkerProcess
+            parse_flags(["--user-data-dir", str(folder), "--threads", "1", "--model", *model, *flags]), WorkerProcess
         ) as app:
             assert app.models.require().loader == loader
             yield app

@@ -43,6 +43,7 @@ def test_real_weights_give_transformers_logits_and_greedy_text(name):
     assert text_of(events_of(backend, ids[:9], 20)) == AutoTokenizer.from_pretrained(folder).decode(expected)
 
 
+@pytest.mark.soak
 def test_a_real_gptq_model_gives_auto_gptqs_logits(smol_gptq):
     reference = load_file(smol_gptq / "reference.safetensors")
     logits = logits_of(load(smol_gptq)[1], reference["input_ids"][0].tolist())

@@ -125,7 +125,7 @@ def test_the_limit_is_enforced_after_every_hook(using, model, source):
         chat = None
         for _ in range(8):
             chat = say(app, chat, "Tell me more")
-        through_the_api(app, messages=HELLO)
+        through_the_api(app, messages=HELLO, max_prompt_tokens=1000)
     assert len(model.requests) == 9 and 40 < max(len(request.ids) for request in model.requests) <= 60
     assert not app.extensions.problems
 

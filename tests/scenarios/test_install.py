@@ -39,6 +39,7 @@ def test_the_wheel_gives_a_command_that_works_outside_the_checkout(tmp_path, mon
     assert (installed / "longtalk" / "loaders" / "calibration.txt").is_file()
 
     monkeypatch.setenv("PYTHONPATH", os.fspath(installed))
+    monkeypatch.setenv("NUMBA_CPU_FEATURES", "+sse2")  # an old processor, for which nothing is compiled
     command = [installed / "bin" / "longtalk"]
     (script := tmp_path / "extensions" / "old" / "script.py").parent.mkdir(parents=True)
     script.write_text("from modules import shared\ndef output_modifier(string): return shared.model_name[-9:]")

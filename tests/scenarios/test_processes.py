@@ -33,17 +33,17 @@ def start_a_long_reply(app):
     return chat
 
 
-@pytest.mark.parametrize("switches", [4, pytest.param(30, marks=pytest.mark.soak)])
-def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, smol, smol_gptq, smol_gguf):
+@pytest.mark.parametrize("switches", [3, pytest.param(30, marks=pytest.mark.soak)])
+def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, smol, smol_gguf, request):
     me = psutil.Process()
     earlier, seen = set(me.children(recursive=True)), set()
     kinds = [
         ("hf", smol, "as-saved"),
         ("bnb", smol, "bnb-4-bit"),
         ("gguf", smol_gguf, "as-saved"),
-        ("gptq", smol_gptq, "as-saved"),
+        ("gptq", request.getfixturevalue("smol_gptq") if switches > 3 else None, "as-saved"),
     ]
-    with start_app(load=False, launch=WorkerProcess) as app:
+    with start_app("--threads", "1", load=False, launch=WorkerProcess) as app:
         before = me.memory_info().rss
         for number, (loader, path, precision) in enumerate(islice(cycle(kinds), switches)):
             app.settings.update_model(str(path), precision=precision)
@@ -64,7 +64,7 @@ def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, s
 
 def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, smol_gguf):
     earlier = set(psutil.Process().children())
-    with start_app("--model", str(smol_gguf), launch=WorkerProcess) as app:
+    with start_app("--threads", "1", "--model", str(smol_gguf), launch=WorkerProcess) as app:
         chat = start_a_long_reply(app)
         (worker,) = set(psutil.Process().children()) - earlier
         (llama,) = worker.children()

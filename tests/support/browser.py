@@ -20,7 +20,10 @@ class Tab:
         self.wait_until_live()
 
     def go(self, name):
-        self.page.get_by_role("tab", name=name, exact=True).click()
+        if (tab := self.page.get_by_role("tab", name=name, exact=True)).is_visible():
+            return tab.click()
+        self.page.locator("#tabs > .tab-wrapper .overflow-menu > button").click()  # a narrow page
+        return self.page.locator(".overflow-dropdown").get_by_text(name, exact=True).click()
 
     def button(self, name):
         return self.page.get_by_role("button", name=name, exact=True)

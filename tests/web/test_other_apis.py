@@ -115,3 +115,23 @@ def test_a_load_that_fails_keeps_the_model_and_its_settings(client, app, monkeyp
     answer = client.post("/v1/internal/model/load", json={"model_name": "tiny", "args": {"cache_8bit": True}})
     assert "does not fit" in answer.json()["error"]["message"]
     assert app.models.status.model and app.settings.for_model("tiny").cache_type == 16
+
+
+@pytest.mark.parametrize(("route", "text"), [("/api/v1/generate", '"One"'), ("/v1/completions", '"One two"')])
+def test_an_abort_without_a_key_ends_only_kobolds_requests(client, model, route, text):
+    model.script = ["One", gate := threading.Event(), " two"]
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(client.post, route, json={"prompt": "a"})
+        wait_until(lambda: model.tokens_made)
+        client.post("/api/extra/abort")
+        gate.set()
+    assert text in answer.result().text
+
+
+def test_scoring_that_is_stopped_is_an_error(client, model):
+    model.script = [threading.Event()]
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(client.post, "/v1/completions", json={"prompt": "a b", "echo": True, "logprobs": 1})
+        wait_until(lambda: model.requests)
+        client.post("/v1/internal/stop-generation")
+    assert answer.result().status_code == 409

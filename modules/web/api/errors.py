@@ -23,7 +23,7 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
         case Busy():
             status, code = 429, "rate_limit_exceeded"
         case Cancelled():
-            status, message = 409, "The request was stopped while it waited."
+            status, message = 409, "The request was stopped before it had an answer."
         case HTTPException(status_code=404, detail="Not Found"):
             status, message = 404, "Longtalk has no such route; docs/api.md lists those that it has."
         case HTTPException():

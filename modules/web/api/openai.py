@@ -9,7 +9,7 @@ from contextlib import suppress
 from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
-from ...contracts.errors import LongtalkError
+from ...contracts.errors import Cancelled, LongtalkError
 from ...contracts.generation import ScoredPrompt, Token
 from ...conversation.job import Job, Rewritten
 from ...runtime.models import LoadedModel
@@ -100,6 +100,8 @@ def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) ->
                     choice.add(event)
                 case Rewritten():
                     choice.rewrite(event.text)
+                case Finished(reason="cancelled") if job.extras.score_prompt:
+                    raise Cancelled  # a harness would add up the missing scores to a perfect 0
                 case Finished():
                     choice.finish("length" if event.reason == "length" else "stop")
                     endings.append(event)

@@ -35,7 +35,7 @@ class ExtensionsInPage:
             with section("In use"):
                 info = "Extensions run with your rights, so use only those that you trust. They work at once."
                 chosen = gr.CheckboxGroup([], label="Extensions", info=info, interactive=True, elem_id="extensions")
-            in_use = gr.State()
+            in_use = gr.Number(visible="hidden")  # a State would keep a connection open, which delays stopping
             tab.select(self._show_choices, None, [chosen, in_use], **QUIET)
             chosen.input(self._choose, chosen, in_use, trigger_mode="always_last", **QUIET)
             gr.render(triggers=[in_use.change], show_progress="hidden")(self._draw_params)
