@@ -74,11 +74,12 @@ def main() -> None:
 
     turns, questions = planted_chat(1000, options.seed)
     for mode, embedder in MODES.items() if "facts" in options.parts else ():
-        with chatting(options.folder, options.model, embedder, turns) as (app, chat):
+        model = SMALL if embedder == "" else options.model  # there only the prompts count, and they are the same
+        with chatting(options.folder, model, embedder, turns) as (app, chat):
             results = [(question, *ask(app, chat, question.text)) for question in questions]
         reached = sum(question.fact in prompt for question, prompt, _, _ in results)
         right = sum(question.answer.lower() in reply.lower() for question, _, reply, _ in results)
-        print_row(mode, f"{reached} of {len(questions)} facts in the prompt", f"{right} answered")
+        print_row(mode, f"{reached} of {len(questions)} facts in the prompt", f"{right} answered by {model}")
 
     # Numbered, because a message that repeats another is indexed only once.
     turns = [

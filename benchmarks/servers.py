@@ -20,6 +20,7 @@ class Program:
     name: str
     command: Sequence[object]  # ends with the flag that takes the port
     fits_history: bool = False
+    rereads_every_turn: bool = False  # so each takes the same minute, and few need to be timed
     # A request that has not begun to answer by then is given up.
     patience_seconds: float | None = None
 

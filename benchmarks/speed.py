@@ -98,10 +98,8 @@ def compare(name: str, setting: Setting, bandwidth: float) -> None:
         return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
 
     def theirs(name: str, file: Path, flags: str = "") -> Program:
-        threads = ["--threads", torch.get_num_threads()]
-        return Program(
-            name, [setting.llama_cpp / "llama-server", "-m", file, "-c", 4096, *threads, *flags.split(), "--port"]
-        )
+        start = [setting.llama_cpp / "llama-server", "-m", file, "-c", 4096, "--threads", torch.get_num_threads()]
+        return Program(name, [*start, *flags.split(), "--port"], rereads_every_turn=not flags)
 
     def at_four_bits(part: str) -> list[Program]:
         return [ours(*setting.our_flags), theirs(DEFAULT, packed), theirs(TUNED, packed, BEST_FLAGS[part])]

@@ -54,7 +54,8 @@ class Work:
             messages.append({"role": "user", "content": self._passage(start, 22)})
             messages.append({"role": "assistant", "content": self._passage(start + 22, NEW_TOKENS)})
         seconds = []
-        for turn, subject in enumerate([SUBJECTS[-1], *SUBJECTS[:TURNS]]):  # the first fills the cache
+        turns = 2 if server.program.rereads_every_turn else TURNS
+        for turn, subject in enumerate([SUBJECTS[-1], *SUBJECTS[:turns]]):  # the first fills the cache
             messages.append(
                 {"role": "user", "content": f"Now tell me a story about {subject}, and make it a strange one."}
             )

@@ -72,15 +72,17 @@ def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, 
     (tmp_path / "models").mkdir()
     for name, folder in (("plain", smol), ("packed", smol_gptq)):
         (tmp_path / "models" / name).symlink_to(folder)
-    flags = ["--model", "plain", "--ctx-size", "1024"]
-    main(["--user-data-dir", str(tmp_path), *flags, "--plan", "--json"])
-    planned = sum(json.loads(capsys.readouterr().out)["bytes"]["cpu"].values())
+    flags = ["--model", "plain", "--quantize", "4", "--ctx-size", "1024"]
+    planned = 0
+    for name in ("plain", "packed"):
+        main(["--user-data-dir", str(tmp_path), *flags, "--model", name, "--plan", "--json"])
+        planned = max(planned, sum(json.loads(capsys.readouterr().out)["bytes"]["cpu"].values()))
 
     def ask(number):
         """The schema allows one answer, the request's own number, so a mix-up would show."""
         choose = random.Random(number)
         body = {"json_schema": {"const": f"answer {number}"}, "max_tokens": 20}
-        prompt = f"Request {number}. " + "Some words. " * choose.choice([0, 1, 40, 2000])
+        prompt = f"Request {number}. " + "Some words. " * choose.choice([0, 1, 8, 2000])
         route, more = choose.choice(
             [
                 (
@@ -88,7 +90,7 @@ def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, 
                     {"messages": [{"role": "user", "content": prompt}], "stream": choose.random() < 0.5},
                 ),
                 ("v1/completions", {"prompt": prompt, "stream": choose.random() < 0.5}),
-                ("api/extra/generate/stream", {"prompt": prompt, "max_context_length": 100}),
+                ("api/extra/generate/stream", {"prompt": prompt, "max_context_length": 50}),
             ]
         )
         answer = httpx2.post(f"{url}/{route}", json=body | more | {"model": {250: "packed"}.get(number)}, timeout=900)
