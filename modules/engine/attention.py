@@ -8,13 +8,14 @@ from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ..kernels.cache_rows import from_stored
 from ..kernels.cpu_attention import attend
+from ..kernels.cpu_prompt_attention import attend_prompt
 from ..kernels.jit import Array, can_run_kernels
 from ..kernels.vectors import rows_of
 
 NAME = "longtalk"
-# On the CPU, up to this many tokens read the cache as it is. For more, widening it once is faster.
+# Up to this many tokens, each goes through the cache by itself. More share each tile of it.
 FEW_TOKENS = 32
-# On the CPU, this many keys at most are widened to float32 at one time.
+# Where torch attends on the CPU, this many keys at most are widened to float32 at one time.
 SLAB_VALUES = 1 << 20
 
 # Their attention is causal, with grouped heads and a sliding window at most, and they hand the
@@ -52,11 +53,18 @@ def _attention(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     new_tokens, all_tokens = query.shape[2], keys.shape[2]
-    if new_tokens > FEW_TOKENS or query.dtype != torch.float32 or not can_run_kernels():
-        return attend_in_torch(query, keys, values, scaling, sliding_window, token_position), None
+    if query.dtype != torch.float32 or not can_run_kernels():
+        return _attend_in_torch(query, keys, values, scaling, sliding_window, token_position), None
     queries, stored = rows_of(query[0].transpose(0, 1).contiguous()), map(_whole_storage, (keys, values))
-    mixed = attend(queries, query.shape[1], *stored, all_tokens - new_tokens, sliding_window or all_tokens, scaling)
+    mixed = attend_on_cpu(
+        queries, query.shape[1], *stored, all_tokens - new_tokens, sliding_window or all_tokens, scaling
+    )
     return torch.from_numpy(mixed["values"][None]), None
+
+
+def attend_on_cpu(queries: Array, *operands: Any) -> Array:
+    mixed: Array = (attend if len(queries) <= FEW_TOKENS else attend_prompt)(queries, *operands)
+    return mixed
 
 
 def _whole_storage(written: torch.Tensor) -> Array:
@@ -65,7 +73,7 @@ def _whole_storage(written: torch.Tensor) -> Array:
     return rows_of(written.as_strided((heads, written.stride(1) // size, size), written.stride()[1:]))
 
 
-def attend_in_torch(
+def _attend_in_torch(
     query: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,

@@ -12,12 +12,12 @@ import torch
 from torch import nn
 from transformers import PreTrainedModel
 
-from ..kernels import cpu_attention
+from ..kernels.cpu_attention import rotate_and_store
 from ..kernels.cpu_packed import PackedProduct
 from ..kernels.cpu_pointwise import GELU_TANH, SILU, gated, rms_norm
 from ..kernels.jit import Array, CpuProduct, can_run_kernels
 from ..kernels.vectors import row_type
-from .attention import FEW_TOKENS, attend_in_torch
+from .attention import attend_on_cpu
 from .cache import KVCache
 from .layers import KernelLinear
 
@@ -90,16 +90,10 @@ class FusedAttention:
         heads, layer = projected.view(self._row), self._layer
         start = layer.extend(len(heads), self._key_heads, self._size)
         cos, sin = angles
-        cpu_attention.rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
-        heads, start = heads[-wanted:], layer.length - wanted
-        if wanted <= FEW_TOKENS:
-            window = self._window or layer.length
-            mixed = cpu_attention.attend(heads, self._heads, *layer.rows, start, window, self._scaling).view(np.float32)
-        else:
-            queries = torch.from_numpy(heads["values"][:, : self._heads]).transpose(0, 1)
-            keys, values = layer.written()
-            mixed = _rows(attend_in_torch(queries[None], keys, values, self._scaling, self._window).flatten(2))
-        return self._mix(mixed)
+        rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
+        start, window = layer.length - wanted, self._window or layer.length
+        mixed = attend_on_cpu(heads[-wanted:], self._heads, *layer.rows, start, window, self._scaling)
+        return self._mix(mixed.view(np.float32))
 
 
 def _mlp(stock: Any) -> Step | None:

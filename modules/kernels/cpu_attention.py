@@ -17,21 +17,33 @@ STREAMS = 4
 FETCH_AHEAD_TOKENS = 8
 
 
-@kernel()
+@kernel(parallel=True)
 def rotate_and_store(heads: Array, cos: Array, sin: Array, keys: Array, values: Array, start: int) -> None:
     """`heads` [tokens, query heads + key heads + value heads] are rotated in place, and join the cache at `start`."""
-    first_value = heads.shape[1] - len(values)
-    first_key, half = first_value - len(keys), cos.shape[1] // 2
+    if len(heads) == 1:  # not worth waking the other threads
+        for key_head in range(len(keys)):
+            _rotate_and_store_group(heads, cos, sin, keys, values, start, key_head)
+    else:
+        for job in numba.prange(len(keys)):
+            _rotate_and_store_group(heads, cos, sin, keys, values, start, np.int64(job))
+
+
+@kernel()
+def _rotate_and_store_group(
+    heads: Array, cos: Array, sin: Array, keys: Array, values: Array, start: int, key_head: int
+) -> None:
+    """A key, its value, and the queries that share them."""
+    first_key = heads.shape[1] - 2 * len(keys)
+    group, half, key = first_key // len(keys), cos.shape[1] // 2, first_key + key_head
     for token in range(len(heads)):
-        for head in range(first_value):
-            lows = heads[token, head].values
+        for member in range(group + 1):
+            lows = heads[token, key_head * group + member if member < group else key].values
             highs = lows[half:]
             for i in range(half):
                 c, s, low, high = cos[token, i], sin[token, i], lows[i], highs[i]
                 lows[i], highs[i] = low * c - high * s, high * c + low * s
-        for head in range(len(keys)):
-            store(keys[head, start + token], load(heads[token, first_key + head]))
-            store(values[head, start + token], load(heads[token, first_value + head]))
+        store(keys[key_head, start + token], load(heads[token, key]))
+        store(values[key_head, start + token], load(heads[token, key + len(keys)]))
 
 
 @kernel(parallel=True)

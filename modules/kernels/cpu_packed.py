@@ -15,7 +15,7 @@ from llvmlite import ir
 
 from . import reference
 from .instructions import best_for
-from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel
+from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel, processor_features
 from .packed import BLOCK, PANEL, PackedWeight
 from .sharing import new_tally, next_job
 from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
@@ -72,14 +72,13 @@ def _panel_addresses(weight: PackedWeight) -> Array:
 def _multiply_tile(_: Any, rows: Any, operands: Any, width: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
         values = Operands._make(builder.extract_value(arguments[1], index) for index in range(len(operands)))
-        _, _, features = context.codegen().magic_tuple()
-        write_tiles(builder, best_for(features), len(width), arguments[0], values)
+        write_tiles(builder, best_for(processor_features()), len(width), arguments[0], values)
 
     return numba.void(numba.int64, numba.types.UniTuple(numba.int64, len(Operands._fields)), width), emit
 
 
 @kernel()
-def _round_row(all_rows: Array, row: int, order: Array, rounded: Array) -> None:
+def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, rounded: Array) -> None:
     """The rows of a tile take turns block by block in `rounded`, so that the tile reads it front to back."""
     x, blocks, first = all_rows[row], len(rounded) // len(all_rows), row - row % TILE_ROWS
     if len(order):
@@ -91,6 +90,8 @@ def _round_row(all_rows: Array, row: int, order: Array, rounded: Array) -> None:
     as_integers, tile_rows = x.view(np.int32), min(TILE_ROWS, len(all_rows) - first)
     for block in range(blocks):
         target = rounded[first * blocks + block * tile_rows + row - first]
+        if block % blocks_per_group == 0:
+            first_of_group, target.total = target, 0
         # Magnitudes are compared as integers: that vectorises, and a NaN wins and reaches the logits.
         largest = np.float32(1e-30).view(np.int32)
         for i in range(BLOCK):
@@ -101,7 +102,8 @@ def _round_row(all_rows: Array, row: int, order: Array, rounded: Array) -> None:
             code = np.int32(np.rint(x[block * BLOCK + i] * inverse))
             codes[i] = code
             total = np.int32(total + code)
-        target.step, target.total = step, step * np.float32(total)
+        target.step = step
+        first_of_group.total += step * np.float32(total)
 
 
 @kernel()
@@ -126,10 +128,10 @@ def _matmul(
 ) -> Array:
     rounded = np.empty(len(x) * blocks, ROUNDED_BLOCK)
     if len(x) == 1:  # not worth waking the other threads
-        _round_row(x, 0, order, rounded)
+        _round_row(x, 0, order, blocks_per_group, rounded)
     else:
         for row in numba.prange(len(x)):
-            _round_row(x, np.int64(row), order, rounded)
+            _round_row(x, np.int64(row), order, blocks_per_group, rounded)
 
     out, tally = np.empty((len(x), len(panels) * PANEL), np.float32), new_tally(threads)
     for thread in numba.prange(len(tally)):

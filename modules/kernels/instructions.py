@@ -77,7 +77,7 @@ def _portable(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Valu
 
 # Best first.
 INSTRUCTION_SETS = (
-    InstructionSet("avx512vnni", lanes=16, accumulators=8, dot=_vnni),
+    InstructionSet("avx512vnni", lanes=16, accumulators=16, dot=_vnni),
     InstructionSet("avx2", lanes=8, accumulators=8, dot=_avx2, sum_type=I16, finish=_avx2_finish),
     InstructionSet("dotprod", lanes=4, accumulators=16, dot=_arm),
 )

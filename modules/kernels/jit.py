@@ -1,6 +1,7 @@
 """How the CPU kernels are compiled: once for this processor, and then kept on disk."""
 
 import hashlib
+import platform
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
@@ -57,8 +58,12 @@ class CpuProduct(ABC):
 @cache
 def can_run_kernels() -> bool:
     """They need instructions for 16-bit floats, which some Pentiums and Atoms lack. Those compute in torch."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
+    return platform.machine().lower() in ("aarch64", "arm64") or "+f16c" in processor_features().split(",")
+
+
+def processor_features() -> str:
+    """Those that the kernels are compiled for, as LLVM lists them."""
+    return str(cpu_target.target_context.codegen().magic_tuple()[2])
 
 
 def match_torch_threads() -> None:

@@ -13,6 +13,7 @@ from .cpu_attention import attend, rotate_and_store
 from .cpu_half import HalfProduct
 from .cpu_packed import PackedProduct
 from .cpu_pointwise import SILU, gated, rms_norm
+from .cpu_prompt_attention import attend_prompt
 from .jit import CACHE_FOLDER, can_run_kernels
 from .packed import pack
 from .rounding import round_weight
@@ -42,7 +43,8 @@ def _use_once(kernel: str) -> None:
             heads, angles = rows_of(torch.ones(2, 3, int(size))), x[:, :2].contiguous().numpy()
             stored = rows_of(to_stored(torch.ones(1, 2, int(size)), int(bits)))
             rotate_and_store(heads, angles, angles, stored, stored, 0)
-            attend(heads, 1, stored, stored, 0, 2, 1.0)
+            for attention in (attend, attend_prompt):
+                attention(heads, 1, stored, stored, 0, 2, 1.0)
         case ["pointwise"]:
             gated(rms_norm(x.numpy(), x[0].numpy(), 1.0), *SILU)
         case ["rounding"]:

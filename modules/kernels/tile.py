@@ -11,7 +11,7 @@ from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant
 from .packed import BLOCK, PANEL, QUADS, fields
 
 TILE_ROWS = 4
-# One block of one row of x, which is about step * codes.
+# One block of one row of x, which is about step * codes. `total` is the sum of the whole group that it begins.
 ROUNDED_BLOCK = np.dtype([("codes", np.int8, (BLOCK,)), ("step", np.float32), ("total", np.float32)])
 STEP_WORD, TOTAL_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 2
 # The dot products take codes of at most this many bits; wider ones are multiplied in two digits.
@@ -59,43 +59,45 @@ class TileWriter:
     def _write_pass(self, columns: range) -> None:
         builder, operands = self.builder, self.operands
         cells = list(product(range(self.rows), columns))
-        totals = {cell: cgutils.alloca_once_value(builder, constant(self.floats, 0)) for cell in cells}
+        totals, sums = (
+            {cell: cgutils.alloca_once_value(builder, constant(self.floats, 0)) for cell in cells} for _ in range(2)
+        )
 
         with cgutils.for_range_slice(builder, I64(0), operands.blocks, operands.blocks_per_group) as (first, group):
+            zeros = {column: self._load_halves(operands.zeros, group, column) for column in columns}
+            for row, column in cells:
+                x_sum = self._load_x(F32, first, row, TOTAL_WORD)
+                builder.store(builder.fmul(builder.fneg(zeros[column]), x_sum), sums[row, column])
             end = call(builder, "llvm.smin.i64", I64, builder.add(first, operands.blocks_per_group), operands.blocks)
             with cgutils.for_range(builder, end, start=first) as loop:
-                self._add_block(loop.index, group, columns, totals)
+                self._add_block(loop.index, columns, sums)
+            scales = {column: self._load_halves(operands.scales, group, column) for column in columns}
+            for row, column in cells:
+                self._add_product(totals[row, column], scales[column], builder.load(sums[row, column]))
 
         for row, column in cells:
             target = self._address(operands.out, F32, self._index(I64(row), operands.out_stride, column), self.floats)
             builder.store(builder.load(totals[row, column]), target, align=4)
 
-    def _add_block(self, block: ir.Value, group: ir.Value, columns: range, totals: dict[Cell, ir.Value]) -> None:
-        builder, operands = self.builder, self.operands
-        x_blocks = [self._index(block, I64(self.rows * ROUNDED_WORDS), row * ROUNDED_WORDS) for row in range(self.rows)]
+    def _add_block(self, block: ir.Value, columns: range, sums: dict[Cell, ir.Value]) -> None:
+        builder = self.builder
         self._prefetch(block, columns)
-        dots = self._dot_digit(0, block, x_blocks, columns)
+        dots = self._dot_digit(0, block, columns)
         if self.bits > DIGIT_BITS:
-            for cell, high in self._dot_digit(1, block, x_blocks, columns).items():
+            for cell, high in self._dot_digit(1, block, columns).items():
                 dots[cell] = builder.add(dots[cell], builder.shl(high, constant(self.words, DIGIT_BITS)))
+        for (row, column), dot in dots.items():
+            step = self._load_x(F32, block, row, STEP_WORD)
+            self._add_product(sums[row, column], builder.sitofp(dot, self.floats), step)
 
-        for column in columns:
-            index = self._index(group, I64(PANEL), column)
-            scale, zero = (self._load_halves(source, index) for source in (operands.scales, operands.zeros))
-            for row, x_block in enumerate(x_blocks):
-                step, x_sum = (self._load_x(F32, x_block, word) for word in (STEP_WORD, TOTAL_WORD))
-                value = builder.fmul(builder.sitofp(dots[row, column], self.floats), step)
-                value = self._multiply_add(builder.fneg(zero), x_sum, value)
-                builder.store(self._multiply_add(scale, value, builder.load(totals[row, column])), totals[row, column])
-
-    def _dot_digit(self, digit: int, block: ir.Value, x_blocks: list[ir.Value], columns: range) -> dict[Cell, ir.Value]:
+    def _dot_digit(self, digit: int, block: ir.Value, columns: range) -> dict[Cell, ir.Value]:
         builder, isa = self.builder, self.isa
         nothing = constant(ir.VectorType(isa.sum_type, isa.lanes * 32 // isa.sum_type.width), 0)
         sums = dict.fromkeys(product(range(self.rows), columns), nothing)
         for quad in range(QUADS):
             codes = {column: self._load_digit(digit, block, quad, column) for column in columns}
-            for row, x_block in enumerate(x_blocks):
-                x = self._load_x(I32, x_block, quad)
+            for row in range(self.rows):
+                x = self._load_x(I32, block, row, quad)
                 for column in columns:
                     sums[row, column] = isa.dot(
                         builder, sums[row, column], codes[column], builder.bitcast(x, self.bytes)
@@ -127,13 +129,15 @@ class TileWriter:
         address = self.builder.gep(self.builder.inttoptr(base, element.as_pointer()), [index])
         return self.builder.bitcast(address, read_as.as_pointer())
 
-    def _load_halves(self, base: ir.Value, index: ir.Value) -> ir.Value:
-        halves = self.builder.load(self._address(base, F16, index, ir.VectorType(F16, self.isa.lanes)), align=2)
-        return self.builder.fpext(halves, self.floats)
+    def _load_halves(self, base: ir.Value, group: ir.Value, column: int) -> ir.Value:
+        address = self._address(base, F16, self._index(group, I64(PANEL), column), ir.VectorType(F16, self.isa.lanes))
+        return self.builder.fpext(self.builder.load(address, align=2), self.floats)
 
-    def _load_x(self, element: ir.Type, x_block: ir.Value, word: int) -> ir.Value:
-        address = self._address(self.operands.x, element, self.builder.add(x_block, I64(word)), element)
+    def _load_x(self, element: ir.Type, block: ir.Value, row: int, word: int) -> ir.Value:
+        index = self._index(block, I64(self.rows * ROUNDED_WORDS), row * ROUNDED_WORDS + word)
+        address = self._address(self.operands.x, element, index, element)
         return splat(self.builder, self.builder.load(address), self.isa.lanes)
 
-    def _multiply_add(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
-        return call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, c)
+    def _add_product(self, target: ir.Value, a: ir.Value, b: ir.Value) -> None:
+        total = call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, self.builder.load(target))
+        self.builder.store(total, target)

@@ -6,34 +6,47 @@ import torch.nn.functional as F
 from modules.kernels.cache_rows import from_stored, to_stored
 from modules.kernels.cpu_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
 from modules.kernels.cpu_pointwise import GELU_TANH, SILU, gated
+from modules.kernels.cpu_prompt_attention import attend_prompt
 from modules.kernels.vectors import rows_of
 from tests.support.torch_models import relative_error
 
 HEADS, KEY_HEADS, TOKENS = 6, 2, 5
 # The new tokens lie on both sides of a span's end.
 START = 4 * KEY_HEADS * SPAN_TOKENS_A_HEAD - 2
-SHAPES = [(16, 40), (8, 16)]
+SHAPES = [(16, 42), (8, 16)]
 
 
-def attended(queries, keys, values, start, window):
-    mixed = attend(rows_of(queries), HEADS, rows_of(keys), rows_of(values), start, window, 0.2)
+def attended(queries, keys, values, start, window, kernel=attend):
+    mixed = kernel(rows_of(queries), HEADS, rows_of(keys), rows_of(values), start, window, 0.2)
     return torch.from_numpy(mixed["values"].copy())
+
+
+def example(tokens, start, bits, size, window):
+    """The operands, and torch's result. The places after the newest token hold what no kernel may read."""
+    queries, end = 3 * torch.randn(tokens, HEADS, size), start + tokens
+    written = torch.cat([torch.randn(2, KEY_HEADS, end, size), torch.full((2, KEY_HEADS, 50, size), torch.nan)], dim=2)
+    stored, places, own = to_stored(written, bits), torch.arange(end), torch.arange(start, end)[:, None]
+    wide, visible = from_stored(stored[:, :, :end], torch.float32), (places <= own) & (places > own - window)
+    expected = F.scaled_dot_product_attention(queries.transpose(0, 1), *wide, visible, scale=0.2, enable_gqa=True)
+    return queries, *stored, expected.transpose(0, 1)
 
 
 @pytest.mark.parametrize("window", [10_000, 700, 2])
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
 def test_attention_matches_torch_and_is_the_same_a_token_at_a_time(bits, size, window):
-    queries = 3 * torch.randn(TOKENS, HEADS, size)
-    keys, values = (to_stored(torch.randn(KEY_HEADS, START + 50, size), bits) for _ in range(2))
-    places, own = torch.arange(START + 50), torch.arange(START, START + TOKENS)[:, None]
-    wide = [from_stored(rows, torch.float32) for rows in (keys, values)]
-    visible = (places <= own) & (places > own - window)
-    expected = F.scaled_dot_product_attention(queries.transpose(0, 1), *wide, visible, scale=0.2, enable_gqa=True)
-
+    queries, keys, values, expected = example(TOKENS, START, bits, size, window)
     together = attended(queries, keys, values, START, window)
-    assert relative_error(together, expected.transpose(0, 1)) < 1e-5
+    assert relative_error(together, expected) < 1e-5
     alone = [attended(queries[token : token + 1], keys, values, START + token, window) for token in range(TOKENS)]
     assert torch.equal(torch.cat(alone), together)
+
+
+@pytest.mark.parametrize("window", [10_000, 100, 2])
+@pytest.mark.parametrize(("tokens", "start"), [(33, 0), (128, 64), (150, 301)])
+@pytest.mark.parametrize(("bits", "size"), SHAPES)
+def test_attention_for_a_prompt_matches_torch(bits, size, tokens, start, window):
+    *operands, expected = example(tokens, start, bits, size, window)
+    assert relative_error(attended(*operands, start, window, attend_prompt), expected) < 1e-5
 
 
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
