@@ -16,9 +16,9 @@ class Names:
     def __init__(self, model: PreTrainedModel) -> None:
         self._renamings = [rule for rule in get_model_conversion_mapping(model) if isinstance(rule, WeightRenaming)]
         self._prefix = model.base_model_prefix
-        self._known = dict.fromkeys(
-            [*(f"{name}.weight" for name, _ in model.named_modules()), *model.state_dict()], True
-        )
+        # Not `state_dict`, which spoils the layers that bitsandbytes has repacked for AVX-512.
+        tensors = dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])
+        self._known = dict.fromkeys([*(f"{name}.weight" for name, _ in model.named_modules()), *tensors], True)
         self._kinds = set(map(kind_of, self._known))
         self._unused_by_design = model._keys_to_ignore_on_load_unexpected or ()
 

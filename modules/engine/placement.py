@@ -81,17 +81,17 @@ class Placement:
         return list(zip(modules, self._places, strict=False))
 
     def device_of(self, name: str) -> Device:
-        return self._devices[self._place_of(name)]
+        return self._devices[self.place_of(name)]
 
     def put(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """On the CPU a tensor keeps its type, until `prepare_for_cpu` decides on it."""
-        place = self._place_of(name)
+        place = self.place_of(name)
         if place == DISK:
             return self._disk.keep(tensor)
         return self._devices[place].take(tensor) if self._devices[place].is_card else tensor
 
     def put_packed(self, layer: str, packed: PackedWeight) -> PackedWeight:
-        if self._place_of(layer) == DISK:
+        if self.place_of(layer) == DISK:
             return packed.map(self._disk.keep)
         device = self.device_of(layer)
         return packed.map(lambda part: part.to(device.where)) if device.is_card else packed.map(self._memory.keep)
@@ -123,7 +123,7 @@ class Placement:
         last, _ = self.blocks[-1]
         last.register_forward_hook(lambda _block, _inputs, output: tree_map_only(torch.Tensor, self.outer.take, output))
 
-    def _place_of(self, name: str) -> str:
+    def place_of(self, name: str) -> str:
         if self._list_name and name.startswith(f"{self._list_name}."):
             return self._places[int(name.removeprefix(f"{self._list_name}.").partition(".")[0])]
         return self._outer

@@ -7,6 +7,7 @@ from bitsandbytes.nn import Int8Params, Linear4bit, Linear8bitLt, Params4bit
 from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ..contracts.models import Backend, ModelSpec, Report, Tokenizer
+from ..contracts.plan import DISK
 from ..engine.names import BLOCK_NUMBER, needs_no_conversion
 from .architecture import mismatch
 from .checkpoint import Checkpoint
@@ -35,6 +36,9 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     for name, module in model.named_modules():
         if isinstance(module, Linear4bit):
             module.compute_dtype, module.compute_type_is_set = placement.device_of(name).dtype, True
+            # Its AVX-512 product copies the weight into main memory, and takes only whole blocks.
+            is_ragged = module.in_features % 64 or module.out_features % 32
+            module.support_avx512bf16_for_cpu &= not (is_ragged or placement.place_of(name) == DISK)
     return model, placement
 
 
