@@ -7,6 +7,12 @@ from .hooks import Said
 from .records import StoredMessage
 
 
+def split_system_text(messages: Sequence[Message]) -> tuple[str, Sequence[Message]]:
+    """The system text at the start, which never leaves, and the rest, which is one message at least."""
+    lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages) - 1)
+    return "\n\n".join(message.content for message in messages[:lead]), messages[lead:]
+
+
 class GivenMessages:
     def __init__(self, messages: Sequence[Message]) -> None:
         self._messages = messages

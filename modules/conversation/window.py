@@ -1,10 +1,9 @@
-"""Decides what the model sees of a chat. Every prompt is built here, and none exceeds its budget."""
+"""The user's limits, and where a chat or a text is cut to keep within them."""
 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from ..contracts.errors import PromptTooLong
 from ..contracts.models import Message
@@ -75,36 +74,6 @@ class History:
 
     def _starts_turn(self, index: int) -> bool:
         return self.messages[index].role == "user"
-
-
-@dataclass(frozen=True)
-class Window:
-    ids: list[int]
-    dropped_messages: int
-
-
-def split_system_text(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
-    """The system messages at the start, which never leave, and the rest, which is one message at least."""
-    lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages) - 1)
-    return messages[:lead], messages[lead:]
-
-
-def fit_window(
-    pinned: Sequence[Message], history: History, encode: Encode, limits: Limits, step_share: float
-) -> Window:
-    """Build a prompt of at most the budget, template included, from `pinned` and the newest turns.
-
-    Raises PromptTooLong if `pinned` and the newest message do not fit.
-    """
-
-    @cache
-    def prompt_from(cut: int) -> list[int]:
-        return encode([*pinned, *history.messages[cut:]])
-
-    if (needed := len(prompt_from(history.newest))) > limits.budget_tokens:
-        raise limits.refusal(["the system prompt", "the newest message"] if pinned else ["the newest message"], needed)
-    cut = find_cut(history, prompt_from, limits.budget_tokens, int(limits.budget_tokens * step_share))
-    return Window(prompt_from(cut), dropped_messages=cut)
 
 
 def find_cut(history: History, prompt_from: Callable[[int], list[int]], room_tokens: int, step_tokens: int) -> int:

@@ -61,7 +61,7 @@ class Extensions:
                 self._settings.update(extensions=lasting)
             before = {extension.host.name: extension for extension in self._started}
             self._problems = {name: problem for name, problem in self._problems.items() if name in names}
-            self._started = [before.pop(name, None) or self._start(name, scripts) for name in names]
+            self._started = [before.pop(name) if name in before else self._start(name, scripts) for name in names]
         for extension in before.values():
             self._turn_off(extension)
         self._changed.send()

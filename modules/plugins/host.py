@@ -15,15 +15,18 @@ from ..config.paths import inside
 from ..config.schema import Settings
 from ..config.store import SettingsStore, validated
 from ..contracts.models import Message
+from ..conversation.cast import Brief, Cast
 from ..conversation.characters import Character, Characters
+from ..conversation.given import GivenMessages, split_system_text
 from ..conversation.hooks import ContextSource, Moment, Said, Scene, Turn
 from ..conversation.job import Job, text_of
 from ..conversation.macros import fill
-from ..conversation.prompts import Prompt, limits_for
+from ..conversation.prompts import Prompter
 from ..conversation.records import Chat, StoredMessage
 from ..conversation.replies import fitted_text
+from ..conversation.ruler import Ruler
 from ..conversation.store import ChatStore
-from ..conversation.window import History, fit_window, split_system_text
+from ..runtime.chat_format import Speakers
 from ..runtime.models import Models
 
 
@@ -86,16 +89,16 @@ class Host:
         `settings` are those of settings.yaml, such as `max_new_tokens`. A prompt over the limit loses its beginning.
         """
         model, saved = self._models.require(), self._settings.current
-        own = saved.model_copy(update={"stop_strings": []} | validated(Settings, settings))
+        own = saved.model_copy(update={"stop_strings": [], "chat_mode": "template"} | validated(Settings, settings))
         own = own.model_copy(update={"max_prompt_tokens": min(own.max_prompt_tokens, saved.max_prompt_tokens)})
         turn = Turn(Scene(own))
         if isinstance(prompt, str):
             fitted = fitted_text(model, turn, model.process.encode(prompt))
         else:
-            pinned, rest = split_system_text(prompt)
-            (history := History()).extend(rest, model.format.estimate(rest))
-            window = fit_window(pinned, history, model.format.encode, limits_for(model, own), step_share=0)
-            fitted = Prompt(window.ids, model.format.stop_strings)
+            instructions, rest = split_system_text(prompt)
+            fitted = Prompter(
+                model, Ruler(model), own, GivenMessages(rest), Cast(Speakers()), Brief(instructions)
+            ).reply()
         job = Job(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
         return text_of(job.run(threading.Event()))
 

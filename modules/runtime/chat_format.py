@@ -51,7 +51,6 @@ class ChatFormat:
         self._tokenizer = tokenizer
         self._shape = _gentlest_shape(tokenizer) if has_template else None
         self.is_transcript = self._shape is None
-        self.stop_strings = () if self._shape else Speakers().stop_strings
         question = Message("user", "a")
         shortest = self.encode([question])
         one_turn = len(self.encode([question, Message("assistant", "a"), question])) - len(shortest)
@@ -75,11 +74,6 @@ class ChatFormat:
         if ids[: len(lead)] == lead:
             return ids[len(lead) :]
         return self._tokenizer.encode(text, literal=True)[len(self._tokenizer.encode("")) :]
-
-    def estimate(self, messages: Sequence[Message]) -> list[int]:
-        """About how many tokens each message adds to a prompt."""
-        sizes = self._tokenizer.count([message.content for message in messages])
-        return [size + self.tokens_around_a_message for size in sizes]
 
 
 def _gentlest_shape(tokenizer: Tokenizer) -> Shape | None:

@@ -12,10 +12,11 @@ from modules.contracts.errors import PromptTooLong
 from modules.contracts.models import Message
 from modules.conversation.cast import Brief
 from modules.conversation.layout import Budget, Lore, Material, lay_out
-from modules.conversation.window import History, Limits, fit_tail, fit_text, fit_window
+from modules.conversation.window import Limits, fit_tail, fit_text
 from modules.loaders.tokenizer import PretrainedTokenizer
 from modules.runtime.chat_format import ChatFormat
 from tests.support.files import shared
+from tests.support.windows import history_of, window_on
 
 SAMPLE_TEMPLATES = [
     *("deepseek_v3", "gemma", "gemma3", "gpt-oss", "llama2_community", "llama3", "llama3.1"),
@@ -48,12 +49,6 @@ def chats(draw):
     return pinned, messages
 
 
-def history_of(messages, chat_format):
-    history = History()
-    history.extend(messages, chat_format.estimate(messages))
-    return history
-
-
 @pytest.mark.parametrize("template", TEMPLATES)
 @settings(max_examples=60)
 @given(
@@ -68,13 +63,13 @@ def test_every_promise_of_the_limit(smol, template, chat, limits, step):
         return len(chat_format.encode([*pinned, *messages[cut:]]))
 
     try:
-        window = fit_window(pinned, history_of(messages, chat_format), chat_format.encode, limits, step)
+        window = window_on(messages, tokenizer, chat_format, limits, step, *(message.content for message in pinned))
     except PromptTooLong as refusal:
         assert size_from(-1) > limits.budget_tokens
         assert f"{size_from(-1):,} tokens" in str(refusal) and f"{limits.budget_tokens:,}" in str(refusal)
         return
 
-    cut, prompt = window.dropped_messages, tokenizer.decode(window.ids)
+    cut, prompt = window.cut, tokenizer.decode(window.ids)
     assert len(window.ids) <= limits.max_prompt_tokens
     assert len(window.ids) + min(limits.max_new_tokens, limits.context_tokens * 3 // 4) <= limits.context_tokens
     assert all(message.content in prompt for message in [*pinned, *messages[cut:], messages[-1]])
@@ -109,7 +104,7 @@ def role_plays(draw):
 def test_the_limit_covers_every_part_of_a_role_play(smol, template, chat, role_play, limit, lore_share):
     (_, messages), (brief, lore, pins), (tokenizer, chat_format) = chat, role_play, format_for(smol, template)
     pinned = {index: message for index, message in enumerate(messages[:-1]) if index in pins and index % 3 == 0}
-    material = Material(brief, history_of(messages, chat_format), pinned, lore, lorebook_tokens=100)
+    material = Material(brief, history_of(messages, tokenizer, chat_format), pinned, lore, lorebook_tokens=100)
     try:
         layout = lay_out(
             material, Budget(Limits(limit, 1, 8192), 0.25, lore_share), chat_format.encode, tokenizer.count
@@ -164,14 +159,13 @@ def test_the_templates_end_of_turn_ends_a_reply_though_nothing_declares_it(smol,
 
 
 def test_old_turns_leave_a_quarter_at_a_time_so_the_prefix_stays(smol):
-    _, chat_format = format_for(smol, "own")
     limits, messages, windows = Limits(800, 50, 8192), [], []
     for turn in range(150):
         messages.append(Message("user", f"Tell me about lighthouse {turn}."))
-        windows.append(fit_window([], history_of(messages, chat_format), chat_format.encode, limits, 0.25))
+        windows.append(window_on(messages, *format_for(smol, "own"), limits, 0.25))
         messages.append(Message("assistant", "It is tall."))
 
-    turn_tokens = len(windows[-1].ids) // (150 - windows[-1].dropped_messages // 2) + 2
+    turn_tokens = len(windows[-1].ids) // (150 - windows[-1].cut // 2) + 2
     steps = [(old, new) for old, new in pairwise(windows) if new.ids[: len(old.ids)] != old.ids]
     assert 10 < len(steps) < 20
     for old, new in steps:
@@ -180,12 +174,11 @@ def test_old_turns_leave_a_quarter_at_a_time_so_the_prefix_stays(smol):
 
 
 def test_a_long_system_prompt_does_not_make_a_step_take_every_turn(smol):
-    _, chat_format = format_for(smol, "own")
-    pinned, messages = [Message("system", "word " * 340)], [Message("user", "One?")]
+    messages = [Message("user", "One?")]
     for _ in range(20):
         messages += [Message("assistant", "Yes."), Message("user", "Two?")]
-        window = fit_window(pinned, history_of(messages, chat_format), chat_format.encode, Limits(400, 9, 8192), 0.25)
-        assert window.dropped_messages < len(messages) - 1
+        window = window_on(messages, *format_for(smol, "own"), Limits(400, 9, 8192), 0.25, "word " * 340)
+        assert window.cut < len(messages) - 1
 
 
 def test_free_text_keeps_its_bos_and_its_end():

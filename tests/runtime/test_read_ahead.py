@@ -1,10 +1,11 @@
 import threading
 
 from modules.contracts.models import Message
-from modules.conversation.window import History, Limits, fit_window
+from modules.conversation.window import Limits
 from modules.runtime.chat_format import ChatFormat
 from modules.runtime.read_ahead import ReadAhead
 from tests.support.scripted import wait_until
+from tests.support.windows import window_on
 
 
 def prompts_after(model, turns):
@@ -14,9 +15,7 @@ def prompts_after(model, turns):
     said = [Message(role, f"{role}{turn} " * 8) for turn in range(turns) for role in roles]
 
     def prompt_if_said(text):
-        history, messages = History(), [*said, Message("user", text)]
-        history.extend(messages, chat_format.estimate(messages))
-        return fit_window([], history, chat_format.encode, Limits(400, 50, 1000), 0.25).ids
+        return window_on([*said, Message("user", text)], model, chat_format, Limits(400, 50, 1000), 0.25).ids
 
     return prompt_if_said
 

@@ -11,13 +11,12 @@ from ...contracts.errors import BadInput, PromptTooLong
 from ...contracts.models import Message
 from ...conversation import reasoning
 from ...conversation.cast import Brief, Cast
-from ...conversation.given import GivenMessages
+from ...conversation.given import GivenMessages, split_system_text
 from ...conversation.hooks import Scene
 from ...conversation.job import Extras, Job
 from ...conversation.prompts import Prompt, Prompter
 from ...conversation.replies import expect_reply, fitted_text, plan_reply, plan_text
 from ...conversation.ruler import Ruler
-from ...conversation.window import split_system_text
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
 from ..services import Services
@@ -87,12 +86,11 @@ class Jobs:
         """And the messages after the system text."""
         settings, characters, ruler = self._settings(body), self._services.characters, self._ruler_of(model)
         messages = plain_messages(body.messages)
+        instructions, rest = split_system_text(messages)
         if body.tools and body.tool_choice != "none":
-            messages.insert(len(split_system_text(messages)[0]), Message("system", instructions_for(body.tools)))
-        system, rest = split_system_text(messages)
-        instructions = "\n\n".join(message.content for message in system)
+            instructions = "\n\n".join(filter(None, [instructions, instructions_for(body.tools)]))
         if not body.is_fitted:  # then the whole prompt is read, or the request is refused
-            _check_characters(sum(len(message.content) for message in messages), settings)
+            _check_characters(len(instructions) + sum(len(message.content) for message in rest), settings)
             size = len(ruler.encode([*([Message("system", instructions)] if instructions else []), *rest], None))
             _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
             room = model.info.context_tokens - size

@@ -1,0 +1,16 @@
+"""The prompt builder on plain messages, without a store or a model."""
+
+from modules.conversation.cast import Brief
+from modules.conversation.layout import Budget, Material, lay_out
+from modules.conversation.window import History
+
+
+def history_of(messages, tokenizer, chat_format):
+    history, sizes = History(), tokenizer.count([message.content for message in messages])
+    history.extend(messages, [size + chat_format.tokens_around_a_message for size in sizes])
+    return history
+
+
+def window_on(messages, tokenizer, chat_format, limits, step_share, instructions=""):
+    material = Material(Brief(instructions), history_of(messages, tokenizer, chat_format))
+    return lay_out(material, Budget(limits, step_share, lore_share=0), chat_format.encode, tokenizer.count)
