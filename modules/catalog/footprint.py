@@ -21,6 +21,7 @@ OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
 # llama.cpp keeps only the window for these families' other layers.
 GGUF_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "cohere2": 4, "gemma3": 4, "gemma3n": 4}
+MAX_BLOCKS = 512  # the deepest models have a quarter of this
 RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
 
 
@@ -69,6 +70,7 @@ def _footprint_of_gguf(found: Description) -> Footprint:
         return value if isinstance(value := found.metadata.get(key), int) and value > 0 else otherwise
 
     blocks, hidden, heads = size("block_count", 1), size("embedding_length", 4096), size("attention.head_count", 1)
+    _check_depth(blocks)
     key_size = size("attention.key_length", hidden // heads)
     # Hybrids list a number for each layer, which the header's reader passes over.
     key_heads = size("attention.head_count_kv", min(heads, 4) if "attention.head_count_kv" in found.metadata else heads)
@@ -87,6 +89,11 @@ def _footprint_of_gguf(found: Description) -> Footprint:
         loader="gguf",
         is_packed=True,
     )
+
+
+def _check_depth(blocks: int) -> None:
+    if blocks > MAX_BLOCKS:
+        raise BadModel(f"The model's files give it {blocks:,} layers, which none has; download it again.")
 
 
 def has_only_a_config(path: Path) -> bool:
@@ -118,6 +125,7 @@ class _Sizes:
             self.blocks = self.blocks or 1 + max((int(n) for name in of_text for n in BLOCK.findall(name)), default=0)
         if not (self.hidden and self.blocks):
             raise BadModel("The model's config.json does not give its size; use the config.json that came with it.")
+        _check_depth(self.blocks)
         self.heads = self.first("num_attention_heads", "n_head", "n_heads") or 1
         self.head_size = self.first("head_dim") or self.hidden // self.heads
         one_key = self.text.get("multi_query") and not self.text.get("new_decoder_architecture")
@@ -130,7 +138,7 @@ class _Sizes:
         self.context = context_tokens_of(self.text.get, unstated=131_072 if is_gemma else None)
 
     def first(self, *keys: str) -> int:
-        return next((value for key in keys if isinstance(value := self.text.get(key), int)), 0)
+        return next((value for key in keys if isinstance(value := self.text.get(key), int) and value >= 0), 0)
 
 
 def _supposed_shapes(sizes: _Sizes, bits: int | None, group: int) -> Shapes:

@@ -13,6 +13,8 @@ Role = Literal["system", "user", "assistant"]
 Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
 
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
+# A chat template is a program that came with the model, and may never end.
+TEMPLATE_SECONDS = 20
 ALL_SAMPLERS = frozenset(sampler.name for sampler in fields(Sampling))
 
 
@@ -87,7 +89,7 @@ class ModelInfo:
 def context_tokens_of(setting: Callable[[str], Any], unstated: int | None = None) -> int:
     """From a model's configuration. Most models that state no limit were trained on 2,048 tokens."""
     limits = map(setting, ("max_position_embeddings", "n_positions", "max_seq_len", "seq_length", "context_length"))
-    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), unstated or 2048)
+    return next((limit for limit in limits if isinstance(limit, int) and 0 < limit < 1 << 31), unstated or 2048)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """Which of transformers' architectures a model is, from its config.json."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from transformers import (
     CONFIG_MAPPING,
@@ -17,6 +20,14 @@ from transformers import (
 from ..contracts.errors import BadModel
 from ..contracts.models import ModelSpec
 from ..engine.rope import override_rope
+
+
+@contextmanager
+def reading_past_byte_order_marks() -> Iterator[None]:
+    """People edit config.json in Notepad. `json` allows for that in bytes, but transformers hands it text."""
+    loads = json.loads
+    with patch("json.loads", lambda text, **how: loads(text.encode() if isinstance(text, str) else text, **how)):
+        yield
 
 
 def read_config(spec: ModelSpec) -> PreTrainedConfig:

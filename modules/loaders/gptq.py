@@ -52,7 +52,7 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
             continue  # a vision tower, say; `finish` notices if the model needed it
         try:
             parts = read_layer(tensors, shapes[0][0], sum(widths), zeros_less_one=layout != "gptq_v2").split(widths)
-        except (WrongShape, KeyError) as error:
+        except WrongShape as error:
             raise mismatch(spec, stored) from error
         for layer, part in zip(layers, parts, strict=True):
             skeleton.put_packed(layer, part.pack())

@@ -10,10 +10,10 @@ import httpx2
 
 from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Request
-from ..contracts.models import Adapter
+from ..contracts.models import TEMPLATE_SECONDS, Adapter
 
 # Reading a long prompt on a slow machine is silent for minutes.
-TIMEOUT = httpx2.Timeout(900, connect=10)
+STREAM_SECONDS, CONNECT_SECONDS = 900, 10
 
 
 class Refused(BadModel):
@@ -26,7 +26,7 @@ class JsonClient:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         # A proxy from the environment is for the internet, and must not be shown local chats.
         use_proxy = not _is_local(httpx2.URL(address).host)
-        self._client = httpx2.Client(base_url=self.address, headers=headers, timeout=TIMEOUT, trust_env=use_proxy)
+        self._client = httpx2.Client(base_url=self.address, headers=headers, trust_env=use_proxy)
 
     def get(self, path: str) -> Any:
         with self._request("GET", path, None) as response:
@@ -38,7 +38,7 @@ class JsonClient:
 
     def events(self, path: str, **body: Any) -> Iterator[Any]:
         """Dropping the iterator closes the connection, which is how these servers are told to stop."""
-        with self._request("POST", path, body) as response:
+        with self._request("POST", path, body, STREAM_SECONDS) as response:
             pending = b""
             for chunk in response.iter_bytes():  # iter_lines would also split at a U+2028 in the text
                 *lines, pending = (pending + chunk).split(b"\n")
@@ -55,9 +55,12 @@ class JsonClient:
         )
 
     @contextmanager
-    def _request(self, method: str, path: str, body: dict[str, Any] | None) -> Iterator[httpx2.Response]:
+    def _request(
+        self, method: str, path: str, body: dict[str, Any] | None, seconds: float = TEMPLATE_SECONDS
+    ) -> Iterator[httpx2.Response]:
+        timeout = httpx2.Timeout(seconds, connect=CONNECT_SECONDS)
         try:
-            with self._client.stream(method, path, json=body) as response:
+            with self._client.stream(method, path, json=body, timeout=timeout) as response:
                 if response.status_code in (401, 403):
                     raise BadModel(f"The server at {self.address} wants a key; start Longtalk with --remote-api-key.")
                 if not response.is_success:

@@ -33,6 +33,8 @@ class StoredLayer:
 
     def split(self, widths: list[int]) -> list[Self]:
         """The projections that were fused into this layer."""
+        if len(self.group_of) // len(self.codes) not in (1, len(widths)):
+            raise WrongShape
         orders = self.group_of.view(-1, len(self.codes)).expand(len(widths), -1)
         parts = (tensor.split(widths, dim=1) for tensor in (self.codes, self.scales, self.zeros))
         return [
@@ -46,16 +48,20 @@ class StoredLayer:
 
 def read_layer(tensors: Tensors, inputs: int, outputs: int, *, zeros_less_one: bool) -> StoredLayer:
     """`zeros_less_one` says that a GPTQ file is of the first version, where the tensors do not tell."""
-    if "weight_packed" in tensors:
-        layer = _compressed(tensors, inputs)
-    elif tensors["qweight"].shape[1] * 8 == outputs and len(tensors["qweight"]) == inputs:
-        layer = _awq(tensors, inputs)
-    else:
-        layer = _gptq(tensors, inputs, zeros_less_one)
+    try:
+        if "weight_packed" in tensors:
+            layer = _compressed(tensors, inputs)
+        elif tensors["qweight"].shape[1] * 8 == outputs and len(tensors["qweight"]) == inputs:
+            layer = _awq(tensors, inputs)
+        else:
+            layer = _gptq(tensors, inputs, zeros_less_one)
+    except (LookupError, TypeError, ZeroDivisionError) as error:  # a tensor is missing, empty or of another rank
+        raise WrongShape from error
     consistent = (
         layer.codes.shape == (inputs, outputs)
-        and layer.scales.shape == layer.zeros.shape == (len(layer.scales), outputs)
-        and len(layer.group_of) % inputs == 0
+        and layer.scales.shape == layer.zeros.shape == (*layer.scales.shape[:1], outputs)
+        and layer.group_of.ndim == 1
+        and len(layer.group_of) % inputs == 0 < len(layer.group_of)
         and 0 <= layer.group_of.min() <= layer.group_of.max() < len(layer.scales)
     )
     if not consistent:

@@ -5,10 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from transformers import (
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.errors import BadModel
 from ..contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer, context_tokens_of
@@ -21,7 +18,7 @@ from ..engine.reader import Reader
 from ..engine.rehearsal import rehearse
 from ..kernels.precompile import precompile
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
-from .architecture import read_config
+from .architecture import read_config, reading_past_byte_order_marks
 from .registry import find_loader
 from .tokenizer import read_tokenizer
 
@@ -32,6 +29,7 @@ Built = tuple[PreTrainedModel, Placement]
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
 
 
+@reading_past_byte_order_marks()
 def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     config = read_config(spec)
     tokenizer = read_tokenizer(spec, config)

@@ -5,10 +5,7 @@ from typing import Any
 from unittest.mock import patch
 
 from safetensors import safe_open
-from transformers import (
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import ModelSpec
 from ..contracts.plan import CPU

@@ -17,6 +17,8 @@ from .bos import with_one_bos
 class PretrainedTokenizer:
     def __init__(self, tokenizer: Any, declared_end_ids: Iterable[int] = ()) -> None:
         self._tokenizer = tokenizer
+        if isinstance(tokenizer.chat_template, str):  # its file may have been edited in Notepad
+            tokenizer.chat_template = tokenizer.chat_template.removeprefix("\ufeff")
         self.has_template = bool(tokenizer.chat_template)
         adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos = tokenizer.bos_token_id if adds_bos else None

@@ -2,12 +2,10 @@
 
 import copy
 import itertools
-import math
 import queue
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,12 +18,10 @@ from ..contracts.errors import Cancelled, LongtalkError, NoModel, OutOfMemory, W
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import Abandon, Answer, Call, Question, Response, Wire
-from .hangs import HangWatch
 from .line import CANCEL_POLL_SECONDS
+from .watches import HangWatch, TemplateWatch
 
 PACKAGE = Path(__file__).resolve().parents[1]
-# A chat template is a program that came with the model, and may never end.
-TEMPLATE_SECONDS = 60
 
 
 class ModelProcess(Tokenizer, Backend, Protocol):
@@ -53,7 +49,7 @@ class WorkerProcess:
         self._wire = Wire(self._process.stdout, self._process.stdin)
         self._ids = itertools.count()
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
-        self._children: list[psutil.Process] = []
+        self._family: set[psutil.Process] = set()
         self._ending: LongtalkError | None = None
         self._closed = False
         self._ended = threading.Event()
@@ -62,11 +58,11 @@ class WorkerProcess:
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
         # Other programs' servers have their own time limits, and may be slow for good reasons.
         self._is_remote = spec.loader == "remote"
-        self._template_seconds = math.inf if spec.loader in ("gguf", "remote") else TEMPLATE_SECONDS
+        self._runs_the_template = spec.loader not in ("gguf", "remote")
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
                 self.info = answer.value
-                self._children = self._descendants()
+                self._family = self._living_family()
             else:
                 report(answer.value)
 
@@ -76,10 +72,11 @@ class WorkerProcess:
         self._ended.wait()
 
     def render(self, messages: Sequence[Message]) -> list[int]:
+        watch = TemplateWatch(self._held_bytes) if self._runs_the_template else None
         try:
-            return list(self._ask("render", messages, seconds=self._template_seconds))
+            return list(self._ask("render", messages, cancel=watch))
         except Cancelled:
-            stuck = WorkerFault(f"The model's chat template did not finish in {TEMPLATE_SECONDS} seconds.")
+            stuck = WorkerFault(f"The model's chat template did not finish within {watch}.")
             self._kill(stuck)
             raise stuck from None
 
@@ -117,8 +114,8 @@ class WorkerProcess:
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         self._ask("set_adapters", adapters)
 
-    def _ask(self, method: str, *arguments: Any, seconds: float = math.inf) -> Any:
-        (answer,) = self._answers(method, arguments, _Deadline(seconds))
+    def _ask(self, method: str, *arguments: Any, cancel: Cancel | None = None) -> Any:
+        (answer,) = self._answers(method, arguments, cancel or threading.Event())
         return answer.value
 
     def _answers(self, method: str, arguments: tuple[Any, ...], cancel: Cancel) -> Iterator[Answer]:
@@ -171,32 +168,28 @@ class WorkerProcess:
         self._ended.set()
 
     def _busy_seconds(self) -> float:
-        total = 0.0
         with suppress(psutil.Error):
-            for process in (psutil.Process(self._process.pid), *self._descendants()):
-                total += sum(process.cpu_times()[:2])
-        return total
+            return sum(sum(process.cpu_times()[:2]) for process in self._living_family())
+        return 0
+
+    def _held_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return sum(process.memory_info().rss for process in self._family)
+        return 0
 
     def _kill(self, ending: LongtalkError) -> None:
         """The first reason that is given stands."""
         self._ending = self._ending or ending
         # Those noted at load count too: a worker that has died no longer has children to ask for.
-        helpers = {*self._children, *self._descendants()}
-        for process in helpers:
+        for process in self._family | self._living_family():
             with suppress(psutil.Error):
                 process.kill()
         self._process.kill()
 
-    def _descendants(self) -> list[psutil.Process]:
-        try:
-            return psutil.Process(self._process.pid).children(recursive=True) if self._process.poll() is None else []
-        except psutil.Error:
-            return []
-
-
-class _Deadline:
-    def __init__(self, seconds: float) -> None:
-        self._end = time.monotonic() + seconds
-
-    def is_set(self) -> bool:
-        return time.monotonic() > self._end
+    def _living_family(self) -> set[psutil.Process]:
+        """The worker and its helpers. On Windows, what we started only launches the real Python."""
+        with suppress(psutil.Error):
+            if self._process.poll() is None:
+                worker = psutil.Process(self._process.pid)
+                return {worker, *worker.children(recursive=True)}
+        return set()

@@ -66,6 +66,23 @@ def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
         assert relative_error(logits_of(backend, IDS), expected) < 0.02
 
 
+def test_bitsandbytes_takes_a_width_that_is_no_multiple_of_its_block(tmp_path):
+    folder = save_tiny(tmp_path, "llama", torch.float16, intermediate_size=80)
+    _, backend = load(folder, "bnb", precision="bnb-4-bit")
+    assert relative_error(logits_of(backend, IDS), stock_logits(folder, IDS)) < 0.4
+
+
+def test_files_that_were_saved_in_notepad_give_the_same_model(tmp_path):
+    folder, results = save_tiny(tmp_path, "llama"), []
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}\n:")
+    for _ in range(2):
+        tokenizer, backend = load(folder)
+        results.append(events_of(backend, ids := tokenizer.render([Message("user", "Hi")])) + ids)
+        for file in [*folder.glob("*config.json"), folder / "chat_template.jinja"]:
+            file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert results[0] == results[1]
+
+
 def test_every_declared_end_token_ends_a_reply(tmp_path):
     folder = save_tiny(tmp_path, "llama")
     _, backend = load(folder)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from benchmarks.common import peak_bytes
-from modules.runtime import hangs, process
+from modules.runtime import watches
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT, hub_folder
 from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
@@ -79,7 +79,7 @@ def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, 
 
 
 def test_a_worker_that_hangs_is_replaced(start_app, smol, monkeypatch):
-    monkeypatch.setattr(hangs, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(watches, "IDLE_SECONDS", 0.5)
     earlier = set(psutil.Process().children())
     with start_app("--model", str(smol), launch=WorkerProcess) as app:
         chat = start_a_long_reply(app)
@@ -154,9 +154,16 @@ def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_
         wait_until(lambda: not alive(family), seconds=10)
 
 
-def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch):
-    monkeypatch.setattr(process, "TEMPLATE_SECONDS", 1)
-    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+@pytest.mark.parametrize(
+    ("limit", "value", "endless"),
+    [
+        ("TEMPLATE_SECONDS", 1, "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"),
+        ("TEMPLATE_BYTES", 100 * MB, "{% for a in range(1000) %}{{ 'x' * (999999 + a) }}{% endfor %}"),
+    ],
+    ids=["time", "memory"],
+)
+def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch, limit, value, endless):
+    monkeypatch.setattr(watches, limit, value)
     template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
     (save_tiny(tmp_path / "models" / "endless", "llama") / "chat_template.jinja").write_text(template)
     with start_app("--model", "endless", load=False, launch=WorkerProcess) as app:
