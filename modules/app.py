@@ -1,10 +1,7 @@
 """Wires the server together, and runs it."""
 
-import io
 import json
 import logging
-import os
-import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -14,6 +11,7 @@ from .catalog.menu import choose_model
 from .config.flags import Flags
 from .config.paths import Paths
 from .config.presets import Presets
+from .config.storage import sole_use_of
 from .config.store import SettingsStore
 from .contracts.errors import BadInput
 from .contracts.signal import Signal
@@ -33,6 +31,7 @@ from .plugins.host import Host
 from .runtime.models import Models
 from .runtime.process import Launch, WorkerProcess
 from .runtime.specs import Specs
+from .web.listening import listen
 from .web.services import Services
 
 log = logging.getLogger(__name__)
@@ -67,6 +66,8 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     first_character = characters.find(flags.character).id if flags.character else None
     extension_names = [*settings.current.extensions, *flags.script_extensions]
     with ExitStack() as stack:
+        stack.enter_context(sole_use_of(paths))
+        stack.callback(settings.close)
         database = stack.enter_context(closing(Database(paths.chats)))
         store = ChatStore(database, changed)
         store.messages.tidy()
@@ -138,7 +139,7 @@ def run(flags: Flags, launch: Launch = WorkerProcess) -> None:
     if flags.serves_api_port and not (flags.api_port and flags.api_port in ports.values()):
         ports["--api-port"] = flags.api_port
     with ExitStack() as stack, suppress(KeyboardInterrupt):
-        listeners = [stack.enter_context(_listen(flags.host, port, flag)) for flag, port in ports.items()]
+        listeners = [stack.enter_context(listen(flags.host, port, flag)) for flag, port in ports.items()]
         services = stack.enter_context(open_services(flags, launch))
         from .web.server import serve  # the model loads meanwhile
 
@@ -146,19 +147,7 @@ def run(flags: Flags, launch: Launch = WorkerProcess) -> None:
     return log.info("Longtalk has stopped.")
 
 
-def _listen(host: str, port: int, flag: str) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        raise BadInput(
-            f"Cannot listen on {host}, port {port} ({os.strerror(error.errno or 0)}); Longtalk may be running already. "
-            f"Close it, or choose another port with {flag}."
-        ) from error
-
-
 def _set_up_logging(verbose: bool) -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows console cannot print every name
     ours = logging.getLogger(__package__)
     ours.addHandler(logging.StreamHandler(sys.stdout))
     ours.setLevel(logging.DEBUG if verbose else logging.INFO)

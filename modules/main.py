@@ -1,5 +1,6 @@
 """Where Longtalk starts."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +9,8 @@ from .contracts.errors import LongtalkError
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows console cannot print every name
     try:
         flags = parse_flags(arguments)
         from .app import run  # only now, so that --help answers at once

@@ -26,7 +26,7 @@ TOKENIZER_METHODS = frozenset({"render", "encode", "count", "decode"})
 
 
 @dataclass(frozen=True)
-class Job:
+class Task:
     call: Call
     abandoned: threading.Event
     responses: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
@@ -38,8 +38,8 @@ class Worker:
 
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._jobs: dict[int, Job] = {}
-        self._model_queue: queue.SimpleQueue[Job] = queue.SimpleQueue()
+        self._tasks: dict[int, Task] = {}
+        self._model_queue: queue.SimpleQueue[Task] = queue.SimpleQueue()
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
@@ -50,71 +50,71 @@ class Worker:
         tokenizer_thread = ThreadPoolExecutor(max_workers=1)
         for message in self._wire.receive():
             if isinstance(message, Abandon | Response):
-                if job := self._jobs.get(message.id):
+                if task := self._tasks.get(message.id):
                     if isinstance(message, Abandon):
-                        job.abandoned.set()
-                    job.responses.put(getattr(message, "value", None))
+                        task.abandoned.set()
+                    task.responses.put(getattr(message, "value", None))
                 continue
-            job = self._jobs[message.id] = Job(message, threading.Event())
+            task = self._tasks[message.id] = Task(message, threading.Event())
             if message.method in TOKENIZER_METHODS:
-                tokenizer_thread.submit(self._run, job)
+                tokenizer_thread.submit(self._run, task)
             else:
                 self._put_real_work_first()
-                self._model_queue.put(job)
+                self._model_queue.put(task)
         for child in psutil.Process().children(recursive=True):
             child.kill()
         os._exit(0)  # the model's thread may be deep in a computation
 
     def _put_real_work_first(self) -> None:
         """Reading ahead ends when anything else wants the model, and never waits its turn."""
-        jobs = [job for job in self._jobs.copy().values() if job.call.method not in TOKENIZER_METHODS]
-        if any(job.call.method != "prefill" and not job.abandoned.is_set() for job in jobs):
-            for job in jobs:
-                if job.call.method == "prefill":
-                    job.abandoned.set()
+        tasks = [task for task in self._tasks.copy().values() if task.call.method not in TOKENIZER_METHODS]
+        if any(task.call.method != "prefill" and not task.abandoned.is_set() for task in tasks):
+            for task in tasks:
+                if task.call.method == "prefill":
+                    task.abandoned.set()
 
-    def _run(self, job: Job) -> None:
+    def _run(self, task: Task) -> None:
         try:
-            result = None if job.abandoned.is_set() else self._perform(job)
+            result = None if task.abandoned.is_set() else self._perform(task)
         except LongtalkError as error:
             result = error
         except Exception as error:
             traceback.print_exc()
             result = explain(error)
-        del self._jobs[job.call.id]
-        self._wire.send(Answer(job.call.id, result, last=True))
+        del self._tasks[task.call.id]
+        self._wire.send(Answer(task.call.id, result, last=True))
 
-    def _perform(self, job: Job) -> Any:
-        method, arguments = job.call.method, job.call.arguments
+    def _perform(self, task: Task) -> Any:
+        method, arguments = task.call.method, task.call.arguments
         if method == "load":
-            return self._load(job, *arguments)
+            return self._load(task, *arguments)
         if method == "prefill":
             ids, only_if_room = arguments
-            return self.backend.prefill(ids, job.abandoned, only_if_room)
+            return self.backend.prefill(ids, task.abandoned, only_if_room)
         if method == "generate":
-            return self._generate(job, *arguments)
+            return self._generate(task, *arguments)
         return getattr(self.tokenizer if method in TOKENIZER_METHODS else self.backend, method)(*arguments)
 
-    def _load(self, job: Job, spec: ModelSpec) -> ModelInfo:
+    def _load(self, task: Task, spec: ModelSpec) -> ModelInfo:
         keep_libraries_offline(spec)
         if spec.threads:
             os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
         if not (spec.plan and is_card(spec.plan.outer)):
             sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
-        self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(job, progress))
+        self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(task, progress))
         return self.backend.info
 
-    def _generate(self, job: Job, request: Request, caller_adjusts_logits: bool) -> None:
+    def _generate(self, task: Task, request: Request, caller_adjusts_logits: bool) -> None:
         def ask_caller(history: Sequence[int], logits: bytes) -> bytes:
-            self._emit(job, Question((history, logits)))
-            return logits if job.abandoned.is_set() else job.responses.get() or logits
+            self._emit(task, Question((history, logits)))
+            return logits if task.abandoned.is_set() else task.responses.get() or logits
 
         request = replace(request, adjust_logits=ask_caller if caller_adjusts_logits else None)
-        for event in self.backend.generate(request, job.abandoned):
-            self._emit(job, event)
+        for event in self.backend.generate(request, task.abandoned):
+            self._emit(task, event)
 
-    def _emit(self, job: Job, event: object) -> None:
-        self._wire.send(Answer(job.call.id, event, last=False))
+    def _emit(self, task: Task, event: object) -> None:
+        self._wire.send(Answer(task.call.id, event, last=False))
 
 
 def explain(error: Exception) -> LongtalkError:
@@ -132,7 +132,7 @@ def explain(error: Exception) -> LongtalkError:
 def keep_libraries_offline(spec: ModelSpec) -> None:
     # transformers installs `kernels`, and bitsandbytes uses that to fetch and run code on import.
     sys.modules["kernels"] = None  # type: ignore[assignment]
-    os.environ.update(USE_HUB_KERNELS="NO", HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
+    os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
     if not spec.trust_remote_code:
         os.environ["HF_HUB_OFFLINE"] = "1"
 

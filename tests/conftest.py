@@ -14,6 +14,8 @@ from modules.config.command_line import parse_flags
 from tests.support.files import GPTQ_SAMPLES, SMOL, hub_folder, shared
 from tests.support.scripted import ScriptedModel
 
+sys.modules["kernels"] = None  # as in the worker, or bitsandbytes would ask the hub for code
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

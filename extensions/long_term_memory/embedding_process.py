@@ -6,6 +6,7 @@ import pickle
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoModel, AutoTokenizer
@@ -14,14 +15,23 @@ from transformers.utils.hub import cached_file
 MAX_TOKENS = 256
 
 
+def load(name: str, **where: Any) -> tuple[Any, Any, str | None]:
+    """The tokenizer, the model, and the file that says how its states become one vector."""
+    pooling = cached_file(name, "1_Pooling/config.json", _raise_exceptions_for_missing_entries=False, **where)
+    model = AutoModel.from_pretrained(name, dtype=torch.float32, **where)
+    return AutoTokenizer.from_pretrained(name, **where), model, pooling
+
+
 def main(name: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when its input does
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     torch.set_num_threads(1)  # the others are the chat model's
     try:
-        tokenizer, model = AutoTokenizer.from_pretrained(name), AutoModel.from_pretrained(name, dtype=torch.float32)
-        pooling = cached_file(name, "1_Pooling/config.json", _raise_exceptions_for_missing_entries=False)
+        try:
+            tokenizer, model, pooling = load(name, local_files_only=True)
+        except (OSError, ValueError):  # the hub is asked only for a model that is not here
+            tokenizer, model, pooling = load(name)
     except (OSError, ValueError) as error:
         pickle.dump(str(error).splitlines()[0], answers)
         return answers.flush()

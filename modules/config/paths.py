@@ -1,11 +1,18 @@
 """Where the user's files are, and the only code that turns a name into a path."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 import platformdirs
 
 from ..contracts.errors import BadInput, StorageError
+
+MAX_STEM_BYTES = 120
+
+_UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f\x7f]+')
+_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(?=\s*\.|$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,10 @@ class Paths:
     @property
     def chats(self) -> Path:
         return self.root / "chats.sqlite3"
+
+    @property
+    def lock(self) -> Path:
+        return self.root / ".in-use"
 
     @property
     def last_model(self) -> Path:
@@ -54,10 +65,13 @@ class Paths:
             for folder in (self.models, self.loras):
                 folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
-            raise StorageError(
-                f"Cannot use {self.root} for Longtalk's files ({error.strerror}); "
-                "choose another folder with --user-data-dir."
-            ) from error
+            raise self.unusable(error) from error
+
+    def unusable(self, error: OSError) -> StorageError:
+        return StorageError(
+            f"Cannot use {self.root} for Longtalk's files ({error.strerror}); "
+            "choose another folder with --user-data-dir."
+        )
 
 
 def default_root() -> Path:
@@ -77,3 +91,15 @@ def inside(folder: Path, name: str) -> Path:
     if not is_plain_name(name):
         raise BadInput(f"{name!r} is not the name of something inside {folder}.")
     return folder / name
+
+
+def safe_stem(name: str, most_bytes: int = MAX_STEM_BYTES) -> str:
+    """As much of `name` as every system allows in the name of a file."""
+    stem = " ".join(_UNSAFE.sub(" ", name).split()).encode(errors="replace")[:most_bytes].decode(errors="ignore")
+    stem = stem.strip(" .?") or "Unnamed"
+    return f"_{stem}" if _DEVICE.match(stem) else stem
+
+
+def as_disks_compare(name: str) -> str:
+    """Windows and macOS take Amy and amy for one file, and macOS the two ways of writing Zoë as well."""
+    return unicodedata.normalize("NFC", name).casefold()

@@ -1,6 +1,5 @@
 """Named sets of sampler values: a few that are built in, and one YAML file for each of the user's own."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from ..contracts.errors import BadInput, StorageError
 from ..contracts.sampling import USUAL_ORDER, Sampling
-from .paths import inside
+from .paths import as_disks_compare, inside, safe_stem
 from .sampler_settings import PresetSettings
 from .settings_file import SettingsFile
 from .store import SettingsStore, validated
@@ -26,8 +25,6 @@ BUILT_IN: Mapping[str, Mapping[str, Any]] = MappingProxyType(
     }
 )
 SUFFIXES = (".yaml", ".yml")
-# What every system takes as a file's name.
-GOOD_NAME = re.compile(r'(?!\.|(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$))[^<>:"/\\|?*\x00-\x1f]{1,60}', re.IGNORECASE)
 
 
 def complete(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -54,8 +51,9 @@ class Presets:
         return name in self._files()
 
     def known_as(self, name: str) -> str:
-        """Names that differ only in capitals are one name, as they are to the disks of Windows and macOS."""
-        return next((known for known in self.names() if known.casefold() == name.strip().casefold()), name.strip())
+        """Names that some disks cannot tell apart are one name."""
+        name = name.strip()
+        return next((known for known in self.names() if as_disks_compare(known) == as_disks_compare(name)), name)
 
     def read(self, name: str) -> dict[str, Any]:
         if path := self._files().get(name):
@@ -78,8 +76,8 @@ class Presets:
     def save(self, name: str, values: Mapping[str, Any]) -> str:
         """Replace any preset of this name, and return the name that it goes by."""
         name = self.known_as(name)
-        if not GOOD_NAME.fullmatch(name):
-            raise BadInput('Give the preset a name of up to 60 characters that a file can have: no < > : " / \\ | ? *')
+        if name != safe_stem(name) and not self.is_own(name):
+            raise BadInput(f"Give the preset a name that a file can have, such as {safe_stem(name)}.")
         wanted, off = complete(values), complete({})
         file = SettingsFile(self._files().get(name) or inside(self._folder, f"{name}.yaml"))
         for shorthand in ("do_sample", "temperature_last"):  # they would override what is saved

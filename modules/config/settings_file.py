@@ -3,8 +3,6 @@
 import io
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from ..contracts.errors import StorageError
+from .storage import write_whole
 
 # The keys that lead to a value, such as ("models", "my-model", "precision").
 Place = tuple[Any, ...]
@@ -46,7 +45,6 @@ class SettingsFile:
         return line + 1
 
     def save(self, changes: Mapping[Place, Any]) -> None:
-        """Either the whole new file is on the disk afterwards, or the whole old one."""
         for place, value in changes.items():
             # ruamel would keep the old value's style, which may have no way to write these characters.
             needs_escapes = isinstance(value, str) and not value.isprintable()
@@ -56,10 +54,7 @@ class SettingsFile:
             json.dump(self.content, text, indent=4, ensure_ascii=False)
         else:
             self._yaml.dump(self.content, text)
-        try:
-            _replace(self._path.resolve(), self._preamble + text.getvalue())
-        except OSError as error:
-            raise StorageError(f"Cannot write {self._path} ({error.strerror}).") from error
+        write_whole(self._path, (self._preamble + text.getvalue()).replace("\n", os.linesep).encode())
 
     def _read(self) -> str:
         try:
@@ -96,18 +91,3 @@ def put(tree: dict[Any, Any], place: Place, value: Any) -> None:
             tree[key] = {}
         tree = tree[key]
     tree[place[-1]] = value
-
-
-def _replace(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if path.exists():
-            shutil.copymode(path, temporary)
-        Path(temporary).replace(path)
-    finally:
-        Path(temporary).unlink(missing_ok=True)

@@ -83,6 +83,11 @@ class SettingsStore:
     def update_model(self, name: str, **changes: Any) -> None:
         self._save({("models", name, key): value for key, value in validated(ModelSettings, changes).items()})
 
+    def close(self) -> None:
+        """The disk may have room again, or another program have let go of the file."""
+        if self._unsaved:
+            self._save({})
+
     def _save(self, changes: dict[Place, Any]) -> None:
         with self._lock:
             self._edited |= changes.keys()

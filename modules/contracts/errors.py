@@ -1,5 +1,9 @@
 """Failures that a user can act on. Each message names the cause and the remedy."""
 
+import logging
+
+log = logging.getLogger(__name__)
+
 
 class LongtalkError(Exception):
     """The message is shown to the user as it stands."""
@@ -47,3 +51,11 @@ class OutOfMemory(WorkerFault):
 
 class CardOutOfMemory(OutOfMemory):
     on_card = True
+
+
+def in_words(error: Exception) -> str:
+    """For the user. A fault that nobody foresaw is logged with its traceback."""
+    if isinstance(error, LongtalkError):
+        return str(error)
+    log.error("Longtalk has met a fault of its own.", exc_info=error)
+    return f"Longtalk has met a fault of its own ({repr(error)[:200]}); try again. The log has the details."

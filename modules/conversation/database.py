@@ -12,6 +12,8 @@ from .migrations import MIGRATIONS
 
 class Database:
     def __init__(self, path: Path) -> None:
+        # Why the last change failed, until one succeeds.
+        self.problem: str | None = None
         self._path = path
         self._lock = threading.Lock()
         with self._explained():
@@ -24,9 +26,20 @@ class Database:
     @contextmanager
     def transaction(self, *, survive_power_loss: bool = True) -> Iterator[sqlite3.Connection]:
         """Every commit survives a crash of the program; waiting for the disk as well is optional."""
-        with self._lock, self._explained(), self._connection:
-            self._connection.execute(f"PRAGMA synchronous = {'FULL' if survive_power_loss else 'NORMAL'}")
-            yield self._connection
+        with self._lock, self._explained():
+            with self._connection:
+                self._connection.execute(f"PRAGMA synchronous = {'FULL' if survive_power_loss else 'NORMAL'}")
+                yield self._connection
+                is_change = self._connection.in_transaction
+            if is_change:
+                self.problem = None
+
+    def erase_traces(self) -> None:
+        """What was deleted lingers in the search index and in the log."""
+        with self.transaction() as db:
+            db.execute("INSERT INTO search (search) VALUES ('optimize')")
+        with self.transaction() as db:
+            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._lock:
@@ -50,4 +63,5 @@ class Database:
                 if damaged
                 else "check that the disk has room and can be written to"
             )
-            raise StorageError(f"The chats in {self._path} cannot be used ({error}); {remedy}.") from error
+            self.problem = f"The chats in {self._path} cannot be used ({error}); {remedy}."
+            raise StorageError(self.problem) from error

@@ -35,7 +35,7 @@ def as_json_lines(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str
 def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
     extra = {
         "model": message.model,
-        "type": "narrator" if message.role == "system" else None,
+        "pinned": message.pinned,
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],
     }
     return {
@@ -51,4 +51,4 @@ def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
 
 
 def _speaker(message: NewMessage, cast: Cast) -> str:
-    return {"user": cast.names.user, "assistant": cast.names.assistant, "system": "Narrator"}[message.role]
+    return cast.names.user if message.role == "user" else cast.names.assistant

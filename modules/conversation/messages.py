@@ -9,6 +9,7 @@ from itertools import groupby, zip_longest
 from sqlite3 import Connection
 from typing import Any
 
+from ..contracts.errors import StorageError
 from ..contracts.signal import Signal
 from .database import Database
 from .hooks import Said
@@ -30,6 +31,8 @@ _MESSAGES = """
 class MessageStore:
     def __init__(self, database: Database, changed: Signal) -> None:
         self._database, self._changed = database, changed
+        # Replies that a full disk did not let end. They are over all the same.
+        self._unsaved_endings: dict[int, tuple[Ending, str | None]] = {}
 
     def find(self, message_id: int | None) -> StoredMessage | None:
         return next(iter(self._select("id = ?", message_id)), None)
@@ -84,6 +87,7 @@ class MessageStore:
         query = "UPDATE messages SET ending = NULL, problem = NULL, content = ?, for_model = NULL WHERE id = ?"
         with self._changing(reply.chat_id) as db:
             db.execute(query, [reply.model_text, reply.id])
+        self._unsaved_endings.pop(reply.id, None)
 
     def rewrite_reply(self, reply_id: int, text: str, for_model: str | None) -> None:
         with self._database.transaction(survive_power_loss=False) as db:
@@ -96,8 +100,12 @@ class MessageStore:
         self._changed.send()
 
     def finish_reply(self, chat_id: str, reply_id: int, ending: Ending, problem: str | None) -> None:
-        with self._changing(chat_id) as db:
-            db.execute("UPDATE messages SET ending = ?, problem = ? WHERE id = ?", [ending, problem, reply_id])
+        try:
+            with self._changing(chat_id) as db:
+                db.execute("UPDATE messages SET ending = ?, problem = ? WHERE id = ?", [ending, problem, reply_id])
+        except StorageError:
+            self._unsaved_endings[reply_id] = ending, problem
+            raise
 
     def edit(self, message: StoredMessage, text: str, for_model: str | None = None) -> None:
         """The new text is another version, so two tabs that edit one message lose neither."""
@@ -126,13 +134,21 @@ class MessageStore:
         """At the start: end the replies that a crash cut short, and erase what was kept for Undo."""
         with self._database.transaction() as db:
             db.execute("UPDATE messages SET ending = 'interrupted' WHERE ending IS NULL")
-            if db.execute("DELETE FROM messages WHERE deleted").rowcount:
-                db.execute("INSERT INTO search (search) VALUES ('optimize')")
+            erased = db.execute("DELETE FROM messages WHERE deleted").rowcount
+        if erased:
+            self._database.erase_traces()
 
     def _select(self, where: str, *values: object) -> list[StoredMessage]:
         with self._database.transaction() as db:
             rows = db.execute(f"{_MESSAGES} WHERE {where}", values).fetchall()
-        return [_from_row(list(row)) for row in rows]
+        return [self._from_row(list(row)) for row in rows]
+
+    def _from_row(self, row: list[Any]) -> StoredMessage:
+        row[-1] = tuple(Attachment(**file) for file in json.loads(row[-1]))
+        message = StoredMessage(*row)
+        if unsaved := self._unsaved_endings.get(message.id):
+            return replace(message, ending=unsaved[0], problem=unsaved[1])
+        return message
 
     @contextmanager
     def _changing(self, chat_id: str) -> Iterator[Connection]:
@@ -161,11 +177,6 @@ def insert(
             [value for row in some for value in row],
         )
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
-
-
-def _from_row(row: list[Any]) -> StoredMessage:
-    row[-1] = tuple(Attachment(**file) for file in json.loads(row[-1]))
-    return StoredMessage(*row)
 
 
 def _next_place(db: Connection, chat_id: str) -> int:

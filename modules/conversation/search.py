@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import product
 
 from ..contracts.errors import BadInput
 from .database import Database
@@ -28,10 +29,13 @@ def search(database: Database, query: str, limit: int) -> list[Hit]:
     if not (words := query.replace("\0", " ").split()):
         return []
     patterns = [re.compile(re.escape(word), re.IGNORECASE) for word in words]
-    # Words under three characters, as most Chinese ones are, have no trigram and are looked for in every message.
     trigrams = {word[start : start + 3].replace('"', '""') for word in words for start in range(len(word) - 2)}
-    indexed = "messages.id IN (SELECT rowid FROM search(:trigrams))" if trigrams else "true"
     values = {"trigrams": " ".join(f'"{trigram}"' for trigram in trigrams), "limit": limit}
+    if trigrams:
+        narrowed = "messages.id IN (SELECT rowid FROM search(:trigrams))"
+    else:  # words under three characters, as most Chinese ones are, are looked for in every message
+        spellings = {f"spelling{number}": spelling for number, spelling in enumerate(_spellings(max(words, key=len)))}
+        narrowed, values = " OR ".join(f"content LIKE :{name}" for name in spellings), values | spellings
 
     with database.transaction() as db:
         db.create_function("holds_all", 1, lambda text: all(pattern.search(text) for pattern in patterns))
@@ -42,13 +46,19 @@ def search(database: Database, query: str, limit: int) -> list[Hit]:
         ).fetchall()
         messages = db.execute(
             "SELECT chat_id, title, place, content FROM messages CROSS JOIN chats ON chats.id = chat_id "
-            f"WHERE {indexed} AND {SHOWN} AND holds_all(content) ORDER BY messages.id DESC LIMIT :limit",
+            f"WHERE ({narrowed}) AND {SHOWN} AND holds_all(content) ORDER BY messages.id DESC LIMIT :limit",
             values,
         ).fetchall()
     return [
         *(Hit(*chat) for chat in chats),
         *(Hit(chat_id, title, place, *_excerpt(text, patterns[0])) for chat_id, title, place, text in messages),
     ]
+
+
+def _spellings(word: str) -> set[str]:
+    """As patterns for LIKE, which ignores capitals only in ASCII."""
+    letters = ({letter} if letter.isascii() else {letter, letter.lower(), letter.upper()} for letter in word)
+    return {f"%{''.join(spelling)}%" for spelling in product(*letters)}
 
 
 def _excerpt(text: str, pattern: re.Pattern[str]) -> tuple[str, str, str]:

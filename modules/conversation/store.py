@@ -21,6 +21,10 @@ class ChatStore:
         self.messages = MessageStore(database, changed)
         self._database, self._changed = database, changed
 
+    @property
+    def problem(self) -> str | None:
+        return self._database.problem
+
     def chats(self, limit: int = -1, character_id: str | None = None) -> list[Chat]:
         """The most recently used first."""
         query = f"{_CHATS} WHERE ?1 IS NULL OR character_id = ?1 ORDER BY updated_at DESC LIMIT ?2"
@@ -66,8 +70,8 @@ class ChatStore:
     def delete(self, chat_id: str) -> None:
         with self._database.transaction() as db:
             db.execute("DELETE FROM chats WHERE id = ?", [chat_id])
-            db.execute("INSERT INTO search (search) VALUES ('optimize')")  # or the index would keep traces
         self._changed.send()
+        self._database.erase_traces()
 
 
 def new_id() -> str:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..contracts.errors import LongtalkError, StorageError
+from ..contracts.errors import StorageError, in_words
 from ..contracts.generation import Token
 from ..contracts.signal import Signal
 from ..runtime.reply import Finished
@@ -68,8 +68,8 @@ class Writers:
                     sink.rewrite(event.text, event.for_model)
                 elif isinstance(event, Finished):
                     ending = event.reason
-        except LongtalkError as error:
-            problem = str(error)
+        except Exception as error:
+            problem = in_words(error)
             log.error("%s", problem)
         finally:
             try:

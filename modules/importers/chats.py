@@ -80,14 +80,12 @@ def _is_header(line: Fields) -> bool:
 
 def _paired_message(role: Role, text: str, details: Fields) -> NewMessage:
     versions = [Fields(version, "A message's version").text("content") for version in details.items("versions")]
-    files = [Fields(file, "An attachment") for file in details.items("attachments")]
-    attachments = [Attachment(file.text("name"), file.text("content")) for file in files]
     model = details.text("model_name")
     return replace(
         _with_versions(role, text, versions, details.number("current_version_index")),
         created_at=_time(details.text("timestamp")),
         model=None if model in ("", "None") else model,
-        attachments=[attachment for attachment in attachments if attachment.text],
+        attachments=_attachments(details.items("attachments")),
     )
 
 
@@ -95,12 +93,21 @@ def _line_message(line: Fields) -> NewMessage:
     if "mes" not in line.rest:
         raise line.lacks("mes")
     swipes = [swipe if isinstance(swipe, str) else "" for swipe in line.items("swipes")]
+    extra = line.part("extra")
     role: Role = "user" if line.flag("is_user") else "assistant"
     return replace(
         _with_versions(role, line.text("mes"), swipes, line.number("swipe_id")),
         created_at=_time(line.text("send_date")),
-        model=line.part("extra").text("model") or None,
+        model=extra.text("model") or None,
+        attachments=_attachments(extra.items("files")),
+        pinned=extra.flag("pinned"),
     )
+
+
+def _attachments(documents: Sequence[Any]) -> list[Attachment]:
+    """Those that are kept elsewhere, as pictures are, have no text here."""
+    files = (Fields(document, "An attachment") for document in documents)
+    return [Attachment(file.text("name"), text) for file in files if (text := file.text("content", "text"))]
 
 
 def _with_versions(role: Role, text: str, versions: Sequence[str], chosen: int | None) -> NewMessage:

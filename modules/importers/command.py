@@ -1,6 +1,5 @@
 """`--import`: a line for each file."""
 
-import io
 import json
 import sys
 from collections.abc import Sequence
@@ -12,8 +11,6 @@ from .results import Result, tally
 
 def run_import(paths: Sequence[Path], importer: Importer, as_json: bool) -> int:
     """Return the exit status. With `as_json`, standard output has nothing but JSON, and words go to standard error."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a Windows console cannot print every name
     results = []
     for result in importer.run([Path(path).expanduser() for path in paths]):
         results.append(result)

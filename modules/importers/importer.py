@@ -10,12 +10,12 @@ from ..contracts.errors import LongtalkError
 from ..conversation.characters import Character, Characters
 from ..conversation.lorebook import Lorebook
 from ..conversation.store import ChatStore
-from .cast import Cast
 from .chats import Log
 from .keeping import keep_chat, keep_lorebook, keep_model_folder, keep_preferences, keep_preset
 from .presets import Preset
 from .reading import Item, read_item
 from .results import Result
+from .roster import Roster
 from .settings import Preferences
 from .sources import Source, sources_in
 
@@ -27,38 +27,39 @@ class Importer:
     def run(self, paths: Sequence[Path]) -> Iterator[Result]:
         """One result a file, in the order of `paths`."""
         sources = [source for path in paths for source in _sources_or_failure(path)]
-        cast = Cast(self._characters, [source.path for source in sources])
+        roster = Roster(self._characters, [source.path for source in sources])
         waiting: deque[Result | tuple[Source, Item]] = deque()
-        for source in sources:
-            waiting.append(source if isinstance(source, Result) else self._begin(source, cast))
-            while waiting and isinstance(done := waiting[0], Result):
-                waiting.popleft()
-                yield done
+        with self._characters.batch():
+            for source in sources:
+                waiting.append(source if isinstance(source, Result) else self._begin(source, roster))
+                while waiting and isinstance(done := waiting[0], Result):
+                    waiting.popleft()
+                    yield done
         for step in waiting:
-            yield step if isinstance(step, Result) else self._keep(*step, cast)
+            yield step if isinstance(step, Result) else self._keep(*step, roster)
 
-    def _begin(self, source: Source, cast: Cast) -> Result | tuple[Source, Item]:
+    def _begin(self, source: Source, roster: Roster) -> Result | tuple[Source, Item]:
         """Chats name characters and settings name presets, so they wait until every file has been read."""
         path = source.path
         try:
             if path.is_dir():
                 return keep_model_folder(path, self._settings)
-            if result := cast.as_picture(path):
+            if result := roster.as_picture(path):
                 return result
             item = read_item(path, self._settings.current.max_new_tokens)
         except (LongtalkError, OSError) as error:
             return _failure(path, error)
-        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, cast)
+        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, roster)
 
-    def _keep(self, source: Source, item: Item, cast: Cast) -> Result:
+    def _keep(self, source: Source, item: Item, roster: Roster) -> Result:
         try:
             match item:
                 case Character():
-                    return cast.keep(source.path, item)
+                    return roster.keep(source.path, item)
                 case Lorebook():
                     return keep_lorebook(source.path, item, self._characters.lorebooks)
                 case Log():
-                    return keep_chat(source.path, item, cast, self._chats)
+                    return keep_chat(source.path, item, roster, self._chats)
                 case Preset():
                     return keep_preset(source.path, item, self._presets)
                 case Preferences():

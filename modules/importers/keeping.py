@@ -9,30 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from ..config.controls import Schema
+from ..config.paths import MAX_STEM_BYTES, safe_stem
 from ..config.presets import Presets, complete
 from ..config.store import SettingsStore
 from ..contracts.errors import StorageError
+from ..conversation.characters.fields import in_brief
 from ..conversation.characters.library import Lorebooks, fingerprint
-from ..conversation.characters.shelf import safe_stem
 from ..conversation.lorebook import Lorebook
 from ..conversation.store import ChatStore
-from .cast import Cast
 from .chats import Log
 from .presets import Preset
 from .results import Result, Verdict, counted, imported_if
+from .roster import Roster
 from .settings import Preferences
 from .sources import Source
 
-MAX_PRESET_NAME = 55  # leaves room for a number after it
 
-
-def keep_chat(path: Path, log: Log, cast: Cast, store: ChatStore) -> Result:
+def keep_chat(path: Path, log: Log, roster: Roster, store: ChatStore) -> Result:
     chat, facts = log.chat, {"messages": len(log.chat.messages), "last_message": log.last_message}
     if not chat.messages:
         return Result(path, "chat", Verdict.NOTHING, "no messages", facts)
     filed_under = _character_folder(path)
     content = [filed_under, chat.character_name, [(said.role, said.versions) for said in chat.messages]]
-    character, saved_at = cast.find(filed_under, chat.character_name), path.stat().st_mtime
+    character, saved_at = roster.find(filed_under, chat.character_name), path.stat().st_mtime
     name = character.name if character else chat.character_name or filed_under
     whole = replace(
         chat,
@@ -46,24 +45,24 @@ def keep_chat(path: Path, log: Log, cast: Cast, store: ChatStore) -> Result:
     return Result(path, "chat", imported_if(is_new), summary, facts)
 
 
-def keep_lorebook(path: Path, book: Lorebook, shelf: Lorebooks) -> Result:
+def keep_lorebook(path: Path, book: Lorebook, lorebooks: Lorebooks) -> Result:
     mark = fingerprint(book)
-    is_new = not any(known.name == book.name and mark in (known.origin, fingerprint(known)) for known in shelf.all())
+    is_new = not any(
+        known.name == book.name and mark in (known.origin, fingerprint(known)) for known in lorebooks.all()
+    )
     if is_new:  # SillyTavern's cards refer to a book by the name of its file
-        shelf.add(replace(book, origin=mark), stem=path.stem)
+        lorebooks.add(replace(book, origin=mark), stem=path.stem)
     summary = f"{book.name}, {counted(len(book.entries), 'entry', 'entries')}"
     return Result(path, "lorebook", imported_if(is_new), summary, {"entries": len(book.entries)})
 
 
 def keep_preset(path: Path, preset: Preset, presets: Presets) -> Result:
-    stem, taken = safe_stem(path.stem)[:MAX_PRESET_NAME].strip(), {name.casefold(): name for name in presets.names()}
-    for number in count(1):
-        name = stem if number == 1 else f"{stem} {number}"
-        known = taken.get(name.casefold())
-        if known is None or _holds(presets, known, preset):
-            break
-    name = known or presets.save(name, preset.values)
-    return Result(path, "preset", imported_if(known is None), name, {"name": name, **preset.values}, preset.notes)
+    stem, taken = safe_stem(path.stem, MAX_STEM_BYTES - len(" 9999")), presets.names()
+    names = (presets.known_as(stem if number == 1 else f"{stem} {number}") for number in count(1))
+    name = next(name for name in names if name not in taken or _holds(presets, name, preset))
+    if is_new := name not in taken:
+        presets.save(name, preset.values)
+    return Result(path, "preset", imported_if(is_new), name, {"name": name, **preset.values}, preset.notes)
 
 
 def keep_preferences(source: Source, theirs: Preferences, presets: Presets, store: SettingsStore) -> Result:
@@ -122,5 +121,4 @@ def _holds(presets: Presets, name: str, preset: Preset) -> bool:
 
 
 def _shown(key: str, value: Any) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return f"{key} {text if len(text) <= 200 else f'{text[:200]}…'}"
+    return f"{key} {in_brief(value, 200)}"

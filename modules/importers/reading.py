@@ -34,7 +34,8 @@ def read_item(path: Path, reply_tokens: int) -> Item:
     if suffix in (*DOCUMENTS, ".lorebook", ".settings"):
         return _from_document(path, reply_tokens)
     raise BadInput(
-        "Longtalk imports PNG, CHARX, JSON, JSONL, YAML, .lorebook and .txt files, and folders; unpack archives first."
+        "Longtalk imports PNG, WebP, CHARX, JSON, JSONL, YAML, .lorebook and .txt files, and folders; "
+        "unpack archives first."
     )
 
 

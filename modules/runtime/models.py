@@ -9,7 +9,7 @@ from typing import Any
 from ..catalog.download import download
 from ..catalog.source import HubSource
 from ..catalog.verdict import Verdict
-from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
+from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault, in_words
 from ..contracts.models import ModelInfo, ModelSpec, Progress
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
@@ -159,9 +159,7 @@ class Models:
         except Cancelled:
             return
         except Exception as error:
-            expected = isinstance(error, LongtalkError)
-            problem = str(error) if expected else f"{name} could not be loaded ({error!r}); the log has the details."
-            log.error("%s", problem, exc_info=not expected)
+            log.error("%s", problem := in_words(error))
             update(loading=None, problem=problem)
 
     def _download(self, source: HubSource, superseded: threading.Event) -> str | None:

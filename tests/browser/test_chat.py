@@ -3,6 +3,7 @@ import threading
 from playwright.sync_api import expect
 
 from modules.contracts.errors import BadModel
+from tests.support.files import full_disk
 from tests.support.scripted import say, texts_of
 from tests.support.servers import serving
 
@@ -176,3 +177,36 @@ def test_at_phone_width_everything_is_in_reach(app, url, open_tab):
     for name in ("Chat", "Characters", "Notebook", "Parameters", "Model", "Extensions"):
         tab.go(name)
         assert tab.page.evaluate("[...document.querySelectorAll('html, .tabitem')].every(e => e.scrollWidth <= 360)")
+
+
+def test_a_full_disk_ends_the_reply_with_its_cause_and_keeps_the_next_message_in_the_box(tab, model):
+    model.script = ["Once", gate := threading.Event(), " more"]
+    tab.send("Hi")
+    expect(tab.messages).to_have_text(["Hi", "Once"])
+    with full_disk():
+        gate.set()
+        expect(tab.page.locator("article .alert")).to_contain_text("disk has room")
+        tab.send("Still there?")
+        expect(tab.page.locator("#chat .notice")).to_contain_text("disk has room")
+    tab.button("Send").click()
+    expect(tab.messages).to_have_text(["Hi", "Once", "Still there?", "Once more"])
+    expect(tab.page.locator("#problem")).to_be_hidden()
+
+
+def test_a_fault_that_nobody_foresaw_is_shown_and_the_tab_goes_on(tab, app, model, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(app.chats, "send", lambda *_, **__: 1 / 0)
+        tab.send("Hi")
+        expect(tab.text("ZeroDivisionError")).to_be_visible()
+    model.script = ["Once", KeyError("odd")]
+    tab.button("Send").click()
+    expect(tab.page.locator("article .alert")).to_contain_text("KeyError")
+
+
+def test_copying_needs_no_https(url, open_tab):
+    tab = open_tab(url)
+    tab.page.evaluate("delete Navigator.prototype.clipboard")
+    tab.say("Hi")
+    tab.button("Copy the text").last.click()
+    tab.box.press("Control+V")
+    expect(tab.box).to_have_value("Very well.")

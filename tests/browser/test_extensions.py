@@ -23,3 +23,12 @@ def test_an_extension_is_enabled_set_and_still_at_work_after_a_restart(start_app
         expect(tab.messages).to_have_text(["Hi", "Very well. Over."])
         tab.go("Extensions")
         expect(tab.page.get_by_label("Signature")).to_have_value(" Over.")
+
+
+def test_a_fault_in_an_extensions_own_control_is_named(start_app, install, open_tab):
+    install("brittle", "import gradio as gr\ndef ui(): gr.Button('Press').click(lambda: 1 / 0)")
+    with start_app("--extensions", "brittle") as app, serving(app) as url:
+        tab = open_tab(url)
+        tab.go("Extensions")
+        tab.button("Press").click()
+        expect(tab.page.locator("#problem")).to_contain_text("brittle failed in one of its controls: ZeroDivisionError")

@@ -8,6 +8,7 @@ from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
 from modules.web.ui.parameters_tab import FOLDED_UNDER_WORDING
 from tests.config.test_store import CHANGED
 from tests.support.browser import SLIDER
+from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
 from tests.support.torch_models import save_tiny
@@ -207,3 +208,21 @@ def test_the_memory_bars_follow_the_slider_before_loading(start_app, open_tab, s
         expect(tab.text("It fits")).to_be_visible()
         tab.page.get_by_label("8-bit", exact=True).check()
         expect(tab.text("cache 13 MB")).to_be_visible()
+
+
+def test_a_preset_and_a_model_are_picked_with_the_keyboard(app, url, open_tab, tmp_path):
+    (tmp_path / "models" / "zed").symlink_to(GPTQ_SAMPLES / "3bit-128g")
+    app.settings.update_model("zed", disk=True)
+    tab = open_tab(url)
+    tab.go("Parameters")
+    expect(picker := tab.page.get_by_role("combobox", name="Preset", exact=True)).to_have_value("Balanced")
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
+        picker.press(key)
+    wait_until(lambda: app.settings.current.preset != "Balanced", seconds=20)
+
+    tab.go("Model")
+    expect(picker := tab.page.get_by_role("combobox", name="Model", exact=True)).not_to_have_value("")
+    picker.fill("zed")
+    for key in ("ArrowDown", "Enter"):
+        picker.press(key)
+    expect(tab.page.get_by_label("Use the disk")).to_be_checked()

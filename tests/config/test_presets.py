@@ -78,7 +78,7 @@ def test_a_bad_file_is_named_and_changes_nothing(presets, settings, folder, text
     assert settings.current == Settings()
 
 
-@pytest.mark.parametrize("name", ["", " ", "../settings", "a/b", "a\\b", "C:x", ".hidden", "nul", "a\0", "x" * 61])
+@pytest.mark.parametrize("name", ["", " ", "../settings", "a/b", "a\\b", "C:x", ".hidden", "nul", "a\0", "x" * 121])
 def test_a_name_that_a_file_cannot_have_is_refused(presets, tmp_path, name):
     with pytest.raises(BadInput, match="Give the preset a name"):
         presets.save(name, {"top_k": 1})

@@ -62,6 +62,7 @@ def test_an_export_can_be_read_and_imported_again(app, model, tmp_path):
     app.chats.wait(chat_id)
     app.chats.store.set_note(chat_id, "Rain.")
     app.chats.edit(messages_of(app, chat_id)[0].id, "Hello")
+    app.chats.set_pinned(messages_of(app, chat_id)[0].id, True)
     chat, store = app.chats.chat(chat_id), app.chats.store
     parts = (chat, app.chats.cast_of(chat), store.messages.with_versions(chat_id))
     assert as_markdown(*parts) == "# Hi 🦜\n\n## User\n\n*Attached: a.txt*\n\nHello\n\n## Assistant\n\nLine\u2028two\n"
@@ -73,6 +74,7 @@ def test_an_export_can_be_read_and_imported_again(app, model, tmp_path):
     (copy,) = store.chats()
     first = messages_of(app, copy.id)[0]
     assert (texts_of(app, copy.id), copy.note, first.versions) == (texts, "Rain.", 2)
+    assert first.pinned and first.attachments == (Attachment("a.txt", "tides"),)
 
 
 def test_search_finds_every_word_in_any_script_and_only_what_is_on_show(app, model):
@@ -84,6 +86,7 @@ def test_search_finds_every_word_in_any_script_and_only_what_is_on_show(app, mod
     assert found("KEEPER light") == ["keeper"] and found("light nowhere") == []
     assert found("東京") == ["東京"] and found("灯台守") == ["灯台守"]
     assert found("маяк") == ["Маяк"] * 2 and found('"100%"') == ['"100%"'] * 2
+    assert found("мА") == ["Ма"] * 2 and found("tH")[0] == "Th" and found("%") == ["%"] * 2  # noqa: RUF001
     assert found("NOT OR *") == found("_") == found(" ") == []
 
     first, reply, *_, last = messages_of(app, chat)

@@ -4,7 +4,7 @@ import json
 import zipfile
 
 import pytest
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from modules.conversation.characters import charx, pictures
 from modules.conversation.lorebook import Needs
@@ -18,6 +18,13 @@ def png(compressed=False, **cards):
     for keyword, card in cards.items():
         info.add_text(keyword, base64.b64encode(json.dumps(card).encode()).decode().rstrip("="), zip=compressed)
     Image.new("RGB", (4, 4)).save(file, "PNG", pnginfo=info)
+    return file.getvalue()
+
+
+def webp(comment):
+    exif, file = Image.Exif(), io.BytesIO()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.UserComment] = b"ASCII\0\0\0" + comment.encode()
+    Image.new("RGB", (4, 4)).save(file, "WEBP", exif=exif)
     return file.getvalue()
 
 
@@ -45,6 +52,8 @@ def jsonl(*lines):
         ("Amy.yml", "context: Tall\ngreeting: Привет 🙂"),
         ("v3.png", png(chara={"name": "Stale"}, ccv3={"data": AMY})),
         ("packed.png", png(compressed=True, Chara=AMY)),
+        ("text.webp", webp(json.dumps(AMY))),
+        ("numbers.webp", webp(",".join(map(str, json.dumps(AMY, ensure_ascii=False).encode())))),
         ("v3.charx", archive({"card.json": json.dumps({"spec": "chara_card_v3", "data": AMY})})),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
@@ -90,6 +99,7 @@ BAD_FILES = {
     "aliases.yaml": (ALIASES, "aliases"),
     "code.yaml": ("name: !!python/name:os.getcwd ''", "no tags"),
     "plain.png": (png(), "no character card"),
+    "photo.webp": (webp("A holiday"), "no character card"),
     "cut.png": (png(chara=AMY)[:60], "damaged"),
     "no.charx": ("text", "damaged"),
     "bare.charx": (archive({"a": "b"}), "no card.json"),

@@ -1,4 +1,5 @@
 import json
+import os
 
 from modules.importers import sources
 from modules.importers.command import run_import
@@ -77,6 +78,16 @@ def test_a_sillytavern_folder(home):
     assert [book.name for book in home.characters.lore_of(home.characters.get("Amy"))] == ["Town"]
     assert home.settings.current.user_persona == "A sailor"
     assert_second_import_adds_nothing(home)
+
+
+def test_a_collection_is_not_listed_again_for_each_card_and_a_file_dropped_meanwhile_is_kept(home, monkeypatch):
+    listings, cards = [], [home.file(f"{n}.json", {"name": "Amy", "description": str(n)}) for n in range(20)]
+    monkeypatch.setattr(os, "listdir", lambda path, real=os.listdir: listings.append(path) or real(path))
+    results = home.importer.run(cards)
+    next(results)
+    (home.characters.folder / "Amy 2.yaml").write_text("name: Dropped")
+    assert len([*results]) == 19 and len(listings) < 5
+    assert len(home.characters.all()) == 21 and home.characters.get("Amy 2").name == "Dropped"
 
 
 def test_a_folder_with_nothing_or_far_too_much(home, monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import re
-import socket
 import subprocess
 import sys
 import threading
@@ -13,6 +12,7 @@ from pathlib import Path
 import httpx2
 from fastapi.testclient import TestClient
 
+from modules.web.listening import listen
 from modules.web.server import http_server, web_app
 from tests.support.files import ROOT
 from tests.support.scripted import wait_until
@@ -20,7 +20,7 @@ from tests.support.scripted import wait_until
 
 @contextmanager
 def serving(services, port=0, access=None, **options):
-    with socket.create_server(("127.0.0.1", port)) as listener:
+    with listen("127.0.0.1", port) as listener:
         server = http_server(web_app(services, access, **options))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

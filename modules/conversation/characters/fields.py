@@ -12,7 +12,7 @@ class Fields:
 
     def __init__(self, document: Any, what: str) -> None:
         if not isinstance(document, dict | None):
-            raise BadInput(f"{what} should be a set of `name: value` fields, not {_shown(document)}.")
+            raise BadInput(f"{what} should be a set of `name: value` fields, not {in_brief(document)}.")
         self.rest: dict[str, Any] = dict(document or {})
         self._what = what
 
@@ -71,7 +71,7 @@ class Fields:
         return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
     def _refusal(self, name: str, kind: str, value: Any) -> BadInput:
-        return BadInput(f"{self._what}: `{name}` should be {kind}, not {_shown(value)}.")
+        return BadInput(f"{self._what}: `{name}` should be {kind}, not {in_brief(value)}.")
 
 
 def split_words(line: str) -> list[str]:
@@ -102,6 +102,6 @@ def as_document(value: Any, without: tuple[str, ...] = ()) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def _shown(value: Any) -> str:
+def in_brief(value: Any, most_characters: int = 40) -> str:
     text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 40 else f"{text[:40]}…"
+    return text if len(text) <= most_characters else f"{text[:most_characters]}…"

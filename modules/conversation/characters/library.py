@@ -15,8 +15,8 @@ from .cards import as_card, read_card_file
 from .character import Character
 from .documents import DOCUMENTS, read_bytes, read_document
 from .fields import as_document
+from .folder import Folder
 from .plain_yaml import as_yaml
-from .shelf import Shelf
 from .starters import add_starters
 
 
@@ -25,22 +25,23 @@ class Characters:
         """Lorebooks that stand alone are in a folder within `folder`."""
         self.folder = folder
         self.lorebooks = Lorebooks(folder / "lorebooks", changed)
-        self._shelf = Shelf(folder, (*DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
+        self._files = Folder(folder, (*DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
         self._changed = changed
+        self.batch = self._files.batch
 
     def add_starters(self) -> None:
         add_starters(self.folder)
 
     def all(self) -> list[Character]:
         """In the order of their names."""
-        return self._shelf.all()
+        return self._files.all()
 
     def get(self, character_id: str) -> Character | None:
-        return self._shelf.get(character_id)
+        return self._files.get(character_id)
 
     def find(self, name: str) -> Character:
         """By id, else by name in any case."""
-        if character := self._shelf.find(name):
+        if character := self._files.find(name):
             return character
         known = ", ".join(character.name for character in self.all()[:20]) or "none"
         raise BadInput(
@@ -50,10 +51,10 @@ class Characters:
     def problems(self) -> list[str]:
         """A line for each file that cannot be read."""
         cards = (
-            [name for name in names if not name.lower().endswith(pictures.SUFFIXES)] for names in self._shelf.names()
+            [name for name in names if not name.lower().endswith(pictures.SUFFIXES)] for names in self._files.names()
         )
         hidden = [f"{name}: It is hidden by {names[0]}; rename one of them." for names in cards for name in names[1:]]
-        return self._shelf.problems() + hidden + self.lorebooks.problems()
+        return self._files.problems() + hidden + self.lorebooks.problems()
 
     def lore_of(self, character: Character) -> list[Lorebook]:
         """Its own book, and those linked to it that exist."""
@@ -65,16 +66,16 @@ class Characters:
         if not character.name.strip():
             raise BadInput("Give the character a name.")
         png = picture and pictures.as_png(picture)
-        with self._shelf.lock:
-            stem = character.id or self._shelf.free_stem(character.name)
-            before = self._shelf.files(stem)
+        with self._files.lock:
+            stem = character.id or self._files.free_stem(character.name)
+            before = self._files.of(stem)
             old_pictures = [path for path in before if pictures.is_picture(path)]
-            self._shelf.write(f"{stem}.yaml", as_yaml(as_document(character, without=("id", "picture"))))
+            self._files.write(f"{stem}.yaml", as_yaml(as_document(character, without=("id", "picture"))))
             if before and before[0].suffix.lower() != ".yaml" and before[0] not in old_pictures:
-                self._shelf.discard(before[:1])  # a card that was dropped here, which the new file replaces
+                self._files.discard(before[:1])  # a card that was dropped here, which the new file replaces
             if png:
-                self._shelf.discard(old_pictures)
-                self._shelf.write(f"{stem}.png", png)
+                self._files.discard(old_pictures)
+                self._files.write(f"{stem}.png", png)
             saved = self.find(stem)
         self._changed.send()
         return saved
@@ -83,7 +84,7 @@ class Characters:
         self, character_id: str, change: Callable[[Character], Character], picture: bytes | None = None
     ) -> Character:
         """`change` is given what is on the disk now, so two tabs that edit different fields keep both edits."""
-        with self._shelf.lock:
+        with self._files.lock:
             if not (character := self.get(character_id)):
                 raise BadInput("This character has been deleted, or its file cannot be read; pick another.")
             changed = change(character)
@@ -95,12 +96,12 @@ class Characters:
 
     def delete(self, character_id: str) -> str:
         """Its chats stay. Returns the receipt that `restore` takes."""
-        receipt = self._shelf.discard(self._shelf.files(character_id))
+        receipt = self._files.discard(self._files.of(character_id))
         self._changed.send()
         return receipt
 
     def restore(self, receipt: str) -> Character:
-        character = self.find(self._shelf.restore(receipt))
+        character = self.find(self._files.restore(receipt))
         self._changed.send()
         return character
 
@@ -116,16 +117,16 @@ class Lorebooks:
     """Books that any number of characters can be linked to."""
 
     def __init__(self, folder: Path, changed: Signal) -> None:
-        self._shelf = Shelf(folder, (*DOCUMENTS, ".lorebook"), _read_lorebook)
+        self._files = Folder(folder, (*DOCUMENTS, ".lorebook"), _read_lorebook)
         self._changed = changed
-        self.all, self.find, self.problems = self._shelf.all, self._shelf.find, self._shelf.problems
+        self.all, self.find, self.problems = self._files.all, self._files.find, self._files.problems
 
     def add(self, book: Lorebook, stem: str) -> None:
         """In a new file, as near to `stem` as is free."""
         # Even an empty list is written, as that field is what makes the file a lorebook.
         document = as_document(book, without=("id",)) | {"entries": as_document(book.entries)}
-        with self._shelf.lock:
-            self._shelf.write(f"{self._shelf.free_stem(stem)}.yaml", as_yaml(document))
+        with self._files.lock:
+            self._files.write(f"{self._files.free_stem(stem)}.yaml", as_yaml(document))
         self._changed.send()
 
 

@@ -1,15 +1,17 @@
-"""Characters' pictures, and the cards that PNG files carry in their text chunks."""
+"""Characters' pictures, and the cards that they carry."""
 
 import base64
 import io
 import json
+import re
 import struct
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ...contracts.errors import BadInput
 from .documents import MAX_FILE_BYTES, parse_json
@@ -31,7 +33,7 @@ def is_picture(path: Path) -> bool:
 def embedded_card(file: BinaryIO) -> Any:
     """The card in a picture, or None. Most keep it after the pixels, which are skipped, not decoded."""
     if file.read(len(PNG_SIGNATURE)) != PNG_SIGNATURE:
-        return None
+        return _card_in_exif(file)
     stream = PngImagePlugin.PngStream(file)
     try:
         for kind, start, length in _card_chunks(file):
@@ -46,22 +48,17 @@ def embedded_card(file: BinaryIO) -> Any:
 
 def as_png(data: bytes) -> bytes:
     """Any usual picture as a PNG with no card in it. A PNG keeps its own pixels."""
-    too_large = f"The picture has over {MAX_PIXELS // 10**6} million pixels; make it smaller."
-    try:
-        with Image.open(io.BytesIO(data), formats=("PNG", "JPEG", "WEBP", "GIF")) as picture:
-            if picture.width * picture.height > MAX_PIXELS:
-                raise BadInput(too_large)
-            if picture.format == "PNG":
-                picture.verify()
-                return _without_cards(data)
-            picture.thumbnail(CONVERTED_SIZE)
-            return _encoded(ImageOps.exif_transpose(picture).convert("RGBA"))
-    except Image.DecompressionBombError as error:
-        raise BadInput(too_large) from error
-    except UnidentifiedImageError as error:
-        raise BadInput("That is not a picture that Longtalk reads; use PNG, JPEG, WebP or GIF.") from error
-    except (OSError, SyntaxError, ValueError, IndexError) as error:
-        raise BadInput(_DAMAGED) from error
+    with _opened(io.BytesIO(data)) as picture:
+        if picture.format != "PNG":
+            return _encoded(_scaled(picture, CONVERTED_SIZE))
+        picture.verify()
+    return _without_cards(data)
+
+
+def thumbnail(path: Path, width: int) -> bytes:
+    """As WebP."""
+    with _opened(path) as picture:
+        return _encoded(_scaled(picture, (width, 2 * width)), "WEBP")
 
 
 def blank_png() -> bytes:
@@ -80,10 +77,44 @@ def with_cards(png: bytes, cards: Mapping[str, Any]) -> bytes:
     return b"".join([png[:end], *chunks, png[end:]])
 
 
-def _encoded(picture: Image.Image) -> bytes:
+@contextmanager
+def _opened(source: Path | BinaryIO) -> Iterator[Image.Image]:
+    too_large = f"The picture has over {MAX_PIXELS // 10**6} million pixels; make it smaller."
+    try:
+        with Image.open(source, formats=("PNG", "JPEG", "WEBP", "GIF")) as picture:
+            if picture.width * picture.height > MAX_PIXELS:
+                raise BadInput(too_large)
+            yield picture
+    except Image.DecompressionBombError as error:
+        raise BadInput(too_large) from error
+    except UnidentifiedImageError as error:
+        raise BadInput("That is not a picture that Longtalk reads; use PNG, JPEG, WebP or GIF.") from error
+    except (OSError, SyntaxError, ValueError, IndexError, struct.error) as error:
+        raise BadInput(_DAMAGED) from error
+
+
+def _scaled(picture: Image.Image, size: tuple[int, int]) -> Image.Image:
+    picture.draft(None, size)  # a JPEG is decoded no larger than it need be
+    upright = ImageOps.exif_transpose(picture).convert("RGBA")
+    upright.thumbnail(size)
+    return upright
+
+
+def _encoded(picture: Image.Image, kind: str = "PNG") -> bytes:
     file = io.BytesIO()
-    picture.save(file, "PNG")
+    picture.save(file, kind, quality=85)
     return file.getvalue()
+
+
+def _card_in_exif(file: BinaryIO) -> Any:
+    """TavernAI's WebP cards have JSON as their comment, or its bytes as a list of numbers."""
+    with _opened(file) as picture:
+        comment = picture.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.UserComment, b"")
+        comment = comment if isinstance(comment, bytes) else str(comment).encode()
+        comment = comment.removeprefix(b"ASCII").strip(b"\0 ")
+        if re.fullmatch(rb"123,[\d,]+", comment):
+            comment = bytes(map(int, comment.split(b",")))
+    return parse_json(comment) if comment.startswith(b"{") else None
 
 
 def _without_cards(png: bytes) -> bytes:

@@ -7,7 +7,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
-from ...contracts.errors import BadInput, Busy, Cancelled, LongtalkError, NoModel, PromptTooLong
+from ...contracts.errors import BadInput, Busy, Cancelled, LongtalkError, NoModel, PromptTooLong, in_words
 
 
 def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
@@ -38,6 +38,8 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
                 else "The request"
             )
             status, message = 400, f"{place}: {problem['msg'].removeprefix('Value error, ')}."
+        case _:
+            message = in_words(error)
     kind = "invalid_request_error" if status < 500 else "server_error"
     return status, {"error": {"message": message, "type": kind, "param": parameter, "code": code}}
 
@@ -47,5 +49,5 @@ def answer_errors(app: FastAPI) -> None:
         status, body = describe_error(error)
         return JSONResponse(body, status)
 
-    for kind in (LongtalkError, HTTPException, RequestValidationError):
+    for kind in (LongtalkError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)

@@ -10,7 +10,6 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
-from ...contracts.errors import LongtalkError
 from .errors import describe_error
 
 Produce = Callable[[threading.Event], Iterator[Any]]
@@ -36,7 +35,7 @@ async def respond(
         try:
             async for part in parts:
                 yield event(part)
-        except LongtalkError as error:
+        except Exception as error:
             yield event(describe_error(error)[1])
         yield last_line
 

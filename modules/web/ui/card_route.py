@@ -5,9 +5,9 @@ from urllib.parse import quote
 from fastapi import APIRouter, Response
 from fastapi.responses import PlainTextResponse
 
+from ...config.paths import safe_stem
 from ...contracts.errors import LongtalkError
 from ...conversation.characters import Characters
-from ...conversation.characters.shelf import safe_stem
 
 
 def card_route(characters: Characters) -> APIRouter:

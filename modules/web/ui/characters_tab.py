@@ -113,10 +113,10 @@ class CharactersTab:
 
     def _set_picture(self, character_id: str, upload: str) -> str:
         with errors_as_toasts():
-            return _card(self._characters.edit(character_id, lambda same: same, read_bytes(Path(upload))))
+            picture = read_bytes(Path(upload))
+            Path(upload).unlink()  # no copy stays in Gradio's cache
+            return _card(self._characters.edit(character_id, lambda same: same, picture))
 
 
 def _card(character: Character) -> str:
-    # The address changes with the picture, so that no browser shows the old one.
-    version = character.picture.stat().st_mtime_ns if character.picture else None
-    return fragment("character_card", character=character, picture_version=version)
+    return fragment("character_card", character=character)

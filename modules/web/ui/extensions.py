@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable
 from functools import partial
+from html import escape
 from typing import Any
 
 import gradio as gr
@@ -16,13 +17,35 @@ from .controls import QUIET, section
 CONTROLS: dict[type, Any] = {bool: gr.Checkbox, int: partial(gr.Number, precision=0), float: gr.Number, str: gr.Textbox}
 
 
+class _Blocks(gr.Blocks):
+    """Gradio would show a fault in an extension's controls as the bare word "Error"."""
+
+    def __init__(self, extensions: Extensions, **options: Any) -> None:
+        super().__init__(**options)
+        self.owners: dict[Any, Extension] = {}  # of the handlers
+        self._extensions = extensions
+
+    async def call_function(self, block_fn: Any, *arguments: Any, **named: Any) -> Any:
+        try:
+            return await super().call_function(block_fn, *arguments, **named)
+        except Exception as error:
+            if isinstance(error, gr.Error) or block_fn not in self.owners:
+                raise
+            words = self._extensions.report(self.owners[block_fn], "in one of its controls", error)
+            raise gr.Error(escape(words), print_exception=False) from error
+
+
 class ExtensionsInPage:
-    """Use in this order: `draw_in` for each of our tabs, `draw_the_rest`, `styles_and_scripts`."""
+    """Use in this order: `blocks`, `draw_in` for each of our tabs, `draw_the_rest`, `styles_and_scripts`."""
 
     def __init__(self, extensions: Extensions, settings: SettingsStore) -> None:
         self._extensions, self._settings = extensions, settings
         self._with_own_controls = extensions.with_hook("ui")
         self._undrawn = list(self._with_own_controls)
+
+    def blocks(self, **options: Any) -> gr.Blocks:
+        self._page = _Blocks(self._extensions, **options)
+        return self._page
 
     def draw_in(self, tab: str) -> None:
         """Here go those whose `params` name this tab."""
@@ -74,8 +97,10 @@ class ExtensionsInPage:
     def _draw_each(self, is_wanted: Callable[[Extension], bool], frame_for: Callable[[Extension], Any]) -> None:
         for extension in [*filter(is_wanted, self._undrawn)]:
             self._undrawn.remove(extension)
+            earlier = set(self._page.fns.values())
             with frame_for(extension) as frame:
                 self._extensions.call(extension, "ui")
+            self._page.owners |= dict.fromkeys(set(self._page.fns.values()) - earlier, extension)
             frame.visible = extension in self._extensions.running  # half of a form would mislead
 
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from starlette.concurrency import iterate_in_threadpool, run_in_threadpool
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from ...contracts.errors import LongtalkError
+from ...contracts.errors import in_words
 from ...contracts.signal import Signal
 
 MIN_FRAME_SECONDS = 0.07
@@ -61,8 +61,8 @@ class LiveTab:
             started = time.thread_time()
             try:
                 return {"view": self._screen.changes()}, time.thread_time() - started
-            except LongtalkError as error:
-                return {"error": str(error)}, 0
+            except Exception as error:
+                return {"error": in_words(error)}, 0
 
         async with self._drawing:
             message, seconds = await run_in_threadpool(changes)
@@ -77,8 +77,8 @@ class LiveTab:
                     await self._send({"answers": command.get("id"), "piece": piece})
                 result = None
             answer = {"result": result}
-        except LongtalkError as error:
-            answer = {"error": str(error)}
+        except Exception as error:
+            answer = {"error": in_words(error)}
         await self._draw()
         await self._send({"answers": command.get("id"), **answer})
 

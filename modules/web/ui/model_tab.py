@@ -44,7 +44,7 @@ class ModelTab:
             self._loras,
             *self._weights,
         ]
-        self._picker.select(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
+        self._picker.input(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
         page_changes.input(self._follow, self._picker, everything, trigger_mode="always_last", **QUIET)
         self._rescan.click(self._refresh, self._picker, everything, **QUIET)
 

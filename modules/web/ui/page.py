@@ -5,6 +5,7 @@ from pathlib import Path
 import gradio as gr
 from fastapi import FastAPI, WebSocket
 
+from ...conversation.characters.documents import MAX_FILE_BYTES
 from ..services import Services
 from .card_route import card_route
 from .characters_tab import CharactersTab
@@ -24,7 +25,7 @@ STATIC = Path(__file__).parent / "static"
 
 
 def build_page(services: Services, extensions: ExtensionsInPage) -> gr.Blocks:
-    with gr.Blocks(title="Longtalk", analytics_enabled=False, fill_width=True) as page:
+    with extensions.blocks(title="Longtalk", analytics_enabled=False, fill_width=True) as page:
         gr.HTML(fragment("masthead"), js_on_load=None, apply_default_css=False, elem_id="masthead")
         slot("problem")
         with gr.Tabs(elem_id="tabs"):
@@ -67,6 +68,7 @@ def mount_page(app: FastAPI, services: Services) -> None:
         css_paths=[*sorted(STATIC.glob("*.css"))],
         favicon_path=str(STATIC / "icon.svg"),
         blocked_paths=[str(paths.chats), str(paths.settings)],
+        max_file_size=MAX_FILE_BYTES,
         footer_links=[],
         run_history=False,
         enable_monitoring=False,
@@ -75,6 +77,8 @@ def mount_page(app: FastAPI, services: Services) -> None:
         pwa=False,
         **extensions.styles_and_scripts(),
     )
+    # Left alone, Gradio looks at its empty queue a thousand times a second, on the cores that write the reply.
+    page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.05, 0.2
 
 
 def _screen(name: str, *scripts: str) -> gr.HTML:

@@ -37,7 +37,7 @@ class PresetPicker:
         every = [*shown, self._actions, self._naming, self._deleting, self._name, self._save]
         page_changes.change(self._draw, None, shown, trigger_mode="always_last", **QUIET)
         self._picker.focus(lambda: gr.update(choices=presets.names()), None, self._picker, **QUIET)
-        self._picker.select(self._apply, self._picker, every, trigger_mode="always_last", **QUIET)
+        self._picker.input(self._pick, self._picker, every, trigger_mode="always_last", **QUIET)
         self._revert.click(self._apply, self._picker, every, **QUIET)
         save_as.click(self._ask_for_name, None, every, **QUIET)
         gr.on([self._save.click, self._name.submit], self._save_as, [self._name, self._save], every, **QUIET)
@@ -63,6 +63,10 @@ class PresetPicker:
 
     def _showing(self, wanted: gr.Row) -> Updates:
         return {row: gr.update(visible=row is wanted) for row in (self._actions, self._naming, self._deleting)}
+
+    def _pick(self, name: str | None) -> Updates:
+        """Merely leaving the picker reports it too, and must not undo the user's changes."""
+        return self._apply(name) if name and name != self._settings.current.preset else gr.skip()
 
     def _apply(self, name: str) -> Updates:
         self._applying()

@@ -46,6 +46,7 @@ class View:
         writing = any(message.ending is None for message in messages) or services.chats.is_writing(
             stretch.chat_id or ""
         )
+        problems = [self._store.problem, services.settings.problem, *services.extensions.problems]
 
         slots: dict[str, dict[str, Any]] = {
             "chats": self._list_of_chats(chat),
@@ -62,7 +63,7 @@ class View:
             "cancel": {"loading": status.loading},
             "badge": {"status": status},
             "model": {"status": status},
-            "problem": {"problems": [*filter(None, [services.settings.problem]), *services.extensions.problems]},
+            "problem": {"problems": [*filter(None, problems)]},
         }
         first_in_view, dropped = (
             (outlook.prompt.first_place, outlook.prompt.dropped_messages) if outlook.prompt else (0, 0)

@@ -79,12 +79,12 @@ const actions = {
   async undo() {
     if (await ask({ do: "restore", message: removed.at(-1) })) offerUndo(removed.slice(0, -1));
   },
-  async copyTurn(button) {
-    await navigator.clipboard.writeText(button.closest(".turn").querySelector("article > .text").innerText);
+  copyTurn(button) {
+    copyText(button.closest(".turn").querySelector("article > .text").innerText);
     button.animate({ color: ["var(--accent)", "var(--accent)"], background: ["var(--accent-soft)", "none"] }, 900);
   },
-  async copy(button) {
-    await navigator.clipboard.writeText(button.closest("figure").querySelector("code").textContent);
+  copy(button) {
+    copyText(button.closest("figure").querySelector("code").textContent);
     button.textContent = "Copied";
   },
 

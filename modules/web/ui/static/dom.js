@@ -44,6 +44,16 @@ function answerTo(dialog) {
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue)));
 }
 
+/** Not `navigator.clipboard`, which is missing when the page comes from another computer without HTTPS. */
+function copyText(text) {
+  const put = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", put, { once: true });
+  document.execCommand("copy");
+}
+
 /** Its parent keeps its height meanwhile, or the messages would scroll. */
 function fitToText(textarea) {
   const parent = textarea.parentElement;

@@ -13,7 +13,7 @@ from ..conversation.characters.library import fingerprint
 from .results import Result, Verdict, counted, imported_if
 
 
-class Cast:
+class Roster:
     def __init__(self, characters: Characters, paths: Sequence[Path]) -> None:
         self._characters = characters
         self._documents = {path.with_suffix(""): path for path in paths if path.suffix.lower() in DOCUMENTS}
