@@ -1,6 +1,9 @@
 """What the benchmarks share: a text that nothing was tuned on, and a way to name a model."""
 
+import argparse
 import re
+import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -15,6 +18,23 @@ from modules.contracts.models import ModelSpec
 def prose() -> str:
     """Python's own language reference, which comes with every Python."""
     return " ".join(" ".join(topics.values()).split())
+
+
+def passages(count: int, words: int = 60) -> list[str]:
+    """Each ends with its number, so no two are alike."""
+    text = prose().split()
+    starts = (number * words % (len(text) - words) for number in range(count))
+    return [f"{' '.join(text[start : start + words])} #{number}" for number, start in enumerate(starts)]
+
+
+def seconds_for(action: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def add_folder_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--folder", type=Path, default=Paths(default_root()).cache / "benchmarks", help="for its files")
 
 
 def spec_for(name: str, **options: Any) -> ModelSpec:

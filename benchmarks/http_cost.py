@@ -5,14 +5,13 @@ import statistics
 import sys
 import threading
 import time
-from pathlib import Path
 
-from modules.config.paths import Paths, default_root
+from modules.config.paths import Paths
 from modules.contracts.generation import Request
 from modules.contracts.sampling import Sampling
 from modules.loaders import hf
 
-from .common import print_row, spec_for
+from .common import add_folder_option, print_row, spec_for
 from .servers import Program, serve
 
 NEW_TOKENS = 64
@@ -22,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--runs", type=int, default=15)
-    parser.add_argument("--folder", type=Path, default=Paths(default_root()).cache / "benchmarks", help="for its files")
+    add_folder_option(parser)
     options = parser.parse_args()
     spec = spec_for(options.model, precision="4-bit", cache_folder=Paths(options.folder).cache)
     tokenizer, engine = hf.load(spec, lambda progress: None)

@@ -8,7 +8,6 @@ import shutil
 import statistics
 import tempfile
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,10 +21,9 @@ from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import ScriptedModel
 from tests.support.servers import serving
 
-from .common import print_row, prose
+from .common import passages, print_row, seconds_for
 
 LENGTHS = (10, 10_000)
-MESSAGE_WORDS = 60
 PROMPT_TOKENS = 512
 REPLY_TOKENS = 400
 ROUNDS = 7
@@ -35,25 +33,20 @@ LAST_TEXT_ENDS_WITH = (
 
 
 def add_chat(services: Services, length: int, number: int) -> str:
-    words = prose().split()
-    starts = [(place + number) * MESSAGE_WORDS % (len(words) - MESSAGE_WORDS) for place in range(length)]
-    texts = [f"{' '.join(words[start : start + MESSAGE_WORDS])} #{number}" for start in starts]
+    texts = [f"{text}.{number}" for text in passages(length)]
     messages = [NewMessage("assistant" if place % 2 else "user", [text]) for place, text in enumerate(texts)]
     return services.chats.store.create(NewChat(f"Chat {number}", messages))
 
 
 def milliseconds_until(page: Page, end: str, action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    action()
-    page.wait_for_function(LAST_TEXT_ENDS_WITH, arg=end)
-    return 1000 * (time.perf_counter() - started)
+    return 1000 * seconds_for(lambda: (action(), page.wait_for_function(LAST_TEXT_ENDS_WITH, arg=end)))
 
 
 def measure(page: Page, services: Services, model: ScriptedModel, length: int, number: int) -> list[float]:
     """On a chat that has never been opened."""
     link = page.locator(f'[data-chat="{add_chat(services, length, number)}"]')
     link.wait_for()
-    opening = milliseconds_until(page, f"#{number}", link.click)
+    opening = milliseconds_until(page, f"#{length - 1}.{number}", link.click)
     model.script = ["first", gate := threading.Event(), *[" word"] * (REPLY_TOKENS - 2), " last"]
     box = page.get_by_label("Message", exact=True)
     box.fill("Go on.")

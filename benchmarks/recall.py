@@ -11,13 +11,12 @@ from fastapi.testclient import TestClient
 
 from modules.app import open_services
 from modules.config.flags import Flags
-from modules.config.paths import Paths, default_root
 from modules.conversation.records import NewChat, NewMessage
 from modules.runtime.process import WorkerProcess
 from modules.web.server import web_app
 from modules.web.services import Services
 
-from .common import print_row
+from .common import add_folder_option, print_row
 from .recall_facts import planted_chat
 
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -68,7 +67,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-1.7B-Instruct")
     parser.add_argument("--parts", nargs="+", default=["facts", "time"], choices=["facts", "time"])
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--folder", type=Path, default=Paths(default_root()).cache / "benchmarks", help="for its files")
+    add_folder_option(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
 

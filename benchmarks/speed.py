@@ -15,11 +15,11 @@ import torch
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
-from modules.config.paths import Paths, default_root
+from modules.config.paths import Paths
 
 from . import quality
 from .bandwidth import read_bandwidth
-from .common import print_row, spec_for
+from .common import add_folder_option, print_row, spec_for
 from .files import gguf_files, seven_b_like
 from .servers import Program, Server, serve
 from .work import FIRST_TOKEN, LONG_PROMPT_TOKENS, READ, WRITE_EMPTY, WRITE_HALF, WRITE_LONG, Figures, Work
@@ -142,7 +142,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--flags", default="--quantize 4", help="Longtalk's at 4 bits; a second --model wins")
-    parser.add_argument("--folder", type=Path, default=Paths(default_root()).cache / "benchmarks", help="for its files")
+    add_folder_option(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split())

@@ -49,7 +49,10 @@ def set_up_torch() -> None:
     if installed("torch") == f"{pin}+{build}" or (build == "cpu" and installed("torch").startswith(f"{pin}+")):
         return
     print("Installing torch. The first time, this takes a few minutes.", flush=True)
-    if sys.platform == "darwin" or not pip("install", f"{pin}+{build}", "--extra-index-url", TORCH_INDEX + build):
+    alone = ["--no-deps"] if build == "cpu" else []  # all that it needs is in requirements.txt
+    if sys.platform == "darwin" or not pip(
+        "install", *alone, f"{pin}+{build}", "--extra-index-url", TORCH_INDEX + build
+    ):
         must_install(pin)  # the general build: the only one for Macs, and on Linux it has CUDA too
         if os.name == "nt" and build != "cpu":
             print("torch for your graphics card could not be downloaded. The next start tries again.", flush=True)
