@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     if "PYTEST_XDIST_WORKER" in os.environ:  # threads that spin while they wait would take the other worker's core
-        os.environ["OMP_NUM_THREADS"] = "1"
+        os.environ["OMP_NUM_THREADS"] = os.environ["NUMBA_NUM_THREADS"] = "1"
 
 
 @pytest.fixture

@@ -68,7 +68,9 @@ def processor_features() -> str:
 
 def match_torch_threads() -> None:
     """One thread a physical core, as torch chooses. Call it on the thread that computes."""
-    numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    torch.set_num_threads(threads)  # as it starts, Numba sets the runtime that they share to every logical core
 
 
 def bits_of(tensor: torch.Tensor) -> Array:

@@ -150,3 +150,9 @@ def test_rounding_spends_its_precision_on_the_inputs_that_matter():
 def test_rounding_keeps_a_constant_weight(value):
     weight = torch.full((32, 64), value)
     assert torch.allclose(reference.dequantize(round_weight(weight, torch.ones(64), 4)), weight, rtol=0.01, atol=1e-5)
+
+
+def test_the_number_of_threads_holds_once_numba_has_started():
+    script = "from modules.kernels.jit import *; match_torch_threads(); print(torch.get_num_threads())"
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "2"}
+    assert int(subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=environment)) == 1
