@@ -28,8 +28,12 @@ RANDOM = "7B-like"
 MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", RANDOM)
 PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality")
 OURS, DEFAULT, TUNED, STOCK, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
-# llama.cpp's best flags for each kind of work. --cache-reuse is approximate.
-BEST_FLAGS = {"chat": "-fa off --cache-reuse 1", "read": "-fa off", "rewrite": "-fa off --spec-type ngram-simple"}
+# llama.cpp's best flags for each kind of work. --cache-reuse is approximate, and does nothing with several slots.
+BEST_FLAGS = {
+    "chat": "-np 1 -fa off --cache-reuse 32",
+    "read": "-np 1 -fa off",
+    "rewrite": "-np 1 -fa off --spec-type ngram-simple",
+}
 STOCK_PATIENCE_SECONDS = 100
 
 Task = Callable[[Server, int], Figures]
@@ -48,6 +52,7 @@ class Table:
     def __init__(self) -> None:
         self.rows: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         self.peaks: dict[str, int] = {}
+        self._bandwidths: list[float] = []  # between the runs, since a shared machine's comes and goes
 
     def measure(self, programs: Sequence[Program], tasks: Sequence[Task], runs: int, together: bool = True) -> None:
         """Programs that run `together` take turns, so that a slow minute falls on all of them."""
@@ -59,12 +64,15 @@ class Table:
                         for row, figures in task(server, run).items():
                             print(f"{row}, {server.program.name}:", *map("{:.2f}".format, figures), file=sys.stderr)
                             self.rows[row][server.program.name] += figures
+                        self._bandwidths.append(read_bandwidth(torch.device("cpu")))
                 except httpx2.ReadTimeout:
                     self.rows[READ][servers[0].program.name] = []
                 if READ in self.rows:
                     self.peaks = {server.program.name: server.peak_bytes() for server in servers} | self.peaks
 
-    def show(self, bytes_read: dict[str, int], bandwidth: float) -> None:
+    def show(self, bytes_read: dict[str, int]) -> None:
+        bandwidth = statistics.median(self._bandwidths)
+        print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.0f} GB/s.\n")
         names = [name for name in (OURS, DEFAULT, TUNED, STOCK, NF4) if any(name in row for row in self.rows.values())]
         print_row("Tokens a second: median (range)", *names, "To its default", "To its best", "Share of bandwidth")
         print_row(*["---"] * (len(names) + 4))
@@ -86,7 +94,7 @@ class Table:
         print_row("Peak memory (MB)", *(round(self.peaks.get(name, 0) / 1e6) or "" for name in names), "", "", "")
 
 
-def compare(name: str, setting: Setting, bandwidth: float) -> None:
+def compare(name: str, setting: Setting) -> None:
     is_random, stem = name == RANDOM, setting.folder / Path(name).name
     model = seven_b_like(Path(spec_for(MODELS[1]).location), stem) if is_random else Path(spec_for(name).location)
     half, packed = gguf_files(model, stem, setting.llama_cpp / "llama-quantize")
@@ -123,7 +131,7 @@ def compare(name: str, setting: Setting, bandwidth: float) -> None:
         table.measure(programs, [work.short_prompt, work.long_prompt], runs=1, together=False)
 
     print(f"\n{name}\n")
-    table.show(_bytes_read_for_a_token(model), bandwidth)
+    table.show(_bytes_read_for_a_token(model))
     if "quality" in parts:
         print()
         quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
@@ -146,11 +154,8 @@ def main() -> None:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split())
-
-    bandwidth = read_bandwidth(torch.device("cpu"))
-    print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.1f} GB/s.")
     for name in options.models:
-        compare(name, setting, bandwidth)
+        compare(name, setting)
 
 
 if __name__ == "__main__":

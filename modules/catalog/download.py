@@ -2,6 +2,7 @@
 
 import glob
 import io
+import json
 import shutil
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, hf_hub_url
+from huggingface_hub import HfApi, constants, hf_hub_url
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -30,6 +31,7 @@ from .files import gguf_sets, shards_of, weight_sets
 from .source import HubSource
 
 SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
+LISTING_SECONDS = 30  # by itself, the hub's client would wait for ever
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) ->
             f"The hub refused {source.repository} (HTTP {error.response.status_code}); "
             "check the name, or try again later."
         ) from error
-    except (httpx2.TransportError, OfflineModeIsEnabled) as error:
+    except (httpx2.TransportError, OfflineModeIsEnabled, json.JSONDecodeError) as error:  # that is a Wi-Fi's login page
         raise BadModel(
             f"The hub cannot be reached to download {source.repository}; check the internet connection "
             "and try again, and the download goes on where it stopped."
@@ -93,7 +95,9 @@ def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
 
 def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -> Downloaded:
     report(Progress("Asking the hub"))
-    listing = HfApi().model_info(source.repository, revision=source.branch, files_metadata=True)
+    listing = HfApi().model_info(
+        source.repository, revision=source.branch, files_metadata=True, timeout=LISTING_SECONDS
+    )
     remote = {file.rfilename: file for file in listing.siblings or ()}
     names = needed_files(source, remote)
     is_lora = "adapter_config.json" in names and "config.json" not in names
@@ -103,6 +107,11 @@ def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -
         _File(name, inside(folder, name), remote[name].size or 0, remote[name].blob_id or listing.sha) for name in names
     ]
     files = [file for file in files if not file.is_here]
+    if huge := [file.name for file in files if file.size > constants.MAX_HTTP_DOWNLOAD_SIZE]:
+        raise BadModel(
+            f"The hub sends files as large as {huge[0]} only to its own program; "
+            f"run `hf download {source.repository} {huge[0]}`, and it will be listed here."
+        )
     total = sum(file.size for file in files)
     done = sum(file.part.stat().st_size for file in files if file.part.exists())
     if total - done > (free := shutil.disk_usage(paths.models).free):
@@ -149,6 +158,8 @@ class _File:
     def fetch(self, url: str, arrived: Callable[[int], None]) -> None:
         stream: Any
         with _WatchedFile(self.part, arrived) as stream:
+            if 0 < self.size < stream.tell():  # it could never be resumed
+                stream.truncate(stream.seek(0))
             http_get(
                 url,
                 stream,

@@ -3,6 +3,7 @@ import threading
 from playwright.sync_api import expect
 
 from modules.contracts.errors import BadModel
+from modules.conversation.characters import Character
 from tests.support.files import full_disk
 from tests.support.scripted import say, texts_of
 from tests.support.servers import serving
@@ -108,12 +109,18 @@ def test_a_tab_from_before_a_restart_carries_on(start_app, open_tab):
         expect(tab.messages).to_have_text(["Before", "Very well.", "After", "Very well."])
 
 
-def test_what_is_written_stays_text(tab, model):
+def test_what_is_written_stays_text(tab, app, model):
     markup = "<img src=x onerror=window.flag=1> ${window.flag=1} {{x}}"
     model.script = [markup, "\n\n![picture](http://127.0.0.1:1/a.png)\n\n```html\n", markup]
     tab.say(markup)
     expect(tab.text(markup)).to_have_count(5)  # the list, the heading, the message, the reply and its code
     expect(tab.page.locator(".chat img")).to_have_count(0)
+
+    app.characters.save(Character(markup, greeting=markup, description=markup))
+    tab.go("Characters")
+    tab.page.get_by_label(f"Chat with {markup}").click()
+    expect(tab.messages).to_have_text([markup])
+    expect(tab.page.locator('img[src="x"]')).to_have_count(0)
     assert tab.page.evaluate("window.flag") is None
 
 

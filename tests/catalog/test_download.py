@@ -27,7 +27,9 @@ class Hub(BaseHTTPRequestHandler):
         refusal = next((answer for word, answer in REFUSALS.items() if word in self.path), None)
         if self.path.startswith("/api/") and "gated" in self.path:
             refusal = None  # a gated model's list of files is public
-        if refusal:
+        if "hotel" in self.path:
+            self.answer(200, b"<html>Log in to use our Wi-Fi")
+        elif refusal:
             self.answer(refusal[0], b"{}", {"X-Error-Code": refusal[1]})
         elif self.path.startswith("/api/"):
             siblings = [{"rfilename": name, "size": len(data), "blobId": "b" * 40} for name, data in FILES.items()]
@@ -93,6 +95,25 @@ def test_a_cancelled_download_is_not_a_model_and_resumes_where_it_stopped(hub, p
 def test_the_hubs_refusals_name_the_remedy(name, words, hub, paths):
     with pytest.raises(BadModel, match=words):
         download(HubSource.parse(name), paths, print, threading.Event())
+
+
+def test_a_network_that_is_silent_or_shows_a_login_page(hub, paths, monkeypatch):
+    with pytest.raises(BadModel, match="cannot be reached"):
+        download(HubSource("owner/hotel"), paths, print, threading.Event())
+    monkeypatch.setattr("modules.catalog.download.LISTING_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(BadModel, match="cannot be reached"):
+        point_at(silent.getsockname()[1], monkeypatch)
+        download(HubSource("owner/name"), paths, print, threading.Event())
+
+
+def test_a_part_that_is_too_long_is_begun_again_and_a_file_that_is_too_large_is_named(hub, paths, monkeypatch):
+    (folder := paths.models / "owner" / "name").mkdir(parents=True)
+    (folder / f".config.json.{'b' * 12}.part").write_bytes(bytes(100_000))
+    download(HubSource("owner/name"), paths, print, threading.Event())
+    assert (folder / "config.json").read_bytes() == FILES["config.json"]
+    monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 100_000)
+    with pytest.raises(BadModel, match=r"hf download owner/other model\.safetensors"):
+        download(HubSource("owner/other"), paths, print, threading.Event())
 
 
 def test_without_a_network(paths, monkeypatch):

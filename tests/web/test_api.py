@@ -97,6 +97,11 @@ def test_a_prompt_over_the_limit_is_refused_unless_the_request_asks_for_fitting(
     assert len(model.requests[-1].ids) == 20 and model.last_prompt.endswith("end")
 
 
+def test_the_api_has_the_whole_context_of_the_loaded_model(client, model):
+    client.chat.completions.create(model="any", messages=[{"role": "user", "content": "word " * 8000}])
+    assert len(model.requests[-1].ids) > 8000
+
+
 def test_prompt_and_reply_never_exceed_the_models_context(client, model):
     model.info = ModelInfo(50, "a script", has_template=True)
     with pytest.raises(openai.BadRequestError, match="holds 50"):

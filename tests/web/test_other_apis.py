@@ -134,4 +134,4 @@ def test_scoring_that_is_stopped_is_an_error(client, model):
         answer = pool.submit(client.post, "/v1/completions", json={"prompt": "a b", "echo": True, "logprobs": 1})
         wait_until(lambda: model.requests)
         client.post("/v1/internal/stop-generation")
-    assert answer.result().status_code == 409
+    assert answer.result().status_code == 409 and answer.result().headers["x-should-retry"] == "false"

@@ -119,7 +119,7 @@ class ChatChoice(Choice):
             message["reasoning_content"] = thought
         if self._calls:
             message["tool_calls"] = [call | {"index": i} if streamed else call for i, call in enumerate(self._calls)]
-        return {"delta" if streamed else "message": message}
+        return {"delta": message} if streamed else {"message": message | {"refusal": None}}
 
     def _parted(self) -> reasoning.Parted:
         """All that can be told so far. Calls are read once the reply has ended."""
@@ -142,7 +142,8 @@ class ChatChoice(Choice):
             "content": [
                 {**entry(token.text, token.logprob), "top_logprobs": [entry(*other) for other in token.alternatives]}
                 for token in self._tokens
-            ]
+            ],
+            "refusal": None,
         }
 
 

@@ -47,7 +47,8 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
 def answer_errors(app: FastAPI) -> None:
     def answer(_: Request, error: Exception) -> JSONResponse:
         status, body = describe_error(error)
-        return JSONResponse(body, status)
+        # OpenAI's clients would send a request again that has just been stopped.
+        return JSONResponse(body, status, {"x-should-retry": "false"} if isinstance(error, Cancelled) else None)
 
     for kind in (LongtalkError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)
