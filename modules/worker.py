@@ -1,5 +1,6 @@
 """The process that holds a model. It ends when its pipe closes, and every byte goes with it."""
 
+import logging
 import os
 import queue
 import re
@@ -132,6 +133,7 @@ def explain(error: Exception) -> LongtalkError:
 def keep_libraries_offline(spec: ModelSpec) -> None:
     # transformers installs `kernels`, and bitsandbytes uses that to fetch and run code on import.
     sys.modules["kernels"] = None  # type: ignore[assignment]
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)  # it would advise installing that
     os.environ.update(HF_HUB_DISABLE_PROGRESS_BARS="1", TRANSFORMERS_VERBOSITY="error")
     if not spec.trust_remote_code:
         os.environ["HF_HUB_OFFLINE"] = "1"

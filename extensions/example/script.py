@@ -1,6 +1,7 @@
-"""Every hook, in the order in which it is called. Copy this folder, and keep the ones that you need.
+"""A starting point for an extension of your own. It signs each reply.
 
-As it stands it only signs each reply, and prints each hook's name if `trace` is on.
+It has every hook, in the order in which it is called. Copy this folder, and keep the ones that you need.
+It prints each hook's name if `trace` is on.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The gallery: every character in a grid that can be searched. A click opens the chat.
+"""Shows your characters in a grid that can be searched. A click opens the chat.
 
 The server draws one page of it at a time, so the browser's work does not grow with the collection.
 """

@@ -1,4 +1,4 @@
-"""Long-term memory: of the turns that have left the model's view, those that bear on the new message come back."""
+"""Lets the model remember turns that have left its view, when they bear on your message."""
 
 import threading
 from collections.abc import Sequence

@@ -1,6 +1,7 @@
 """Where the user's files are, and the only code that turns a name into a path."""
 
 import re
+import sys
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
@@ -95,8 +96,9 @@ def inside(folder: Path, name: str) -> Path:
 
 def safe_stem(name: str, most_bytes: int = MAX_STEM_BYTES) -> str:
     """As much of `name` as every system allows in the name of a file."""
-    stem = " ".join(_UNSAFE.sub(" ", name).split()).encode(errors="replace")[:most_bytes].decode(errors="ignore")
-    stem = stem.strip(" .?") or "Unnamed"
+    encoding = sys.getfilesystemencoding()
+    stem = " ".join(_UNSAFE.sub(" ", name).split()).encode(encoding, "ignore")[:most_bytes].decode(encoding, "ignore")
+    stem = stem.strip(" .") or "Unnamed"
     return f"_{stem}" if _DEVICE.match(stem) else stem
 
 

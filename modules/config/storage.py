@@ -1,8 +1,8 @@
 """Keeps the user's files whole: none is ever half written, and one Longtalk at a time has the folder."""
 
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,21 +19,21 @@ HANDOVER_SECONDS = 3
 def write_whole(path: Path, data: bytes) -> None:
     """Either the whole new file is on the disk afterwards, or the whole old one. A link stays a link."""
     path = path.resolve()
+    unfinished = path.with_name(f".unfinished-{secrets.token_hex(8)}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        descriptor, unfinished = tempfile.mkstemp(dir=path.parent, prefix=".unfinished-")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
+        with unfinished.open("xb") as file:
             with suppress(OSError):  # there is no old file, or the disk knows no permissions
                 shutil.copymode(path, unfinished)
-            Path(unfinished).replace(path)
-        finally:
-            Path(unfinished).unlink(missing_ok=True)
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        unfinished.replace(path)
     except OSError as error:
         raise StorageError(f"Cannot write {path} ({error.strerror}).") from error
+    finally:
+        with suppress(OSError):
+            unfinished.unlink()
 
 
 @contextmanager

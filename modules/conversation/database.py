@@ -34,10 +34,11 @@ class Database:
             if is_change:
                 self.problem = None
 
-    def erase_traces(self) -> None:
-        """What was deleted lingers in the search index and in the log."""
-        with self.transaction() as db:
-            db.execute("INSERT INTO search (search) VALUES ('optimize')")
+    def erase_traces(self, *, of_messages: bool = True) -> None:
+        """What was deleted lingers in the log, and a message in the search index as well."""
+        if of_messages:
+            with self.transaction() as db:
+                db.execute("INSERT INTO search (search) VALUES ('optimize')")
         with self.transaction() as db:
             db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -9,7 +9,7 @@ from functools import partial
 from ..contracts.errors import Cancelled
 from ..contracts.generation import Cancel, Request, ScoredPrompt, Token
 from ..runtime.models import LoadedModel
-from ..runtime.reply import Finished, choose_seed, without_leading_space, write_reply
+from ..runtime.reply import Finished, choose_seed, without_label, write_reply
 from .hooks import Turn
 from .prompts import Prompt, limits_for
 
@@ -83,7 +83,9 @@ class Job:
             **vars(self.extras),
         )
         events = write_reply(process, request, stop_strings, cancel)
-        return events if self.goes_on else without_leading_space(events)
+        scene = self.turn.scene
+        label = f"{scene.names.assistant}:" if scene.character_id else ""
+        return events if self.goes_on else without_label(events, label)
 
     def _written_elsewhere(self, texts: Iterator[str], cancel: Cancel) -> Iterator[JobEvent]:
         before = ""

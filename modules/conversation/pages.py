@@ -76,4 +76,4 @@ class PageStore:
         with self._database.transaction() as db:
             db.execute("DELETE FROM pages WHERE id = ?", [page_id])
         self._changed.send()
-        self._database.erase_traces()
+        self._database.erase_traces(of_messages=False)

@@ -1,8 +1,10 @@
 """Finds extensions' scripts, in folders and among the installed packages, and imports them."""
 
+import ast
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +24,14 @@ def find_scripts(folders: Sequence[Path]) -> dict[str, Script]:
     """By the extension's name. A later folder's takes the place of an earlier one's, and any of a package's."""
     installed = {entry.name: entry.module for entry in entry_points(group=ENTRY_POINTS)}
     return installed | {file.parent.name: file for folder in folders for file in sorted(folder.glob("*/script.py"))}
+
+
+def summary_of(script: Script) -> str:
+    """The first line of a file's docstring, read without running it."""
+    with suppress(OSError, SyntaxError, ValueError):
+        if isinstance(script, Path):
+            return (ast.get_docstring(ast.parse(script.read_bytes())) or "").partition("\n")[0]
+    return ""
 
 
 def import_script(script: Script) -> ModuleType:

@@ -51,6 +51,8 @@ class WorkerProcess:
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
         self._family: set[psutil.Process] = set()
         self._ending: LongtalkError | None = None
+        # The worker tokenizes one text at a time. Waiting here, a template is not blamed for a long text before it.
+        self._tokenizing = threading.Lock()
         self._closed = False
         self._ended = threading.Event()
         threading.Thread(target=self._listen, args=(on_death,), daemon=True).start()
@@ -72,19 +74,21 @@ class WorkerProcess:
         self._ended.wait()
 
     def render(self, messages: Sequence[Message]) -> list[int]:
-        watch = TemplateWatch(self._held_bytes) if self._runs_the_template else None
-        try:
-            return list(self._ask("render", messages, cancel=watch))
-        except Cancelled:
-            stuck = WorkerFault(f"The model's chat template did not finish within {watch}.")
-            self._kill(stuck)
-            raise stuck from None
+        with self._tokenizing:
+            watch = TemplateWatch(self._held_bytes) if self._runs_the_template else None
+            with suppress(Cancelled):
+                return list(self._ask("render", messages, cancel=watch))
+        stuck = WorkerFault(f"The model's chat template did not finish within {watch}.")
+        self._kill(stuck)
+        raise stuck
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
-        return list(self._ask("encode", text, literal))
+        with self._tokenizing:
+            return list(self._ask("encode", text, literal))
 
     def count(self, texts: Sequence[str]) -> list[int]:
-        return list(self._ask("count", texts))
+        with self._tokenizing:
+            return list(self._ask("count", texts))
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._ask("decode", ids))

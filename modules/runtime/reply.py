@@ -1,6 +1,7 @@
 """One reply from any backend: stop strings, counts, timing and the log line."""
 
 import logging
+import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
@@ -62,11 +63,20 @@ def write_reply(
     yield Finished(reason, len(request.ids), cached_tokens, new_tokens)
 
 
-def without_leading_space(events: Iterator[ReplyEvent]) -> Iterator[ReplyEvent]:
-    """The space after "Assistant:" or "[/INST]" belongs to the format, not to the message."""
+def without_label(events: Iterator[ReplyEvent], label: str = "") -> Iterator[ReplyEvent]:
+    """The space after "[/INST]" belongs to the format, as does a `label` such as "Odo:" that examples have taught."""
+    held: list[Token] = []
+    text, last = "", []
     for event in events:
-        if isinstance(event, Token) and event.text:
-            yield replace(event, text=event.text.removeprefix(" "))
+        if not isinstance(event, Token):
+            last.append(event)
             break
-        yield event
+        held.append(event)
+        if not f"{label} ".startswith((text := text + event.text).removeprefix(" ")):
+            break
+    unwanted = len(text) - len(re.sub(f"^ ?({re.escape(label)} ?)?" if label else "^ ", "", text))
+    for token in held:
+        yield replace(token, text=token.text[max(unwanted, 0) :])
+        unwanted -= len(token.text)
+    yield from last
     yield from events

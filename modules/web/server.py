@@ -42,8 +42,14 @@ def web_app(services: Services, access: Access | None = None, *, with_page: bool
 
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
+    # Windows' usual event loop closes the port for good if a client hangs up before it has been accepted.
     config = uvicorn.Config(
-        app, log_level="warning", proxy_headers=False, ws_per_message_deflate=False, timeout_graceful_shutdown=1
+        app,
+        loop="asyncio:SelectorEventLoop",
+        log_level="warning",
+        proxy_headers=False,
+        ws_per_message_deflate=False,
+        timeout_graceful_shutdown=1,
     )
     return uvicorn.Server(config)
 

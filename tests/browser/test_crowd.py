@@ -40,7 +40,9 @@ def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, 
                 ("api/extra/generate/stream", {"prompt": prompt, "max_context_length": 50}),
             ]
         )
-        answer = httpx2.post(f"{url}/{route}", json=body | more | {"model": {250: "packed"}.get(number)}, timeout=900)
+        if number == 250:
+            httpx2.post(f"{url}/v1/internal/model/load", json={"model_name": "packed"}, timeout=900)
+        answer = httpx2.post(f"{url}/{route}", json=body | more, timeout=900)
         if answer.is_error:
             return answer.json()["error"]["code"]
         text = "".join(

@@ -9,6 +9,7 @@ def test_an_extension_is_enabled_set_and_still_at_work_after_a_restart(start_app
     with start_app() as app, serving(app) as url:
         tab = open_tab(url)
         tab.go("Extensions")
+        expect(tab.text("It signs each reply")).to_be_visible()
         tab.page.get_by_label("example", exact=True).check()
         tab.page.get_by_label("Signature").fill(" Over.")
         wait_until(lambda: app.settings.params.get("example-signature") == " Over.")

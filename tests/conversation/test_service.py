@@ -159,7 +159,6 @@ def test_each_reply_logs_one_line(app, model, caplog):
     )
 
 
-@pytest.mark.parametrize("kind", ["damaged", "newer"])
 def test_a_read_that_fails_is_not_taken_for_an_empty_chat(app):
     chat, connection = say(app, None, "Hi"), app.chats.store._database._connection
     connection.set_authorizer(lambda action, *_: sqlite3.SQLITE_DENY * (action == sqlite3.SQLITE_READ))
@@ -169,6 +168,7 @@ def test_a_read_that_fails_is_not_taken_for_an_empty_chat(app):
     assert texts_of(app, say(app, chat, "Again")) == ["Hi", "Very well.", "Again", "Very well."]
 
 
+@pytest.mark.parametrize("kind", ["damaged", "newer"])
 def test_a_database_that_cannot_be_read_is_named_and_left_alone(kind, start_app, tmp_path):
     file = tmp_path / "chats.sqlite3"
     if kind == "damaged":

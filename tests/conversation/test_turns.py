@@ -133,3 +133,17 @@ def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(ap
         assert "Text 7." in model.last_prompt and 250 < len(model.requests[-1].ids) <= 400
     steps = [old for old, new in zip(model.requests, model.requests[1:], strict=False) if new.ids[:20] != old.ids[:20]]
     assert 5 <= len(steps) <= 8
+
+
+@pytest.mark.parametrize(
+    ("tokens", "reply"),
+    [
+        ([" Qu", "ill", ":", " Hoo", "t"], "Hoot"),
+        (["Quill: Hoot"], "Hoot"),
+        ([" Qu", "ill", " nods."], "Quill nods."),
+        (["Qu"], "Qu"),
+    ],
+)
+def test_a_character_does_not_begin_with_its_own_name(app, model, tokens, reply):
+    model.script = tokens
+    assert texts_of(app, say(app, app.chats.with_character("Quill"), "Hi"))[-1] == reply

@@ -1,6 +1,7 @@
 import json
 import os
 
+from modules.conversation.characters.pictures import blank_png
 from modules.importers import sources
 from modules.importers.command import run_import
 from modules.importers.results import Verdict
@@ -82,10 +83,12 @@ def test_a_sillytavern_folder(home):
 
 def test_a_collection_is_not_listed_again_for_each_card_and_a_file_dropped_meanwhile_is_kept(home, monkeypatch):
     listings, cards = [], [home.file(f"{n}.json", {"name": "Amy", "description": str(n)}) for n in range(20)]
+    for card in cards:
+        card.with_suffix(".png").write_bytes(blank_png())
     monkeypatch.setattr(os, "listdir", lambda path, real=os.listdir: listings.append(path) or real(path))
     results = home.importer.run(cards)
     next(results)
-    (home.characters.folder / "Amy 2.yaml").write_text("name: Dropped")
+    (home.characters.folder / "Amy 2.yml").write_text("name: Dropped")
     assert len([*results]) == 19 and len(listings) < 5
     assert len(home.characters.all()) == 21 and home.characters.get("Amy 2").name == "Dropped"
 

@@ -76,11 +76,7 @@ class Folder(Generic[Item]):
         """Hold the lock until it is used."""
         self._list()
         stems = (safe_stem(name) + f" {number}" * (number > 1) for number in count(1))
-        return next(
-            stem
-            for stem in stems
-            if as_disks_compare(stem) not in self._taken and not os.path.exists(self.path / f"{stem}.yaml")
-        )
+        return next(filter(self._is_free, stems))
 
     def write(self, name: str, data: bytes) -> None:
         with self._changing():
@@ -118,12 +114,17 @@ class Folder(Generic[Item]):
             folder.rmdir()
         return stem
 
+    def _is_free(self, stem: str) -> bool:
+        """During a batch, the listing lacks what has just been dropped here."""
+        files = (self.path / f"{stem}{suffix}" for suffix in self._suffixes)
+        return as_disks_compare(stem) not in self._taken and not any(map(os.path.exists, files))
+
     def _move(self, moves: Mapping[Path, Path]) -> None:
         with self._changing():
             for old, new in moves.items():
                 new.parent.mkdir(parents=True, exist_ok=True)
                 old.rename(new)
-            self._list_afresh()
+                self._list_afresh()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

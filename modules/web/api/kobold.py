@@ -15,7 +15,7 @@ from .choices import Json
 from .desk import Desk
 from .jobs import Jobs
 from .relay import respond
-from .requests import CompletionRequest, Tokens, whole_object
+from .requests import CompletionRequest, LongText, Tokens, whole_object
 
 OUR_NAMES = {
     "max_length": "max_tokens",
@@ -42,7 +42,7 @@ KOBOLDAI_VERSION, KOBOLDCPP_VERSION = "1.2.5", "1.80"
 
 
 class KoboldRequest(CompletionRequest):
-    prompt: str
+    prompt: LongText
     max_tokens: Tokens = 100
     memory: str = ""
     genkey: str = ""

@@ -33,6 +33,7 @@ OTHER_NAMES = {
 MAX_CHOICES = 128
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
+LongText = Annotated[str, Field(max_length=8_000_000)]
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 
 

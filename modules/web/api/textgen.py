@@ -7,13 +7,12 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field, model_validator
 
 from ...contracts.errors import BadInput, NoModel
-from ...conversation.records import MAX_TEXT_CHARACTERS
 from ...importers.settings import model_settings_in
 from ..services import Services
 from .choices import Json
 from .desk import MAX_WAITING, Desk
 from .jobs import Jobs
-from .requests import ChatRequest, whole_object
+from .requests import ChatRequest, LongText, whole_object
 
 
 class Body(BaseModel):
@@ -21,7 +20,7 @@ class Body(BaseModel):
 
 
 class Text(Body):
-    text: Annotated[str, Field(max_length=8 * MAX_TEXT_CHARACTERS)]
+    text: LongText
 
 
 class Ids(Body):

@@ -12,7 +12,9 @@ import gradio as gr
 from ...config.store import SettingsStore
 from ...plugins.extensions import Extension, Extensions
 from ...plugins.params import ABOUT_THE_PAGE
+from ...plugins.scripts import summary_of
 from .controls import QUIET, section
+from .fragments import fragment
 
 CONTROLS: dict[type, Any] = {bool: gr.Checkbox, int: partial(gr.Number, precision=0), float: gr.Number, str: gr.Textbox}
 
@@ -58,8 +60,9 @@ class ExtensionsInPage:
             with section("In use"):
                 info = "Extensions run with your rights, so use only those that you trust. They work at once."
                 chosen = gr.CheckboxGroup([], label="Extensions", info=info, interactive=True, elem_id="extensions")
+                about = gr.HTML(js_on_load=None, apply_default_css=False)
             in_use = gr.Number(visible="hidden")  # a State would keep a connection open, which delays stopping
-            tab.select(self._show_choices, None, [chosen, in_use], **QUIET)
+            tab.select(self._show_choices, None, [chosen, about, in_use], **QUIET)
             chosen.input(self._choose, chosen, in_use, trigger_mode="always_last", **QUIET)
             gr.render(triggers=[in_use.change], show_progress="hidden")(self._draw_params)
             self._draw_each(lambda _: True, _folded)
@@ -69,9 +72,10 @@ class ExtensionsInPage:
         styles, scripts = map(self._extensions.texts, ("custom_css", "custom_js"))
         return {"css": "\n".join(styles), "js": f"for (const script of {json.dumps(scripts)}) setTimeout(script);"}
 
-    def _show_choices(self) -> tuple[Any, float]:
-        in_use = self._settings.current.extensions
-        return gr.update(choices=sorted({*self._extensions.installed, *in_use}), value=in_use), time.time()
+    def _show_choices(self) -> tuple[Any, str, float]:
+        installed, in_use = self._extensions.installed, self._settings.current.extensions
+        about = fragment("extensions", summaries={name: summary_of(installed[name]) for name in sorted(installed)})
+        return gr.update(choices=sorted({*installed, *in_use}), value=in_use), about, time.time()
 
     def _choose(self, names: list[str]) -> float:
         self._extensions.use(names)

@@ -22,6 +22,7 @@ SUGGESTIONS = {
 class ModelTab:
     def __init__(self, services: Services, page_changes: gr.HTML) -> None:
         self._services = services
+        self._shown = gr.Textbox(visible=False)  # the model whose settings the controls hold
         with gr.Column(elem_classes="form-page"):
             with gr.Column(elem_id="model-status"):
                 slot("model")
@@ -38,13 +39,14 @@ class ModelTab:
         # Every setting that the plan depends on sends this, the prompt limit included.
         page_changes.change(self._draw_plan, self._picker, self._plan, trigger_mode="always_last", **QUIET)
         everything = [
+            self._shown,
             self._picker,
             self._plan,
             *(field.component for field in self._fields),
             self._loras,
             *self._weights,
         ]
-        self._picker.input(self._refresh, self._picker, everything, trigger_mode="always_last", **QUIET)
+        self._picker.input(self._pick, [self._picker, self._shown], everything, trigger_mode="always_last", **QUIET)
         page_changes.input(self._follow, self._picker, everything, trigger_mode="always_last", **QUIET)
         self._rescan.click(self._refresh, self._picker, everything, **QUIET)
 
@@ -141,6 +143,10 @@ class ModelTab:
             choices.setdefault(model.name, model.summary)
         return choices
 
+    def _pick(self, picked: str | None, shown: str) -> Any:
+        """Merely leaving the picker reports it too, and must not undo the edit that left it."""
+        return gr.skip() if picked == shown else self._refresh(picked)
+
     def _follow(self, picked: str | None, change: gr.EventData) -> list[Any]:
         """A model that has just been loaded becomes the one that is picked."""
         model = self._services.models.status.model
@@ -153,6 +159,7 @@ class ModelTab:
         labelled = [(f"{name} ({words})", name) for name, words in choices.items()]
         own = self._services.settings.for_model(picked or "")
         return [
+            picked,
             gr.update(choices=labelled, value=picked, info=choices.get(picked or "", "There are none here yet.")),
             self._draw_plan(picked),
             *(field.showing(getattr(own, field.key)) for field in self._fields),
