@@ -6,7 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from .work import FIRST_TOKEN, LONG_PROMPT_TOKENS, READ, WRITE_EMPTY, WRITE_HALF
 
 RANDOM = "7B-like"
 MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", RANDOM)
-PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality")
+PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality", "avx2")
 OURS, DEFAULT, TUNED, STOCK, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
 # llama.cpp's best flags for each kind of work. --cache-reuse is approximate, and does nothing with several slots.
 BEST_FLAGS = {
@@ -35,6 +35,7 @@ BEST_FLAGS = {
     "rewrite": "-np 1 -fa off --spec-type ngram-simple",
 }
 STOCK_PATIENCE_SECONDS = 100
+AVX2_ALONE = ("NUMBA_CPU_NAME=haswell", "NUMBA_CPU_FEATURES=+avx2,+fma,+f16c")
 
 Task = Callable[[Server, int], Figures]
 
@@ -101,8 +102,9 @@ def compare(name: str, setting: Setting) -> None:
     # Random weights neither chat nor copy, and have no quality to lose.
     parts = [part for part in setting.parts if not is_random or part in ("read", "16-bit")]
 
-    def ours(*flags: str) -> Program:
-        start = [sys.executable, "server.py", "--user-data-dir", setting.folder, "--model", model, "--cpu"]
+    def ours(*flags: object) -> Program:
+        files = setting.folder / "gguf" if packed in flags else setting.folder  # two servers cannot share them
+        start = [sys.executable, "server.py", "--user-data-dir", files, "--model", model, "--cpu"]
         return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
 
     def theirs(name: str, file: Path, flags: str = "") -> Program:
@@ -132,6 +134,15 @@ def compare(name: str, setting: Setting) -> None:
 
     print(f"\n{name}\n")
     table.show(_bytes_read_for_a_token(model))
+    if "avx2" in parts:  # the llama.cpp that comes with Longtalk stops at AVX2
+        narrowed = Program(OURS, ["env", *AVX2_ALONE, *ours(*setting.our_flags).command])
+        (table := Table()).measure(
+            [narrowed, replace(ours("--model", packed), name=DEFAULT)],
+            [work.long_prompt, work.short_prompt],
+            setting.runs,
+        )
+        print("\nHeld to AVX2, beside xllamacpp\n")
+        table.show(_bytes_read_for_a_token(model))
     if "quality" in parts:
         print()
         quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)

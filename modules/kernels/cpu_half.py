@@ -7,12 +7,17 @@ and the time of a token. So the weights stay as they are and are widened on the 
 import numba
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from .jit import Array, CpuProduct, bits_of, can_run_kernels, kernel, widen
 
 # With more rows than this, widening a tile once and calling BLAS is faster.
 FEW_ROWS = 6
 TILE_WEIGHTS = 1 << 20
+# On x86, torch's usual BLAS leaves AMD's AVX-512 unused, and takes twice as long as oneDNN.
+USES_ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
+# oneDNN compiles and keeps code for each shape, so there are few.
+ROW_STEP = 16
 
 
 class HalfProduct(CpuProduct):
@@ -26,9 +31,11 @@ class HalfProduct(CpuProduct):
         if len(x) <= FEW_ROWS and can_run_kernels():
             return np.asarray(_matmul(x, self._bits))
         rows, out = torch.from_numpy(x), torch.empty((len(x), len(self._weight)))
+        if USES_ONEDNN:
+            rows = F.pad(rows, (0, 0, 0, -len(x) % ROW_STEP)).to_mkldnn()
         outputs_per_tile = max(1, TILE_WEIGHTS // x.shape[1])
         for tile, target in zip(self._weight.split(outputs_per_tile), out.split(outputs_per_tile, 1), strict=True):
-            torch.mm(rows, tile.float().T, out=target)
+            target.copy_(F.linear(rows, tile.float()).to_dense()[: len(x)])
         return out.numpy()
 
 
