@@ -35,13 +35,13 @@ class Reply:
 @dataclass(frozen=True)
 class Server:
     program: Program
-    url: str
+    client: httpx2.Client
     process: psutil.Process
 
     def ask(self, route: str, **body: Any) -> Reply:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
         pieces, arrivals, usage, started = [], [], dict[str, int](), time.perf_counter()
-        with httpx2.stream("POST", self.url + route, json=body, timeout=self.program.patience_seconds) as response:
+        with self.client.stream("POST", route, json=body) as response:
             for line in response.raise_for_status().iter_lines():
                 event = json.loads(line[5:]) if line.startswith("data: {") else {}
                 usage |= event.get("usage") or {}
@@ -68,7 +68,11 @@ def serve(program: Program) -> Iterator[Server]:
                 if process.poll() is not None:
                     raise SystemExit(f"This ended before it answered: {' '.join(command)}")
                 time.sleep(0.5)
-            yield Server(program, url, psutil.Process(process.pid))
+            # Making a client takes longer than a token does. A server may have closed an idle connection.
+            with httpx2.Client(
+                base_url=url, timeout=program.patience_seconds, headers={"Connection": "close"}
+            ) as client:
+                yield Server(program, client, psutil.Process(process.pid))
         finally:
             process.kill()
 

@@ -80,7 +80,7 @@ class Table:
         for row, figures in self.rows.items():
             typical = statistics.mean if row == FIRST_TOKEN else statistics.median
             cells = {
-                name: f"{typical(runs):.3g}" + f" ({min(runs):.3g} to {max(runs):.3g})" * (len(runs) > 1)
+                name: _short(typical(runs)) + f" ({_short(min(runs))} to {_short(max(runs))})" * (len(runs) > 1)
                 if runs
                 else f"under {LONG_PROMPT_TOKENS / STOCK_PATIENCE_SECONDS:.0f}"
                 for name, runs in figures.items()
@@ -146,6 +146,10 @@ def compare(name: str, setting: Setting) -> None:
     if "quality" in parts:
         print()
         quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
+
+
+def _short(figure: float) -> str:
+    return f"{figure:.3g}" if figure < 100 else f"{figure:,.0f}"
 
 
 def _bytes_read_for_a_token(model: Path) -> dict[str, int]:
