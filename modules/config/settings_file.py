@@ -9,6 +9,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
@@ -18,7 +19,7 @@ from .storage import write_whole
 # The keys that lead to a value, such as ("models", "my-model", "precision").
 Place = tuple[Any, ...]
 
-MAX_BYTES = 1 << 20
+MAX_BYTES, MAX_DEPTH = 1 << 20, 32
 
 
 class SettingsFile:
@@ -28,7 +29,7 @@ class SettingsFile:
         self._path = path
         self._yaml = YAML()
         self._yaml.preserve_quotes = True
-        self._yaml.max_depth = 32
+        self._yaml.max_depth = MAX_DEPTH
         self._yaml.width = 1 << 16
         text = self._read()
         content = self._parse(text)
@@ -72,6 +73,10 @@ class SettingsFile:
     def _parse(self, text: str) -> CommentedMap | None:
         try:
             content = self._yaml.load(text)
+        except MaxDepthExceededError as error:
+            raise StorageError(
+                f"{self._path} is nested over {MAX_DEPTH} levels deep, which no settings are."
+            ) from error
         except MarkedYAMLError as error:
             # An unclosed quote or bracket is noticed far below the line that opened it.
             unclosed = error.context_mark and "block" not in error.context and "constructing" not in error.context

@@ -16,8 +16,8 @@ FEW_ROWS = 6
 TILE_WEIGHTS = 1 << 20
 # On x86, torch's usual BLAS leaves AMD's AVX-512 unused, and takes twice as long as oneDNN.
 USES_ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available()
-# oneDNN compiles and keeps code for each shape, so there are few.
-ROW_STEP = 16
+# oneDNN compiles and keeps megabytes for each shape, so rows are padded to few sizes.
+ROW_STEP = 64
 
 
 class HalfProduct(CpuProduct):
@@ -31,7 +31,7 @@ class HalfProduct(CpuProduct):
         if len(x) <= FEW_ROWS and can_run_kernels():
             return np.asarray(_matmul(x, self._bits))
         rows, out = torch.from_numpy(x), torch.empty((len(x), len(self._weight)))
-        if USES_ONEDNN:
+        if USES_ONEDNN and len(x) > ROW_STEP // 2:
             rows = F.pad(rows, (0, 0, 0, -len(x) % ROW_STEP)).to_mkldnn()
         outputs_per_tile = max(1, TILE_WEIGHTS // x.shape[1])
         for tile, target in zip(self._weight.split(outputs_per_tile), out.split(outputs_per_tile, 1), strict=True):

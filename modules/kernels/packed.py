@@ -82,9 +82,11 @@ def pack(
 
     quads = _in_panels(codes).unflatten(1, (-1, QUADS, 4))  # [panels, blocks, QUADS, 4, PANEL]
     words = torch.zeros((*quads.shape[:2], bits, 4, PANEL), dtype=torch.uint8)
+    plane = torch.empty_like(words[:, :, 0])
     for quad in range(QUADS):
         for field in fields(bits, quad):
-            words[:, :, field.word] |= (quads[:, :, quad] >> field.lowest_bit & field.mask) << field.shift
+            torch.bitwise_right_shift(quads[:, :, quad], field.lowest_bit, out=plane)
+            words[:, :, field.word] |= plane.bitwise_and_(field.mask).bitwise_left_shift_(field.shift)
     return PackedWeight(
         codes=words.transpose(3, 4).contiguous(),
         scales=_in_panels(scales.half()).contiguous(),

@@ -131,11 +131,12 @@ def unpack_bits(words: torch.Tensor, bits: int) -> torch.Tensor:
     if words.dtype != torch.int32 or words.ndim != 2:
         raise WrongShape
     values = torch.empty((len(words) * 32 // bits, words.shape[1]), dtype=torch.uint8)
+    scratch = torch.empty_like(words[::bits])  # fresh memory for each step would take longer than the work
     for index in range(min(32, len(values))):  # the pattern repeats every 32 values, or `bits` words
         word, shift = divmod(index * bits, 32)
-        count, low_bits = len(values[index::32]), min(bits, 32 - shift)
-        value = words[word::bits][:count] >> shift & ((1 << low_bits) - 1)
+        count, low_bits = len(values[index::32]), 32 - shift
+        value = torch.bitwise_right_shift(words[word::bits][:count], shift, out=scratch[:count])
         if low_bits < bits:
-            value |= (words[word + 1 :: bits] & ((1 << (bits - low_bits)) - 1)) << low_bits
+            value = value & ((1 << low_bits) - 1) | words[word + 1 :: bits] << low_bits
         values[index::32] = value
-    return values
+    return values.bitwise_and_((1 << bits) - 1)
