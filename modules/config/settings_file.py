@@ -74,9 +74,8 @@ class SettingsFile:
         try:
             content = self._yaml.load(text)
         except MaxDepthExceededError as error:
-            raise StorageError(
-                f"{self._path} is nested over {MAX_DEPTH} levels deep, which no settings are."
-            ) from error
+            line = error.problem_mark.line + 1
+            raise StorageError(f"{self._path}, line {line}: this is nested over {MAX_DEPTH} levels deep.") from error
         except MarkedYAMLError as error:
             # An unclosed quote or bracket is noticed far below the line that opened it.
             unclosed = error.context_mark and "block" not in error.context and "constructing" not in error.context
