@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..contracts.errors import TemplateRefused
+from ..contracts.errors import TemplateRefused, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request, Started, Token
-from ..contracts.models import Adapter, Message, ModelInfo
+from ..contracts.models import TEMPLATE_SECONDS, Adapter, Message, ModelInfo
 from ..contracts.sampling import Step
 from .bos import with_one_bos
-from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
+from .json_client import JsonClient, Refused, Silent, refuse_adapters, refuse_scoring
 from .redraw import Piece, avoiding_banned_words
 
 # Placed inside a control token that somebody typed; the prompt is tokenized in pieces around it.
@@ -39,6 +39,8 @@ class LlamaClient:
             prompt = self._post("/apply-template", messages=turns)["prompt"]
         except Refused as error:
             raise TemplateRefused(str(error)) from error
+        except Silent as error:
+            raise WorkerFault(f"The model's chat template did not finish within {TEMPLATE_SECONDS} seconds.") from error
         return with_one_bos(
             [token for piece in prompt.split(SEAM) for token in self._tokenize(piece)], self._bos, self.decode
         )
