@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -167,6 +168,8 @@ class WorkerProcess:
         self._kill(WorkerFault("The model stopped unexpectedly."))
         with suppress(OSError), self._process:  # closes the pipes and collects the process
             pass
+        for helper in self._family:
+            _wait_for_end(helper)
         if isinstance(self._ending, WorkerFault) and not self._closed:
             on_death(self._ending)  # first, so that whoever hears of the fault finds the restart under way
         self._ended.set()
@@ -185,7 +188,8 @@ class WorkerProcess:
         """The first reason that is given stands."""
         self._ending = self._ending or ending
         # Those noted at load count too: a worker that has died no longer has children to ask for.
-        for process in self._family | self._living_family():
+        self._family = self._family | self._living_family()
+        for process in self._family:
             with suppress(psutil.Error):
                 process.kill()
         self._process.kill()
@@ -197,3 +201,11 @@ class WorkerProcess:
                 worker = psutil.Process(self._process.pid)
                 return {worker, *worker.children(recursive=True)}
         return set()
+
+
+def _wait_for_end(killed: psutil.Process, seconds: float = 10) -> None:
+    """Giving back gigabytes takes a moment. psutil's own wait would last until somebody has collected the process."""
+    deadline = time.monotonic() + seconds
+    with suppress(psutil.Error):
+        while killed.is_running() and killed.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(0.01)

@@ -37,7 +37,9 @@ class ModelTab:
                     self._add_download()
 
         # Every setting that the plan depends on sends this, the prompt limit included.
-        page_changes.change(self._draw_plan, self._picker, self._plan, trigger_mode="always_last", **QUIET)
+        # As one listener, they take turns, so the plan of a model that was picked earlier cannot arrive last.
+        redraws = [page_changes.change, self._picker.change]
+        gr.on(redraws, self._redraw_plan, self._picker, self._plan, trigger_mode="always_last", **QUIET)
         everything = [
             self._shown,
             self._picker,
@@ -165,6 +167,10 @@ class ModelTab:
             *(field.showing(getattr(own, field.key)) for field in self._fields),
             *self._show_loras(picked),
         ]
+
+    def _redraw_plan(self, name: str | None) -> Any:
+        """A page that has just opened has no name in its picker yet."""
+        return self._draw_plan(name) if name else gr.skip()
 
     def _draw_plan(self, name: str | None) -> str:
         try:
