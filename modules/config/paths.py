@@ -3,7 +3,9 @@
 import re
 import sys
 import unicodedata
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path, PureWindowsPath
 
 import platformdirs
@@ -100,6 +102,12 @@ def safe_stem(name: str, most_bytes: int = MAX_STEM_BYTES) -> str:
     stem = " ".join(_UNSAFE.sub(" ", name).split()).encode(encoding, "ignore")[:most_bytes].decode(encoding, "ignore")
     stem = stem.strip(" .") or "Unnamed"
     return f"_{stem}" if _DEVICE.match(stem) else stem
+
+
+def numbered(stem: str) -> Iterator[str]:
+    """The names to try until one is free: Amy, Amy 2, Amy 3 and so on."""
+    yield stem
+    yield from (f"{stem} {number}" for number in count(2))
 
 
 def as_disks_compare(name: str) -> str:

@@ -42,7 +42,8 @@ class PreallocatedLayer(DynamicLayer):
             shown = self.length = start + key_states.shape[2]
             for storage, rows in zip(self.storage, new, strict=True):
                 storage[:, :, start:shown] = rows
-        self.keys, self.values = keys, values = self.written(shown)
+        keys, values = (storage.narrow(2, 0, shown) for storage in self.storage)
+        self.keys, self.values = keys, values
         if self._read_as_stored:
             return keys, values
         return from_stored(keys, key_states.dtype), from_stored(values, value_states.dtype)
@@ -53,10 +54,6 @@ class PreallocatedLayer(DynamicLayer):
             self._allocate(*torch.zeros(2, 1, heads, 1, size))
         self.length += tokens
         return self.length - tokens
-
-    def written(self, places: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:
-        keys, values = (storage.narrow(2, 0, places or self.length) for storage in self.storage)
-        return keys, values
 
     def get_seq_length(self) -> int:
         return self.length

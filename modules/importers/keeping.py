@@ -4,12 +4,11 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from ..config.controls import Schema
-from ..config.paths import MAX_STEM_BYTES, safe_stem
+from ..config.paths import MAX_STEM_BYTES, numbered, safe_stem
 from ..config.presets import Presets, complete
 from ..config.store import SettingsStore
 from ..contracts.errors import StorageError
@@ -58,7 +57,7 @@ def keep_lorebook(path: Path, book: Lorebook, lorebooks: Lorebooks) -> Result:
 
 def keep_preset(path: Path, preset: Preset, presets: Presets) -> Result:
     stem, taken = safe_stem(path.stem, MAX_STEM_BYTES - len(" 9999")), presets.names()
-    names = (presets.known_as(stem if number == 1 else f"{stem} {number}") for number in count(1))
+    names = map(presets.known_as, numbered(stem))
     name = next(name for name in names if name not in taken or _holds(presets, name, preset))
     if is_new := name not in taken:
         presets.save(name, preset.values)

@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
-from ...config.paths import as_disks_compare, inside, safe_stem
+from ...config.paths import as_disks_compare, inside, numbered, safe_stem
 from ...config.storage import write_whole
 from ...contracts.errors import BadInput, StorageError
 
@@ -75,8 +74,7 @@ class Folder(Generic[Item]):
     def free_stem(self, name: str) -> str:
         """Hold the lock until it is used."""
         self._list()
-        stems = (safe_stem(name) + f" {number}" * (number > 1) for number in count(1))
-        return next(filter(self._is_free, stems))
+        return next(filter(self._is_free, numbered(safe_stem(name))))
 
     def write(self, name: str, data: bytes) -> None:
         with self._changing():
