@@ -133,7 +133,9 @@ def compare(name: str, setting: Setting) -> None:
         table.measure(programs, [work.short_prompt, work.long_prompt], runs=1, together=False)
 
     print(f"\n{name}\n")
-    table.show(_bytes_read_for_a_token(model))
+    bytes_read = _bytes_read_for_a_token(model)
+    if table.rows:
+        table.show(bytes_read)
     if "avx2" in parts:  # the llama.cpp that comes with Longtalk stops at AVX2
         narrowed = Program(OURS, ["env", *AVX2_ALONE, *ours(*setting.our_flags).command])
         (table := Table()).measure(
@@ -142,7 +144,7 @@ def compare(name: str, setting: Setting) -> None:
             setting.runs,
         )
         print("\nHeld to AVX2, beside xllamacpp\n")
-        table.show(_bytes_read_for_a_token(model))
+        table.show(bytes_read)
     if "quality" in parts:
         print()
         quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
