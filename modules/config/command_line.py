@@ -162,7 +162,7 @@ def _add_server_flags(parser: argparse.ArgumentParser) -> None:
     others.add_argument("--listen", action="store_true", help="answer on the local network")
     others.add_argument("--listen-host", metavar="ADDRESS", help="answer on this address alone")
     others.add_argument("--share", "--public-api", action="store_true", help="get a public address from Gradio")
-    others.add_argument("--gradio-auth", type=values.logins, metavar="NAME:PASSWORD", help="for the page")
+    others.add_argument("--gradio-auth", type=values.logins, metavar="NAME:PASSWORD", help="closes every route")
     others.add_argument(
         "--gradio-auth-path",
         dest="gradio_auth",

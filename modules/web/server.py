@@ -66,7 +66,7 @@ def serve(services: Services, flags: Flags, listeners: Sequence[socket.socket]) 
         log.info("The API is at %s/v1", addresses[-1])
     if flags.listen:
         log.info("Other computers reach it under this one's name or address, such as %s", socket.gethostname())
-    for line in access.made_up:
+    for line in access.notices:
         log.info("%s", line)
     if flags.share:
         threading.Thread(target=_share, args=(listeners[0],), daemon=True).start()
