@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import time
 from dataclasses import replace
 
 import pytest
@@ -92,15 +93,72 @@ def test_any_name_gets_a_safe_file_of_its_own(characters, tmp_path):
     assert list(tmp_path.iterdir()) == [characters.folder]
 
 
-def test_a_deleted_character_comes_back_even_if_its_name_was_taken(characters):
+def test_a_namesake_never_gets_a_deleted_characters_id(characters):
     receipt = characters.delete(characters.save(Character("Amy", description="first"), picture()).id)
     assert characters.all() == []
-    characters.save(Character("Amy", description="second"))
+    assert characters.save(Character("amy", description="second")).id == "amy 2"
 
     restored = characters.restore(receipt)
 
-    assert (restored.description, restored.picture.read_bytes()) == ("first", picture())
-    assert characters.get("Amy").description == "second"
+    assert (restored.id, restored.description, restored.picture.read_bytes()) == ("Amy", "first", picture())
+    assert characters.deleted() == []
+
+
+def test_an_id_that_a_chat_refers_to_is_not_given_out(tmp_path):
+    characters = Characters(tmp_path, Signal(), is_known={"Odo", "Odo (copy)"}.__contains__)
+    odo = characters.save(Character("Odo"))
+
+    assert (odo.id, characters.duplicate(odo).id) == ("Odo 2", "Odo (copy) 2")
+
+
+def test_restoring_overwrites_no_file_that_was_dropped_in_its_place(characters):
+    receipt = characters.delete(characters.save(Character("Amy", description="first")).id)
+    drop(characters, "Amy.yaml", "name: Amy\ndescription: second")
+
+    assert characters.restore(receipt).id == "Amy 2"
+    assert [one.description for one in characters.all()] == ["second", "first"]
+
+
+def test_deleted_characters_are_listed_and_a_second_click_does_no_harm(characters):
+    drop(characters, "amy.png", characters.export_png(Character("Amy")))
+    drop(characters, "bo.json", '{"name": "Bo", "first_mes": "Hi"}')
+    characters.edit("amy", lambda same: same, picture())
+    characters.edit("bo", lambda bo: bo.renamed("Bob"))
+    assert characters.deleted() == []
+
+    receipts = [characters.delete("bo"), characters.delete("amy")]
+
+    assert [(one.receipt, one.name) for one in characters.deleted()] == [(receipts[1], "Amy"), (receipts[0], "Bob")]
+    assert characters.deleted()[0].deleted_at == pytest.approx(time.time(), abs=60)
+    with pytest.raises(BadInput, match="deleted already"):
+        characters.delete("amy")
+    characters.restore(receipts[0])
+    with pytest.raises(BadInput, match="restored already"):
+        characters.restore(receipts[0])
+
+
+def test_what_the_first_release_deleted_is_told_from_what_it_replaced(characters):
+    lots = [
+        ("Amy.png", picture()),  # replaced
+        ("Amy.json", '{"name": "Amy", "first_mes": "Hi"}'),  # replaced by the next
+        ("Amy.yaml", "name: Amelia"),
+        ("Bo.png", characters.export_png(Character("Bo"))),
+        ("Cy.png", characters.export_png(Character("Cy"))),  # replaced by the one that is here
+    ]
+    for second, (name, content) in enumerate(lots):
+        drop(characters, f"deleted/2026-12-01 10.00.0{second} 000000001/{name}", content)
+    drop(characters, "Cy.yaml", "name: Cy")
+    drop(characters, "deleted/.DS_Store", "x")
+
+    assert [one.name for one in characters.deleted()] == ["Bo", "Amelia"]
+    assert characters.restore(characters.deleted()[1].receipt).id == "Amy"
+
+
+def test_a_nickname_does_not_outlive_a_rename():
+    odo = Character("Odo of the Ford", nickname="Odo")
+
+    assert odo.renamed("Bertram").called == "Bertram"
+    assert odo.renamed("Odo of the Ford ").called == "Odo"
 
 
 def test_a_duplicate_has_its_own_files(characters):

@@ -2,5 +2,6 @@
 
 from .character import Character
 from .library import Characters
+from .trash import Deleted
 
-__all__ = ["Character", "Characters"]
+__all__ = ["Character", "Characters", "Deleted"]

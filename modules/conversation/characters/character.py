@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -38,6 +38,10 @@ class Character:
     def called(self) -> str:
         """What {{char}} stands for."""
         return self.nickname or self.name
+
+    def renamed(self, name: str) -> "Character":
+        """The nickname stood for the old name, and would hide the new one from the model."""
+        return replace(self, name=name, nickname=self.nickname if name.strip() == self.name.strip() else "")
 
     def picture_url(self, size: int) -> str | None:
         """Where the page finds a thumbnail. The address changes when the picture does."""

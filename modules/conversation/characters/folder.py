@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
@@ -71,10 +71,15 @@ class Folder(Generic[Item]):
         with self.lock:
             return [self.path / name for name in self._list().get(stem, [])]
 
-    def free_stem(self, name: str) -> str:
+    def has(self, stem: str) -> bool:
+        """The disk is asked too: it may ignore case, and in a batch the listing lacks what has just been dropped."""
+        return bool(self.of(stem)) or any(os.path.exists(self.path / f"{stem}{suffix}") for suffix in self._suffixes)
+
+    def free_stem(self, name: str, is_reserved: Callable[[str], bool] = lambda _: False) -> str:
         """Hold the lock until it is used."""
         self._list()
-        return next(filter(self._is_free, numbered(safe_stem(name))))
+        unlisted = (stem for stem in numbered(safe_stem(name)) if as_disks_compare(stem) not in self._taken)
+        return next(stem for stem in unlisted if not (self.has(stem) or is_reserved(stem)))
 
     def write(self, name: str, data: bytes) -> None:
         with self._changing():
@@ -94,35 +99,16 @@ class Folder(Generic[Item]):
             with self.lock:
                 self._batches -= 1
 
-    def discard(self, paths: Sequence[Path]) -> str:
-        """Move files into the `deleted` folder, and return the receipt that `restore` takes."""
-        receipt = f"{time.strftime('%Y-%m-%d %H.%M.%S')} {time.time_ns() % 10**9:09}"
-        folder = self.path / "deleted" / receipt
-        self._move({path: folder / path.name for path in paths})
-        return receipt
-
-    def restore(self, receipt: str) -> str:
-        """Return the stem, which is a new one if the old one has been taken since."""
-        folder = inside(self.path / "deleted", receipt)
-        with self._changing():
-            if not (paths := list(folder.glob("*"))):
-                raise BadInput(f"It is no longer in {folder.parent}.")
-            stem = self.free_stem(paths[0].stem) if self.of(paths[0].stem) else paths[0].stem
-            self._move({path: self.path / f"{stem}{path.suffix}" for path in paths})
-            folder.rmdir()
-        return stem
-
-    def _is_free(self, stem: str) -> bool:
-        """During a batch, the listing lacks what has just been dropped here."""
-        files = (self.path / f"{stem}{suffix}" for suffix in self._suffixes)
-        return as_disks_compare(stem) not in self._taken and not any(map(os.path.exists, files))
-
-    def _move(self, moves: Mapping[Path, Path]) -> None:
+    def move(self, moves: Mapping[Path, Path]) -> None:
         with self._changing():
             for old, new in moves.items():
                 new.parent.mkdir(parents=True, exist_ok=True)
                 old.rename(new)
                 self._list_afresh()
+
+    def remove_if_empty(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
 
     @contextmanager
     def _changing(self) -> Iterator[None]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ...config.paths import as_disks_compare
 from ...contracts.errors import BadInput
 from ...contracts.signal import Signal
 from ..lorebook import Lorebook
@@ -18,15 +19,17 @@ from .fields import as_document
 from .folder import Folder
 from .plain_yaml import as_yaml
 from .starters import add_starters
+from .trash import Deleted, Trash
 
 
 class Characters:
-    def __init__(self, folder: Path, changed: Signal) -> None:
-        """Lorebooks that stand alone are in a folder within `folder`."""
+    def __init__(self, folder: Path, changed: Signal, is_known: Callable[[str], bool] = lambda _: False) -> None:
+        """Lorebooks that stand alone are in a folder within `folder`. `is_known`: does a chat refer to this id?"""
         self.folder = folder
         self.lorebooks = Lorebooks(folder / "lorebooks", changed)
-        self._files = Folder(folder, (*DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
-        self._changed = changed
+        self._files = _character_folder(folder)
+        self._trash = Trash(self._files, _character_folder)
+        self._changed, self._is_known = changed, is_known
         self.batch = self._files.batch
 
     def add_starters(self) -> None:
@@ -67,14 +70,14 @@ class Characters:
             raise BadInput("Give the character a name.")
         png = picture and pictures.as_png(picture)
         with self._files.lock:
-            stem = character.id or self._files.free_stem(character.name)
+            stem = character.id or self._new_id(character.name)
             before = self._files.of(stem)
             old_pictures = [path for path in before if pictures.is_picture(path)]
             self._files.write(f"{stem}.yaml", as_yaml(as_document(character, without=("id", "picture"))))
             if before and before[0].suffix.lower() != ".yaml" and before[0] not in old_pictures:
-                self._files.discard(before[:1])  # a card that was dropped here, which the new file replaces
+                self._trash.discard(before[:1], "replaced")  # a card that was dropped here
             if png:
-                self._files.discard(old_pictures)
+                self._trash.discard(old_pictures, "replaced")
                 self._files.write(f"{stem}.png", png)
             saved = self.find(stem)
         self._changed.send()
@@ -96,12 +99,19 @@ class Characters:
 
     def delete(self, character_id: str) -> str:
         """Its chats stay. Returns the receipt that `restore` takes."""
-        receipt = self._files.discard(self._files.of(character_id))
+        with self._files.lock:
+            if not (paths := self._files.of(character_id)):
+                raise BadInput("This character has been deleted already.")
+            receipt = self._trash.discard(paths, "deleted")
         self._changed.send()
         return receipt
 
+    def deleted(self) -> list[Deleted]:
+        """Newest first."""
+        return self._trash.characters()
+
     def restore(self, receipt: str) -> Character:
-        character = self.find(self._files.restore(receipt))
+        character = self.find(self._trash.restore(receipt, self._new_id))
         self._changed.send()
         return character
 
@@ -111,6 +121,11 @@ class Characters:
         whole = replace(character, lorebook=replace(character.lorebook, entries=entries))
         png = pictures.as_png(read_bytes(character.picture)) if character.picture else pictures.blank_png()
         return pictures.with_cards(png, {"chara": as_card(whole, 2), "ccv3": as_card(whole, 3)})
+
+    def _new_id(self, name: str) -> str:
+        """Never one that has been given out, or the newcomer would take over another's chats."""
+        discarded = self._trash.stems()
+        return self._files.free_stem(name, lambda stem: as_disks_compare(stem) in discarded or self._is_known(stem))
 
 
 class Lorebooks:
@@ -134,6 +149,10 @@ def fingerprint(item: Character | Lorebook) -> str:
     """Of what it says. Other programs rewrite their own fields, such as the date of the last chat, all the time."""
     content = as_document(item, without=("id", "picture", "origin", "other_fields", "outer_fields"))
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:20]
+
+
+def _character_folder(path: Path) -> Folder[Character]:
+    return Folder(path, (*DOCUMENTS, ".charx", *pictures.SUFFIXES), _read_character)
 
 
 def _read_character(paths: Sequence[Path]) -> Character:
