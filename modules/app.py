@@ -17,7 +17,9 @@ from .contracts.errors import BadInput
 from .contracts.signal import Signal
 from .conversation.characters import Characters
 from .conversation.database import Database
+from .conversation.drafts import DraftStore
 from .conversation.notebook import Notebook
+from .conversation.outbox import Outbox
 from .conversation.pages import PageStore
 from .conversation.service import Chats
 from .conversation.store import ChatStore
@@ -80,6 +82,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         extensions = stack.enter_context(closing(Extensions(paths, settings, host_for, changed)))
         hooks = ExtensionHooks(extensions)
         chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
+        outbox = stack.enter_context(closing(Outbox(DraftStore(database, changed), chats, models, changed)))
         notebook = stack.enter_context(
             closing(Notebook(PageStore(database, changed), models, settings, hooks, changed))
         )
@@ -95,6 +98,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
             library=specs.library,
             models=models,
             chats=chats,
+            outbox=outbox,
             notebook=notebook,
             characters=characters,
             presets=presets,

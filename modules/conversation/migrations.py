@@ -89,4 +89,26 @@ MIGRATIONS = (
         problem TEXT
     );
     """,
+    """
+    CREATE TABLE drafts (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        chat_id TEXT REFERENCES chats ON DELETE CASCADE,  -- NULL in a chat that has not begun
+        queued INTEGER NOT NULL DEFAULT 0,  -- otherwise it is in the box
+        text TEXT NOT NULL DEFAULT '',
+        beginning TEXT NOT NULL DEFAULT '',
+        uses_beginning INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX drafts_by_chat ON drafts (chat_id);
+    CREATE TABLE draft_files (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        draft_id INTEGER NOT NULL REFERENCES drafts ON DELETE CASCADE,
+        name TEXT NOT NULL,
+        text TEXT NOT NULL
+    );
+    CREATE INDEX draft_files_by_draft ON draft_files (draft_id);
+    CREATE TABLE open_edits (
+        message_id INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
+        text TEXT NOT NULL
+    );
+    """,
 )

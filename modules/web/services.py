@@ -9,6 +9,7 @@ from ..contracts.signal import Signal
 from ..conversation.characters import Characters
 from ..conversation.hooks import Hooks
 from ..conversation.notebook import Notebook
+from ..conversation.outbox import Outbox
 from ..conversation.service import Chats
 from ..importers.importer import Importer
 from ..plugins.extensions import Extensions
@@ -21,6 +22,7 @@ class Services:
     library: Library
     models: Models
     chats: Chats
+    outbox: Outbox
     notebook: Notebook
     characters: Characters
     presets: Presets
