@@ -52,8 +52,8 @@ def open_specs(flags: Flags, changed: Signal) -> tuple[Specs, str | None]:
     return Specs(library, settings, flags), first_model
 
 
-def open_characters(paths: Paths, changed: Signal) -> Characters:
-    characters = Characters(paths.characters, changed)
+def open_characters(paths: Paths, chats: ChatStore, changed: Signal) -> Characters:
+    characters = Characters(paths.characters, changed, is_known=chats.has_character)
     characters.add_starters()
     return characters
 
@@ -64,8 +64,6 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     changed = Signal()
     specs, first_model = open_specs(flags, changed)
     paths, settings = specs.library.paths, specs.settings
-    characters, presets = open_characters(paths, changed), Presets(paths.presets, settings)
-    first_character = characters.find(flags.character).id if flags.character else None
     extension_names = [*settings.current.extensions, *flags.script_extensions]
     with ExitStack() as stack:
         stack.enter_context(sole_use_of(paths))
@@ -73,6 +71,8 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         database = stack.enter_context(closing(Database(paths.chats)))
         store = ChatStore(database, changed)
         store.messages.tidy()
+        characters, presets = open_characters(paths, store, changed), Presets(paths.presets, settings)
+        first_character = characters.find(flags.character).id if flags.character else None
         models = stack.enter_context(closing(Models(specs, launch, changed)))
 
         def host_for(name: str) -> Host:
@@ -91,6 +91,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         if first_model and is_ours:
             models.load(first_model)
         extensions.use(extension_names)
+        chats.catch_up()
         if first_model and not is_ours:
             models.load(first_model)
         yield Services(
@@ -116,8 +117,9 @@ def import_files(flags: Flags) -> int:
     specs, _ = open_specs(flags, changed)
     paths, settings = specs.library.paths, specs.settings
     with closing(Database(paths.chats)) as database:
-        characters, presets = open_characters(paths, changed), Presets(paths.presets, settings)
-        importer = Importer(characters, ChatStore(database, changed), presets, settings)
+        store = ChatStore(database, changed)
+        characters, presets = open_characters(paths, store, changed), Presets(paths.presets, settings)
+        importer = Importer(characters, store, presets, settings)
         return run_import(flags.import_paths, importer, flags.json)
 
 

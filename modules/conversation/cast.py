@@ -33,7 +33,8 @@ class Cast:
     @classmethod
     def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> "Cast":
         character = characters.get(chat.character_id) if chat and chat.character_id else None
-        name = character.called if character else (chat and chat.character_name) or Speakers.assistant
+        last_known = chat and (chat.character_nickname or chat.character_name)
+        name = character.called if character else last_known or Speakers.assistant
         names = Speakers(settings.user_name.strip() or Speakers.user, name)
         return cls(names, is_role_play=bool(character) or name != Speakers.assistant, character=character)
 

@@ -47,7 +47,10 @@ class MessageStore:
         return self._select(where, chat_id, end)
 
     def count(self, chat_id: str, end: int | None) -> int:
-        query = f"SELECT count(*) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
+        """How many messages before the place `end` are not pinned. Each half is answered by an index of its own."""
+        before = f"chat_id = ?1 AND {SHOWN} AND place < ?2"
+        query = f"""SELECT (SELECT count(*) FROM messages WHERE {before})
+            - (SELECT count(*) FROM messages INDEXED BY messages_pinned WHERE {before} AND pinned)"""
         with self._database.transaction() as db:
             return int(db.execute(query, [chat_id, _BEYOND_THE_END if end is None else end]).fetchone()[0])
 
@@ -77,6 +80,14 @@ class MessageStore:
             place = _next_place(db, chat_id)
             insert(db, chat_id, place, [question])
             return _add_version(db, chat_id, place + 1, reply, ending=None)
+
+    def set_greeting(self, chat_id: str, greeting: Sequence[NewMessage]) -> None:
+        """For a chat that holds nothing else. It keeps its place in the list."""
+        with self._database.transaction() as db:
+            db.execute("UPDATE chats SET revision = revision + 1 WHERE id = ?", [chat_id])
+            db.execute("DELETE FROM messages WHERE chat_id = ?", [chat_id])
+            insert(db, chat_id, 0, greeting)
+        self._changed.send()
 
     def start_reply(self, chat_id: str, place: int | None, reply: NewMessage) -> int:
         """Begin another version at `place`, or a new message at the end."""
@@ -162,10 +173,10 @@ def insert(
     db: Connection, chat_id: str, first_place: int, messages: Sequence[NewMessage], ending: Ending | None = "stop"
 ) -> int:
     """Each message takes a place. Returns the id of the last one's last version."""
-    rows = []
+    rows, now = [], time.time()
     for place, new in enumerate(messages, start=first_place):
         files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
-        shared = [chat_id, place, new.role, new.model, ending, new.created_at or time.time(), new.pinned, files]
+        shared = [chat_id, place, new.role, new.model, ending, new.created_at or now, new.pinned, files]
         for index, (text, for_model) in enumerate(zip_longest(new.versions, new.for_model)):
             rows.append([*shared, new.recalled, text, None if for_model == text else for_model, index == new.chosen])
     # Many rows a statement, since the search index is written out after each.

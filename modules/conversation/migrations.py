@@ -110,5 +110,9 @@ MIGRATIONS = (
         message_id INTEGER PRIMARY KEY REFERENCES messages ON DELETE CASCADE,
         text TEXT NOT NULL
     );
+
+    ALTER TABLE chats ADD character_nickname TEXT NOT NULL DEFAULT '';
+    CREATE INDEX chats_by_character ON chats (character_id);
+    CREATE INDEX messages_with_nul ON messages (id) WHERE instr(content, char(0));  -- for search
     """,
 )

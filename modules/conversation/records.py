@@ -34,6 +34,7 @@ class Chat:
     note: str
     revision: int
     updated_at: float
+    character_nickname: str = ""
 
 
 @dataclass(frozen=True)
@@ -83,3 +84,4 @@ class NewChat:
     # Left out, they are the time of the call.
     created_at: float | None = None
     updated_at: float | None = None
+    character_nickname: str = ""

@@ -10,6 +10,8 @@ from .messages import SHOWN
 
 MAX_QUERY_CHARACTERS = 500
 CHARACTERS_BEFORE, CHARACTERS_AFTER = 24, 80
+# The index and LIKE stop reading at a NUL, and so does a function that is given text and not bytes.
+_HAS_NUL = "instr(content, char(0))"
 
 
 @dataclass(frozen=True)
@@ -32,21 +34,29 @@ def search(database: Database, query: str, limit: int) -> list[Hit]:
     trigrams = {word[start : start + 3].replace('"', '""') for word in words for start in range(len(word) - 2)}
     values = {"trigrams": " ".join(f'"{trigram}"' for trigram in trigrams), "limit": limit}
     if trigrams:
-        narrowed = "messages.id IN (SELECT rowid FROM search(:trigrams))"
+        narrowed = (
+            f"messages.id IN (SELECT rowid FROM search(:trigrams) UNION ALL SELECT id FROM messages WHERE {_HAS_NUL})"
+        )
     else:  # words under three characters, as most Chinese ones are, are looked for in every message
         spellings = {f"spelling{number}": spelling for number, spelling in enumerate(_spellings(max(words, key=len)))}
-        narrowed, values = " OR ".join(f"content LIKE :{name}" for name in spellings), values | spellings
+        narrowed = " OR ".join([*(f"content LIKE :{name}" for name in spellings), _HAS_NUL])
+        values |= spellings
+
+    def holds_all(encoded: bytes) -> bool:
+        text = encoded.decode()
+        return all(pattern.search(text) for pattern in patterns)
 
     with database.transaction() as db:
-        db.create_function("holds_all", 1, lambda text: all(pattern.search(text) for pattern in patterns))
+        db.create_function("holds_all", 1, holds_all)
         chats = db.execute(
-            "SELECT id, title FROM chats WHERE holds_all(title || ' ' || coalesce(character_name, '')) "
+            "SELECT id, title FROM chats WHERE holds_all(CAST(title || ' ' || coalesce(character_name, '') AS BLOB)) "
             "ORDER BY updated_at DESC LIMIT :limit",
             values,
         ).fetchall()
         messages = db.execute(
             "SELECT chat_id, title, place, content FROM messages CROSS JOIN chats ON chats.id = chat_id "
-            f"WHERE ({narrowed}) AND {SHOWN} AND holds_all(content) ORDER BY messages.id DESC LIMIT :limit",
+            f"WHERE ({narrowed}) AND {SHOWN} AND holds_all(CAST(content AS BLOB)) "
+            "ORDER BY messages.id DESC LIMIT :limit",
             values,
         ).fetchall()
     return [

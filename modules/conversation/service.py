@@ -1,16 +1,17 @@
 """Everything that can be done in a chat. Commands name messages by id, so a stale tab cannot hit the wrong one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from ..config.store import SettingsStore
-from ..contracts.errors import BadInput, Cancelled
+from ..contracts.errors import BadInput, Cancelled, StorageError
 from ..contracts.generation import Cancel, Token
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from .cast import Cast
-from .characters import Characters
+from .characters import Character, Characters
 from .hooks import Hooks, Scene, Turn
 from .job import Job
 from .prompts import Prompt, Prompter, with_attachments
@@ -50,14 +51,34 @@ class Chats:
 
     def with_character(self, character_id: str, *, fresh: bool = False) -> str:
         """The latest chat with this character, or a new one that holds its greetings as versions."""
-        if not (character := self._characters.get(character_id)):
-            raise BadInput("That character is no longer there; pick another in the Characters tab.")
+        character = self._character(character_id)
         with self._writers.turn:
+            self._catch_up_with(character)
             if not fresh and (latest := self.store.chats(1, character_id)):
                 return latest[0].id
-            texts, turn = character.greetings, self._outside_a_reply(None, character.id)
-            greeting = [NewMessage("assistant", [*map(turn.shown, texts)], for_model=texts)] if texts else []
-            return self.store.create(NewChat(character.name, greeting, character.id, character.name))
+            chat = NewChat(character.name, self._greeting(character), character.id, character.name)
+            return self.store.create(replace(chat, character_nickname=character.nickname))
+
+    def give_to(self, chat_id: str, character_id: str | None) -> None:
+        """From now on the chat is with this character, or with none. What has been said stays."""
+        character = None if character_id is None else self._character(character_id)
+        with self._writers.turn:
+            self.store.set_character(self.chat(chat_id).id, character)
+            if character:
+                self.remember_names(character)
+
+    def remember_names(self, character: Character) -> None:
+        """Bring its chats up to date: its names, which outlast its file, and the greetings of those not yet begun."""
+        with self._writers.turn:
+            self.store.remember_names(character)
+            for chat_id in self.store.untouched(character.id):
+                self._renew_greeting(chat_id, character)
+
+    def catch_up(self) -> None:
+        """At the start: characters' files may have been edited by hand."""
+        for character_id in {chat.character_id for chat in self.store.chats()}:
+            if character := self._characters.get(character_id or ""):
+                self._catch_up_with(character)
 
     def send(
         self,
@@ -158,7 +179,8 @@ class Chats:
         chat = self.chat(message.chat_id)
         copies = self._messages.with_versions(chat.id, end=message.place + 1)
         title = f"Branch of {chat.title.removeprefix('Branch of ')}"
-        return self.store.create(NewChat(title, copies, chat.character_id, chat.character_name, chat.note))
+        copy = NewChat(title, copies, chat.character_id, chat.character_name, chat.note)
+        return self.store.create(replace(copy, character_nickname=chat.character_nickname))
 
     def delete(self, chat_id: str) -> None:
         with self._writers.turn:
@@ -181,13 +203,35 @@ class Chats:
     def cast_of(self, chat: Chat | None) -> Cast:
         return Cast.of(chat, self._characters, self._settings.current)
 
-    def prompt_for(self, chat: Chat, model: LoadedModel) -> Prompt:
-        """What the model is given to write the newest reply, under the present settings."""
+    def prompt_for(self, chat: Chat, model: LoadedModel, beginning: str = "") -> Prompt:
+        """What the model is given to write the newest reply from `beginning`, under the present settings."""
         latest = self._messages.shown(chat.id, last=2)
         if self._last_sent and latest and self._last_sent[0] == latest[-1].id:
             return self._last_sent[1]
         is_answered = len(latest) == 2 and latest[-1].role == "assistant"
-        return self._prompter(chat, model).without_recall().reply(place=latest[-1].place if is_answered else None)
+        place, beginning = latest[-1].place if is_answered else None, check_length(beginning).rstrip(" ")
+        return self._prompter(chat, model).without_recall().reply(place=place, beginning=beginning)
+
+    def _character(self, character_id: str) -> Character:
+        if not (character := self._characters.get(character_id)):
+            raise BadInput("That character is no longer there; pick another in the Characters tab.")
+        return character
+
+    def _catch_up_with(self, character: Character) -> None:
+        with suppress(StorageError):  # on a full disk its chats can still be read
+            self.remember_names(character)
+
+    def _greeting(self, character: Character) -> list[NewMessage]:
+        texts, turn = character.greetings, self._outside_a_reply(None, character.id)
+        return [NewMessage("assistant", [*map(turn.shown, texts)], for_model=texts)] if texts else []
+
+    def _renew_greeting(self, chat_id: str, character: Character) -> None:
+        old = next(iter(self._messages.with_versions(chat_id)), NewMessage("assistant", []))
+        written = tuple(for_model or text for text, for_model in zip(old.versions, old.for_model, strict=True))
+        if written != character.greetings:
+            chosen = old.chosen if old.chosen < len(character.greetings) else 0
+            greeting = [replace(new, chosen=chosen, pinned=old.pinned) for new in self._greeting(character)]
+            self._messages.set_greeting(chat_id, greeting)
 
     def _prompter(self, chat: Chat | None, model: LoadedModel) -> Prompter:
         cast, settings = self.cast_of(chat), self._settings.current

@@ -6,6 +6,7 @@ from sqlite3 import Connection
 
 from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
+from .characters import Character
 from .database import Database
 from .messages import MessageStore, insert
 from .records import Chat, NewChat, check_length
@@ -13,7 +14,13 @@ from .search import Hit, search
 
 MAX_TITLE_CHARACTERS = 80
 
-_CHATS = "SELECT id, title, character_id, character_name, note, revision, updated_at FROM chats"
+_CHATS = "SELECT id, title, character_id, character_name, note, revision, updated_at, character_nickname FROM chats"
+# A title that is no more than the character's name goes with the name.
+_NAMING = """
+    UPDATE chats SET
+        title = iif(title = as_title(coalesce(character_name, '')), coalesce(as_title(:name), 'Untitled'), title),
+        character_id = :id, character_name = :name, character_nickname = :nickname, revision = revision + 1
+"""
 
 
 class ChatStore:
@@ -35,6 +42,26 @@ class ChatStore:
         with self._database.transaction() as db:
             row = db.execute(f"{_CHATS} WHERE id = ?", [chat_id]).fetchone()
         return Chat(*row) if row else None
+
+    def has_character(self, character_id: str) -> bool:
+        """Whether a chat belongs to this id, even if the character is gone."""
+        with self._database.transaction() as db:
+            return bool(db.execute("SELECT 1 FROM chats WHERE character_id = ?", [character_id]).fetchone())
+
+    def untouched(self, character_id: str) -> list[str]:
+        """The ids of the character's chats that hold nothing but the greetings that they were given."""
+        query = """
+            SELECT id FROM chats WHERE character_id = ? AND fingerprint IS NULL
+            AND NOT EXISTS (SELECT 1 FROM messages WHERE chat_id = chats.id AND place > 0)
+            AND (
+                -- An edit is later than the greetings, and what a branch has copied is older than the chat.
+                SELECT count(DISTINCT created_at) < 2
+                    AND NOT total(role != 'assistant' OR model NOT NULL OR deleted OR created_at < chats.created_at)
+                FROM messages WHERE chat_id = chats.id
+            )
+        """
+        with self._database.transaction() as db:
+            return [chat_id for (chat_id,) in db.execute(query, [character_id])]
 
     def search(self, query: str, limit: int = 50) -> list[Hit]:
         return search(self._database, query, limit)
@@ -61,6 +88,13 @@ class ChatStore:
             db.execute("UPDATE chats SET title = ? WHERE id = ?", [as_title(title), chat_id])
         self._changed.send()
 
+    def set_character(self, chat_id: str, character: Character | None) -> None:
+        self._name_character(character, "id = :chat", chat=chat_id)
+
+    def remember_names(self, character: Character) -> None:
+        is_outdated = "(character_name, character_nickname) IS NOT (:name, :nickname)"
+        self._name_character(character, f"character_id = :id AND {is_outdated}")
+
     def set_note(self, chat_id: str, note: str) -> None:
         check_length(note, "A note")
         with self._database.transaction() as db:
@@ -72,6 +106,15 @@ class ChatStore:
             db.execute("DELETE FROM chats WHERE id = ?", [chat_id])
         self._changed.send()
         self._database.erase_traces()
+
+    def _name_character(self, character: Character | None, where: str, **values: str) -> None:
+        names = (character.id, character.name, character.nickname) if character else (None, None, "")
+        named = values | dict(zip(("id", "name", "nickname"), names, strict=True))
+        with self._database.transaction() as db:
+            db.create_function("as_title", 1, lambda text: text and as_title(text))
+            is_changed = db.execute(f"{_NAMING} WHERE {where}", named).rowcount
+        if is_changed:
+            self._changed.send()
 
 
 def new_id() -> str:
@@ -86,11 +129,11 @@ def as_title(text: str) -> str:
 def _insert_chat(db: Connection, chat: NewChat, fingerprint: str | None) -> str:
     chat_id, now = new_id(), time.time()
     db.execute(
-        "INSERT INTO chats (id, title, character_id, character_name, note, fingerprint, created_at, updated_at) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO chats (id, title, character_id, character_name, character_nickname, note, fingerprint, "
+        "created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
-            *(chat_id, as_title(chat.title) or "Untitled", chat.character_id, chat.character_name, chat.note),
-            *(fingerprint, chat.created_at or now, chat.updated_at or now),
+            *(chat_id, as_title(chat.title) or "Untitled", chat.character_id, chat.character_name),
+            *(chat.character_nickname, chat.note, fingerprint, chat.created_at or now, chat.updated_at or now),
         ],
     )
     insert(db, chat_id, 0, chat.messages)

@@ -126,7 +126,7 @@ def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(ap
     app.chats.set_pinned(messages_of(app, chat)[7].id, True)
     prompt = app.chats.prompt_for(app.chats.chat(chat), app.models.require())
     assert model.characters_tokenized < 20_000
-    assert prompt.first_place == prompt.dropped_messages > 4800
+    assert prompt.first_place - 1 == prompt.dropped_messages > 4800  # the pinned one is in view
 
     for turn in range(80):  # across the edge of a block
         say(app, chat, f"Turn {turn}.")
@@ -147,3 +147,9 @@ def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(ap
 def test_a_character_does_not_begin_with_its_own_name(app, model, tokens, reply):
     model.script = tokens
     assert texts_of(app, say(app, app.chats.with_character("Quill"), "Hi"))[-1] == reply
+
+
+def test_the_prompt_on_show_ends_with_the_start_of_the_reply(app, model):
+    app.chats.wait(chat := app.chats.send(None, "Hi", beginning="Certainly, "))
+    shown = app.chats.prompt_for(app.chats.chat(chat), app.models.require(), "Certainly, ")
+    assert shown.ids == model.requests[-1].ids and model.last_prompt.endswith("Certainly,")
