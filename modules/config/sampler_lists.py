@@ -2,15 +2,25 @@
 
 import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
-from ..contracts.sampling import USUAL_ORDER
+from ..contracts.sampling import USUAL_ORDER, Step
 
 # Other programs' orders name these too. Mirostat draws the token, so it is always last.
 UNORDERED = frozenset(
     {"mirostat", "dynamic_temperature", "quadratic_sampling", "epsilon_cutoff", "eta_cutoff", "tfs", "top_a"}
     | {"adaptive_p", "encoder_repetition_penalty", "no_repeat_ngram"}
 )
+# By their numbers in Kobold's `sampler_order`. KoboldCpp runs min-p with top-p, and the penalties together.
+# 1 and 3 are top-a and tail-free sampling, which we lack.
+KOBOLD_STEPS: dict[str, tuple[Step, ...]] = {
+    "0": ("top_k",),
+    "2": ("top_p", "min_p"),
+    "4": ("typical_p",),
+    "5": ("temperature",),
+    "6": ("repetition_penalty", "presence_penalty", "frequency_penalty", "dry"),
+}
 
 
 def separated(value: Any) -> Any:
@@ -28,6 +38,11 @@ def quoted(value: Any) -> Any:
         return json.loads(value if value.lstrip().startswith("[") else f"[{value}]", strict=False)
     except ValueError:
         raise ValueError('should be a list of texts in quotes, such as ["\\n", ":"]') from None
+
+
+def kobold_order(numbers: Iterable[object]) -> list[Step]:
+    """The `sampler_priority` for a `sampler_order`, whose numbers may be written as 6, 6.0 or "6"."""
+    return [step for number in numbers for step in KOBOLD_STEPS.get(str(number).removesuffix(".0"), ())]
 
 
 def whole_order(value: Any) -> Any:

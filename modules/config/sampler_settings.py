@@ -38,13 +38,14 @@ class PresetSettings(Schema):
     ] = 0.05
     repetition_penalty: Annotated[
         float,
-        Field(ge=0.5, le=2),
-        Control("Wording", "Repetition penalty", "Try 1.1 if the model repeats itself. 1 is off.", step=0.01),
+        Field(ge=0.5, le=10),
+        Control("Wording", "Repetition penalty", "Try 1.1 if the model repeats itself. 1 is off.", 0.01, slider_end=3),
     ] = 1.0
 
     repetition_penalty_range: Annotated[
         int,
         Field(ge=0, le=MAX_TOKENS),
+        BeforeValidator(lambda tokens: 0 if tokens == -1 else tokens),  # "all" in llama.cpp and its clients
         Control(REPETITION, "Penalty range", "How many recent tokens count as repeats. 0 is all.", 1, slider_end=8192),
     ] = 1024
     presence_penalty: Annotated[

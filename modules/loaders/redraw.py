@@ -24,7 +24,9 @@ def avoiding_banned_words(
 
     Once another has taken its place it is asked once more, to lift the ban. Its cache makes both cheap.
     """
-    banned_words, sampling = BannedWords(request.sampling.banned_words), request.sampling
+    sampling = request.sampling
+    # Under a schema, a reply that is asked for again would begin its JSON anew.
+    banned_words = BannedWords(() if request.json_schema else sampling.banned_words)
     attempt, ids, written = request, list(request.ids), 0
     text = decode(ids[-banned_words.reach :]) if banned_words else ""  # a reply may go on in mid-phrase
     ruled_out: set[int] = set()

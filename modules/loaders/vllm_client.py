@@ -1,7 +1,7 @@
 """A Tokenizer and a Backend on vLLM's server."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,9 +10,12 @@ from ..contracts.generation import Cancel, Done, Event, Request, Started, Token
 from ..contracts.models import Adapter, Message, ModelInfo
 from .bos import with_one_bos
 from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
+from .redraw import Piece, avoiding_banned_words
 
-SAME_NAMES = ("temperature", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
-SAMPLERS = frozenset({*SAME_NAMES, "top_k", "top_p", "banned_words", "custom_token_bans", "ban_eos_token"})
+SAME_NAMES = ("min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
+BANS = ("banned_words", "custom_token_bans", "ban_eos_token")
+SAMPLERS = frozenset({*SAME_NAMES, *BANS, "temperature", "top_k", "top_p"})
+MAX_TEMPERATURE = 2  # it refuses more
 
 
 class VllmClient:
@@ -57,14 +60,26 @@ class VllmClient:
         if not request.max_new_tokens:
             yield Done("length")
             return
+        # Its own bad_words takes 128 spellings at most, and lets most words through after a space.
+        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel), self.decode)
+
+    def _stream(self, request: Request, cancel: Cancel) -> Generator[Piece]:
+        tokens: list[Token] = []
+        ids: list[int] = []
         for event in self._http.events("/v1/completions", **self._completion(request)):
             if cancel.is_set():
-                yield Done("cancelled")
+                yield Piece([Done("cancelled")])
                 return
             for choice in event["choices"]:
-                yield from _tokens(choice, request)
+                new_ids = choice.get("token_ids") or []
+                for index, token in enumerate(_tokens(choice, request)):
+                    tokens.append(token)
+                    ids += new_ids[index : index + 1]
+                    if token.text:  # a second attempt must not begin inside a character
+                        yield Piece(tokens, ids, drawn=ids[-1:])
+                        tokens, ids = [], []
                 if choice["finish_reason"] in ("stop", "length"):
-                    yield Done(choice["finish_reason"])
+                    yield Piece([*tokens, Done(choice["finish_reason"])])
                     return
         raise self._http.lost()
 
@@ -81,11 +96,12 @@ class VllmClient:
             "max_tokens": request.max_new_tokens,
             "seed": request.seed,
             **{name: getattr(sampling, name) for name in SAME_NAMES},
+            "temperature": min(sampling.temperature, MAX_TEMPERATURE),
             "top_k": sampling.top_k or -1,
             "top_p": max(sampling.top_p, 1e-6),  # it refuses 0
             "logit_bias": {**request.logit_bias, **dict.fromkeys(sampling.custom_token_bans, -100)} or None,
             "response_format": request.json_schema and _response_format(request.json_schema),
-            "bad_words": _spellings(sampling.banned_words),
+            "return_token_ids": bool(sampling.banned_words),
             # Its ignore_eos would let the model write the end token, and go on after it.
             "min_tokens": request.max_new_tokens if sampling.ban_eos_token else 0,
             # Always asked for: it is what tells how many tokens a chunk holds.
@@ -96,12 +112,6 @@ class VllmClient:
 
 def _response_format(json_schema: str) -> dict[str, Any]:
     return {"type": "json_schema", "json_schema": {"name": "reply", "schema": json.loads(json_schema)}}
-
-
-def _spellings(phrases: Sequence[str]) -> list[str]:
-    """vLLM bans a phrase's tokens, so capitals matter to it."""
-    typed = filter(None, map(str.strip, phrases))
-    return sorted({spelling for phrase in typed for spelling in (phrase, phrase.lower(), phrase.capitalize())})
 
 
 def _tokens(choice: dict[str, Any], request: Request) -> Iterator[Token]:

@@ -1,5 +1,6 @@
-"""Against a stand-in that answers as vLLM's documentation says. vLLM itself is not run."""
+"""Against a stand-in that answers as vLLM's source does. vLLM itself is not run."""
 
+import codecs
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -36,7 +37,9 @@ class Vllm(BaseHTTPRequestHandler):
         elif self.path == "/detokenize":
             self.answer(json.dumps({"prompt": bytes(body["tokens"]).decode()}))
         else:
-            self.answer("".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in self.server.events))
+            assert body["temperature"] <= 2 and len(body.get("bad_words", ())) <= 128
+            events = self.server.events(body) if callable(self.server.events) else self.server.events
+            self.answer("".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events))
 
     def answer(self, text):
         self.send_response(200 if self.headers["Authorization"] == "Bearer key" else 401)
@@ -75,7 +78,44 @@ def test_every_sampler_that_it_claims_changes_what_is_sent(server):
     assert {key for key in ALL_SAMPLERS if sent[key]} == client.info.samplers
     assert sent["ban_eos_token"] == {"min_tokens": 9}
     assert sent["custom_token_bans"] == {"logit_bias": {"5": -100, "70": -100}}
-    assert sent["banned_words"] == {"bad_words": ["A shiver", "a shiver", "猫"]}
+    assert sent["banned_words"] == {"return_token_ids": True}
+
+
+def writing(*sentences, tokens_per_chunk):
+    """A model whose tokens are bytes, and that writes the first of these sentences that the bans leave it."""
+
+    def events(body):
+        written, banned = bytes(body["prompt"][1:]), set(map(int, body["logit_bias"] or ()))
+        rests = (text.encode()[len(written) :] for text in sentences if text.encode().startswith(written))
+        rest = next(rest for rest in rests if not banned & set(rest[:3]))
+        decoder = codecs.getincrementaldecoder("utf-8")()
+        texts = [decoder.decode(bytes([byte])) for byte in rest]
+        for start in range(0, len(rest), tokens_per_chunk):
+            part = slice(start, start + tokens_per_chunk)
+            event = chunk("".join(texts[part]), texts[part])
+            event["choices"][0]["token_ids"] = list(rest[part]) if body["return_token_ids"] else None
+            yield event
+        yield chunk("", ["</s>"], "stop")
+
+    return events
+
+
+@pytest.mark.parametrize("tokens_per_chunk", [1, 4])
+@pytest.mark.parametrize(
+    ("word", "wanted", "instead"), [("shiver", "A SHIVER ran.", "A SHIVE ran."), ("猫", "A 猫 ran.", "A 献 ran.")]
+)
+def test_any_number_of_words_is_banned_in_mid_sentence(word, wanted, instead, tokens_per_chunk, server):
+    server.events = writing(wanted, instead, tokens_per_chunk=tokens_per_chunk)
+    words = (*(f"word{number}" for number in range(200)), word)
+    _, *tokens, done = events_of(connect(server), [BOS], 30, Sampling(banned_words=words))
+    assert ("".join(token.text for token in tokens), done) == (instead, Done("stop"))
+    assert len(tokens) == len(instead.encode()) and server.last["logit_bias"] is None
+
+
+def test_a_temperature_that_it_would_refuse_is_its_highest(server):
+    server.events = [chunk("a", ["a"], "length")]
+    events_of(connect(server), [BOS], 1, Sampling(temperature=3.5))
+    assert server.last["temperature"] == 2
 
 
 def test_chunks_of_several_tokens_are_counted_and_the_end_token_is_not(server):

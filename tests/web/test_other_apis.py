@@ -99,6 +99,27 @@ def test_kobolds_fields_are_ours_under_other_names(client, model):
     )
 
 
+@pytest.mark.parametrize(
+    ("fields", "is_banned"),
+    [
+        ({"ban_eos_token": True, "use_default_badwordsids": False}, True),
+        ({"use_default_badwordsids": False, "ignore_eos": True}, True),
+        ({"ban_eos_token": False, "use_default_badwordsids": True}, False),
+        ({"use_default_badwordsids": True, "ban_eos_token": None}, True),
+    ],
+)
+def test_an_explicit_ban_of_the_end_token_wins_over_kobolds(fields, is_banned, client, model):
+    assert client.post("/api/v1/generate", json={"prompt": "a", **fields}).status_code == 200
+    assert model.requests[0].sampling.ban_eos_token is is_banned
+
+
+def test_the_ends_of_other_programs_sliders_are_accepted(client, model):
+    client.post("/api/v1/generate", json={"prompt": "a", "rep_pen": 3, "rep_pen_range": -1, "sampler_order": [5, 2, 6]})
+    sampling = model.requests[0].sampling
+    assert (sampling.repetition_penalty, sampling.repetition_penalty_range) == (3, 0)
+    assert sampling.sampler_priority[:4] == ("temperature", "top_p", "min_p", "repetition_penalty")
+
+
 def test_kobolds_abort_ends_the_request_that_it_names(client, model):
     model.script = ["One", threading.Event()]
     with ThreadPoolExecutor() as pool:

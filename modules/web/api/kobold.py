@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Request, Response
 from pydantic import model_validator
 
+from ...config.sampler_lists import kobold_order
 from ...contracts.generation import ScoredPrompt, Token
 from ...conversation.job import Rewritten
 from ...runtime.reply import Finished
@@ -15,7 +16,7 @@ from .choices import Json
 from .desk import Desk
 from .jobs import Jobs
 from .relay import respond
-from .requests import CompletionRequest, LongText, Tokens, whole_object
+from .requests import OTHER_NAMES, CompletionRequest, LongText, Tokens, whole_object
 
 OUR_NAMES = {
     "max_length": "max_tokens",
@@ -28,14 +29,6 @@ OUR_NAMES = {
     "stop_sequence": "stop",
     "use_default_badwordsids": "ban_eos_token",
     "banned_tokens": "banned_words",
-}
-# By their numbers in `sampler_order`. Min-p has none, and follows top-p; 1 and 3 are samplers that we lack.
-STEPS = {
-    0: ("top_k",),
-    2: ("top_p", "min_p"),
-    4: ("typical_p",),
-    5: ("temperature",),
-    6: ("repetition_penalty", "presence_penalty", "frequency_penalty", "dry"),
 }
 # Clients turn features on by these numbers.
 KOBOLDAI_VERSION, KOBOLDCPP_VERSION = "1.2.5", "1.80"
@@ -50,11 +43,12 @@ class KoboldRequest(CompletionRequest):
     @model_validator(mode="wrap")
     @classmethod
     def _in_our_terms(cls, body: Any, validate: Any) -> Any:
-        body = {OUR_NAMES.get(key, key): value for key, value in whole_object(body).items()}
+        body = {key: value for key, value in whole_object(body).items() if value is not None}
+        # Clients send both kinds of name, and Kobold's may be a mere default beside the user's choice.
+        explicit = {OTHER_NAMES.get(key, key) for key in body}
+        body |= {ours: body[theirs] for theirs, ours in OUR_NAMES.items() if theirs in body and ours not in explicit}
         if isinstance(order := body.get("sampler_order"), list):
-            body["sampler_priority"] = [
-                step for number in order if isinstance(number, int) for step in STEPS.get(number, ())
-            ]
+            body["sampler_priority"] = kobold_order(order)
         # A Kobold server always shortens a prompt that is too long.
         return validate({"max_prompt_tokens": 1 << 30} | body)
 
