@@ -2,6 +2,7 @@
 
 from .character import Character
 from .library import Characters
+from .parts import ENTRIES, GREETINGS, Parts
 from .trash import Deleted
 
-__all__ = ["Character", "Characters", "Deleted"]
+__all__ = ["ENTRIES", "GREETINGS", "Character", "Characters", "Deleted", "Parts"]

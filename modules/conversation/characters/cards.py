@@ -73,6 +73,8 @@ def read_card(document: Any, file_stem: str) -> Character:
         lorebook=lorebook,
         # SillyTavern names the book that it keeps apart, and may embed a copy of it too.
         linked_lorebooks=card.texts("linked_lorebooks") or ((str(world),) if world and not lorebook.entries else ()),
+        removed_greeting_ids=card.numbers("removed_greeting_ids"),
+        removed_entry_ids=card.numbers("removed_entry_ids"),
         origin=card.text("origin"),
         outer_fields=card.part("outer_fields").rest | outer_fields,
         other_fields=card.part("other_fields").rest | card.rest,

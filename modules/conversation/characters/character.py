@@ -30,6 +30,8 @@ class Character:
     linked_lorebooks: tuple[str, ...] = ()  # books in files of their own
     picture: Path | None = None
     origin: str = ""  # the fingerprint that it was imported with, so that it is still recognised once edited
+    removed_greeting_ids: tuple[int, ...] = ()  # see parts.py
+    removed_entry_ids: tuple[int, ...] = ()
     # What a card held that Longtalk has no use for, inside its `data` and beside it. An export writes it back.
     other_fields: Mapping[str, Any] = field(default_factory=dict)
     outer_fields: Mapping[str, Any] = field(default_factory=dict)

@@ -59,6 +59,9 @@ class Fields:
         except (TypeError, ValueError, OverflowError) as error:
             raise self._refusal(names[0], "a number", value) from error
 
+    def numbers(self, name: str) -> tuple[int, ...]:
+        return tuple(Fields({name: word}, self._what).number(name) or 0 for word in self.words(name))
+
     def part(self, name: str) -> "Fields":
         return Fields(self.take(name), f"{self._what}: `{name}`")
 

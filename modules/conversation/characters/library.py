@@ -147,7 +147,8 @@ class Lorebooks:
 
 def fingerprint(item: Character | Lorebook) -> str:
     """Of what it says. Other programs rewrite their own fields, such as the date of the last chat, all the time."""
-    content = as_document(item, without=("id", "picture", "origin", "other_fields", "outer_fields"))
+    local = ("id", "picture", "origin", "removed_greeting_ids", "removed_entry_ids")
+    content = as_document(item, without=(*local, "other_fields", "outer_fields"))
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:20]
 
 
