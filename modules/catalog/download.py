@@ -1,13 +1,15 @@
-"""Fetches the files that a model needs from the hub, and no others. An interrupted file resumes."""
+"""Fetches the files that a model needs from the hub, and no others: whole, and all of one revision."""
 
-import glob
-import io
 import json
+import logging
 import shutil
-from collections.abc import Callable, Collection
+import time
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import httpx2
 from huggingface_hub import HfApi, constants, hf_hub_url
@@ -19,19 +21,23 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
-from huggingface_hub.file_download import http_get
-from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
-from ..config.paths import Paths, inside
+from ..config.paths import Paths, inside, is_plain_name, numbered
 from ..contracts.errors import BadModel, Cancelled, StorageError
 from ..contracts.generation import Cancel
 from ..contracts.models import ADAPTER_FILES, Progress, Report
 from .describe import in_bytes
-from .files import gguf_sets, shards_of, weight_sets
+from .files import STANDARD, WEIGHT_SUFFIXES, gguf_sets, shards_of, weight_sets
+from .hub_file import PARTS, HubFile, Tick
 from .source import HubSource
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 LISTING_SECONDS = 30  # by itself, the hub's client would wait for ever
+RETRY_SECONDS = (1, 2, 4, 8, 15)
+CANCEL_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Downloaded:
 
 def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -> Downloaded:
     try:
-        return _download(source, paths, report, cancel)
+        return _Download(source, paths, report, cancel).run()
     except GatedRepoError as error:
         raise BadModel(
             f"{source.repository} is gated; accept its terms on huggingface.co, put your access token "
@@ -55,9 +61,12 @@ def download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) ->
             f"No model named {source.repository} is on this computer or on the hub; check the spelling."
         ) from error
     except HfHubHTTPError as error:
+        status = error.response.status_code
         raise BadModel(
-            f"The hub refused {source.repository} (HTTP {error.response.status_code}); "
-            "check the name, or try again later."
+            f"The hub is too busy to send {source.repository} (HTTP {status}); try again later, "
+            "and the download goes on where it stopped."
+            if _may_pass(error)
+            else f"The hub refused {source.repository} (HTTP {status}); check the name and HF_TOKEN."
         ) from error
     except (httpx2.TransportError, OfflineModeIsEnabled, json.JSONDecodeError) as error:  # that is a Wi-Fi's login page
         raise BadModel(
@@ -93,95 +102,121 @@ def needed_files(source: HubSource, names: Collection[str]) -> list[str]:
     return files
 
 
-def _download(source: HubSource, paths: Paths, report: Report, cancel: Cancel) -> Downloaded:
-    report(Progress("Asking the hub"))
-    listing = HfApi().model_info(
-        source.repository, revision=source.branch, files_metadata=True, timeout=LISTING_SECONDS
-    )
-    remote = {file.rfilename: file for file in listing.siblings or ()}
-    names = needed_files(source, remote)
-    is_lora = "adapter_config.json" in names and "config.json" not in names
-    folder = inside(paths.loras if is_lora else paths.models, source.folder_name)
-
-    files = [
-        _File(name, inside(folder, name), remote[name].size or 0, remote[name].blob_id or listing.sha) for name in names
-    ]
-    files = [file for file in files if not file.is_here]
-    if huge := [file.name for file in files if file.size > constants.MAX_HTTP_DOWNLOAD_SIZE]:
-        raise BadModel(
-            f"The hub sends files as large as {huge[0]} only to its own program; "
-            f"run `hf download {source.repository} {huge[0]}`, and it will be listed here."
-        )
-    total = sum(file.size for file in files)
-    done = sum(file.part.stat().st_size for file in files if file.part.exists())
-    if total - done > (free := shutil.disk_usage(paths.models).free):
-        raise StorageError(
-            f"{source.repository} needs {in_bytes(total - done)} "
-            f"and the disk has {in_bytes(free)} free; make some room."
-        )
-
-    def arrived(count: int) -> None:
-        nonlocal done
-        if cancel.is_set():
-            raise Cancelled
-        done += count
-        report(Progress(f"Downloading {in_bytes(done)} of {in_bytes(total)}", min(1, done / max(1, total))))
-
-    for file in files:  # the parts mark the folder as unfinished until the last of them is whole
-        file.part.parent.mkdir(parents=True, exist_ok=True)
-        file.part.touch()
-    for file in files:
-        file.fetch(hf_hub_url(source.repository, file.name, revision=listing.sha), arrived)
-    chosen = names[-1] if names[-1].endswith(".gguf") else source.file
-    return Downloaded(replace(source, file=chosen).name, is_lora)
-
-
 @dataclass(frozen=True)
-class _File:
-    name: str
-    target: Path
-    size: int
-    content_id: str | None
+class _Download:
+    """Files stay parts until all of them are whole, so a folder never holds a mix of two revisions."""
 
-    @property
-    def part(self) -> Path:
-        """Named after its content, so that two versions of a file are never joined."""
-        return self.target.with_name(f".{self.target.name}.{str(self.content_id)[:12]}.part")
+    source: HubSource
+    paths: Paths
+    report: Report
+    cancel: Cancel
 
-    @property
-    def is_here(self) -> bool:
-        """Weights of another size are damaged. A small file may have been edited on purpose."""
-        if not self.target.exists():
-            return False
-        return self.name.endswith(SMALL_FILES) or self.size in (0, self.target.stat().st_size)
+    def run(self) -> Downloaded:
+        self._say("Asking the hub")
+        repository = self.source.repository
+        ask = partial(HfApi().model_info, revision=self.source.branch, files_metadata=True, timeout=LISTING_SECONDS)
+        listing = self._with_retries(lambda: ask(repository))
+        listed = {file.rfilename: file for file in listing.siblings or ()}
+        names = needed_files(self.source, listed)
+        is_lora = "adapter_config.json" in names and "config.json" not in names
+        folder = inside(self.paths.loras if is_lora else self.paths.models, self.source.folder_name)
 
-    def fetch(self, url: str, arrived: Callable[[int], None]) -> None:
-        stream: Any
-        with _WatchedFile(self.part, arrived) as stream:
-            if 0 < self.size < stream.tell():  # it could never be resumed
-                stream.truncate(stream.seek(0))
-            http_get(
-                url,
-                stream,
-                resume_size=stream.tell(),
-                headers=build_hf_headers(),
-                expected_size=self.size or None,
-                displayed_filename=self.name,
-            )
-        self.part.replace(self.target)
-        for outdated in self.target.parent.glob(f".{glob.escape(self.target.name)}.*.part"):
+        def file_named(name: str) -> HubFile:
+            url = hf_hub_url(repository, name, revision=listing.sha)
+            return HubFile(listed[name], listing.sha, url, inside(folder, name))
+
+        files = [file for file in map(file_named, names) if not file.is_here(partial(self._checking, file))]
+        # Another file of this repository may be half done, and can still be resumed.
+        others = map(file_named, filter(is_plain_name, listed.keys() - set(names)))
+        for outdated in set(folder.rglob(PARTS)) - {file.part for file in (*files, *others)}:
             outdated.unlink()
+        self._check_sizes(files)
+
+        for file in files:  # the parts mark the folder as unfinished
+            file.part.parent.mkdir(parents=True, exist_ok=True)
+            file.part.touch()
+        for file in files:
+            self._fetch(file, partial(self._downloading, files))
+        if any(STANDARD.fullmatch(name) for name in names):
+            _set_aside_earlier_weights(folder, listed)
+        for file in files:
+            _put_in_place(file)
+        chosen = names[-1] if names[-1].endswith(".gguf") else self.source.file
+        return Downloaded(replace(self.source, file=chosen).name, is_lora)
+
+    def _check_sizes(self, files: Sequence[HubFile]) -> None:
+        repository = self.source.repository
+        if huge := [file.name for file in files if (file.size or 0) > constants.MAX_HTTP_DOWNLOAD_SIZE]:
+            raise BadModel(
+                f"The hub sends files as large as {huge[0]} only to its own program; "
+                f"run `hf download {repository} {huge[0]}`, and it will be listed here."
+            )
+        needed = sum(file.size - file.fetched_bytes for file in files if file.size)
+        if needed > (free := shutil.disk_usage(self.paths.models).free):
+            raise StorageError(
+                f"{repository} needs {in_bytes(needed)} and the disk has {in_bytes(free)} free; make some room."
+            )
+
+    def _fetch(self, file: HubFile, tick: Tick) -> None:
+        for _ in range(2):  # the first may have gone on from a damaged part
+            self._with_retries(lambda: file.fetch_the_rest(tick))
+            if file.matches(file.part, partial(self._checking, file)):
+                return tick()
+            file.part.write_bytes(b"")
+        raise BadModel(
+            f"{file.name} of {self.source.repository} arrived damaged twice; try again later, or on another network."
+        )
+
+    def _with_retries(self, attempt: Callable[[], T]) -> T:
+        """The hub's client tries again by itself when a connection breaks, but not when a server is in trouble."""
+        for seconds in RETRY_SECONDS:
+            try:
+                return attempt()
+            except HfHubHTTPError as error:
+                if not _may_pass(error):
+                    raise
+            deadline = time.monotonic() + seconds
+            self._say("The hub is busy; trying again")
+            while time.monotonic() < deadline and not self.cancel.is_set():
+                time.sleep(CANCEL_POLL_SECONDS)
+            self._say("Asking the hub")
+        return attempt()
+
+    def _checking(self, file: HubFile) -> None:
+        self._say(f"Checking {file.name}")
+
+    def _downloading(self, files: Sequence[HubFile]) -> None:
+        done = sum(file.fetched_bytes for file in files)
+        if any(file.size is None for file in files):
+            return self._say(f"Downloading {in_bytes(done)}")
+        total = sum(file.size or 0 for file in files)
+        return self._say(f"Downloading {in_bytes(done)} of {in_bytes(total)}", min(1, done / max(1, total)))
+
+    def _say(self, words: str, fraction: float | None = None) -> None:
+        self.report(Progress(words, fraction))
+        if self.cancel.is_set():
+            raise Cancelled
 
 
-class _WatchedFile(io.BufferedWriter):
-    """The hub's own cache starts an interrupted file again, and has no way to cancel."""
+def _may_pass(error: HfHubHTTPError) -> bool:
+    return error.response.is_server_error or error.response.status_code == HTTPStatus.TOO_MANY_REQUESTS
 
-    def __init__(self, path: Path, arrived: Callable[[int], None]) -> None:
-        super().__init__(io.FileIO(path, "a"))
-        self._arrived = arrived
 
-    def write(self, data: Any) -> int:
-        self._arrived(len(data))
-        written = super().write(data)
-        self.flush()
-        return written
+def _put_in_place(file: HubFile) -> None:
+    is_small = file.name.endswith(SMALL_FILES)  # and so it may have been edited on purpose
+    if is_small and file.target.is_file() and file.target.read_bytes() != file.part.read_bytes():
+        _set_aside(file.target)
+    file.part.replace(file.target)
+
+
+def _set_aside_earlier_weights(folder: Path, listed: Collection[str]) -> None:
+    """A repository that has been sharded anew has other names, and the old ones could be loaded in their place."""
+    for path in list(folder.iterdir()):
+        if STANDARD.fullmatch(path.name) and path.suffix in WEIGHT_SUFFIXES and path.name not in listed:
+            _set_aside(path)
+
+
+def _set_aside(path: Path) -> None:
+    names = (path.with_name(f"{name}.old") for name in numbered(path.name))
+    kept = path.replace(next(name for name in names if not name.exists()))
+    log.warning("%s is not the hub's present file, and is kept as %s.", path, kept.name)

@@ -1,5 +1,6 @@
 """Against a small stand-in for the hub on loopback."""
 
+import hashlib
 import json
 import socket
 import threading
@@ -8,12 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-from modules.catalog.describe import describe
+from modules.catalog.describe import describe, in_bytes
 from modules.catalog.download import download, needed_files
 from modules.catalog.library import Library
 from modules.catalog.source import HubSource
 from modules.config.paths import Paths
 from modules.contracts.errors import BadModel, Cancelled
+from modules.contracts.models import Progress
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import settle
 
@@ -21,9 +23,23 @@ FILES = {file.name: file.read_bytes() for file in (GPTQ_SAMPLES / "4bit-128g").i
 REFUSALS = {"gated": (403, "GatedRepo"), "nonesuch": (404, "RepoNotFound"), "no-branch": (404, "RevisionNotFound")}
 
 
+def listed(name):
+    data = FILES[name]
+    entry = {"rfilename": name, "size": len(data), "blobId": hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()}
+    if name.endswith(".json"):
+        return entry
+    lfs = {"size": len(data), "sha256": hashlib.sha256(data).hexdigest(), "pointerSize": 130}
+    return entry | {"blobId": entry["blobId"][::-1], "lfs": lfs}  # the blob is only a pointer
+
+
+def revision():
+    return hashlib.sha1(b"".join(FILES.values())).hexdigest()
+
+
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.server.asked.append((self.path.rpartition("/")[2], self.headers["Range"]))
+        name = self.path.partition("?")[0].rpartition("/")[2]
+        self.server.asked.append((name, self.headers["Range"]))
         refusal = next((answer for word, answer in REFUSALS.items() if word in self.path), None)
         if self.path.startswith("/api/") and "gated" in self.path:
             refusal = None  # a gated model's list of files is public
@@ -31,12 +47,16 @@ class Hub(BaseHTTPRequestHandler):
             self.answer(200, b"<html>Log in to use our Wi-Fi")
         elif refusal:
             self.answer(refusal[0], b"{}", {"X-Error-Code": refusal[1]})
+        elif self.server.statuses.get(name):
+            self.answer(self.server.statuses[name].pop(), b"")
         elif self.path.startswith("/api/"):
-            siblings = [{"rfilename": name, "size": len(data), "blobId": "b" * 40} for name, data in FILES.items()]
-            self.answer(200, json.dumps({"id": "a/b", "sha": "c" * 40, "siblings": siblings}).encode())
+            siblings = [{"rfilename": name} if "mirror" in self.path else listed(name) for name in FILES]
+            self.answer(200, json.dumps({"id": "a/b", "sha": revision(), "siblings": siblings}).encode())
         else:
-            start = int((self.headers["Range"] or "bytes=0-")[6:-1])
-            self.answer(206 if start else 200, FILES[self.path.rpartition("/")[2]][start:])
+            assert revision() in self.path
+            data, start = self.server.damaged.get(name, FILES[name]), int((self.headers["Range"] or "bytes=0-")[6:-1])
+            status = 416 if start >= len(data) else 206 if start else 200
+            self.answer(status, data[start:], {"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"})
 
     def answer(self, status, body, headers=None):
         self.send_response(status)
@@ -58,7 +78,8 @@ def point_at(port, monkeypatch):
 @pytest.fixture
 def hub(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.asked = []
+        server.asked, server.statuses, server.damaged = [], {}, {}
+        monkeypatch.setattr("modules.catalog.download.RETRY_SECONDS", (0, 0))
         point_at(server.server_port, monkeypatch)
         monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 100_000)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
@@ -70,6 +91,99 @@ def hub(monkeypatch):
 def paths(tmp_path):
     Paths(tmp_path).create()
     return Paths(tmp_path)
+
+
+def part_of(name):
+    return f".{name}.{listed(name)['blobId'][:12]}.part"
+
+
+def fetch(paths, name="owner/name", report=print):
+    """The files that the folder has afterwards."""
+    download(HubSource(name), paths, report, threading.Event())
+    return {file.name: file.read_bytes() for file in (paths.models / name).iterdir()}
+
+
+def interrupt(hub, paths, name, at):
+    cancel = threading.Event()
+    with pytest.raises(Cancelled):
+        download(HubSource(name), paths, lambda _: at in dict(hub.asked) and cancel.set(), cancel)
+    hub.asked.clear()
+
+
+def wanted():
+    return {name: FILES[name] for name in needed_files(HubSource("a/b"), FILES)}
+
+
+@pytest.fixture
+def shards(monkeypatch):
+    def publish(*contents):
+        for name in [name for name in FILES if name.startswith("model")]:
+            monkeypatch.delitem(FILES, name)
+        for number, content in enumerate(contents, 1):
+            monkeypatch.setitem(FILES, f"model-{number}-of-{len(contents)}.safetensors", content * 300_000)
+
+    return publish
+
+
+@pytest.mark.parametrize("name", ["owner/name", "owner/mirror"])
+@pytest.mark.parametrize("later", [(b"c", b"d"), (b"c", b"d", b"e")])
+def test_a_download_is_of_one_revision_though_the_repository_changes(name, later, hub, paths, shards):
+    shards(b"a", b"b")
+    interrupt(hub, paths, name, at="model-2-of-2.safetensors")
+    shards(*later)
+    assert fetch(paths, name) == wanted()
+
+
+@pytest.mark.parametrize("name", ["owner/name", "owner/mirror"])
+def test_a_shard_that_is_whole_is_not_fetched_again(name, hub, paths, shards):
+    shards(b"a", b"b")
+    interrupt(hub, paths, name, at="model-2-of-2.safetensors")
+    assert fetch(paths, name) == wanted()
+    assert ("model-1-of-2.safetensors", None) not in hub.asked
+
+
+@pytest.mark.parametrize("share", [0.5, 1])
+def test_a_part_of_zeros_is_fetched_again(share, hub, paths):
+    (folder := paths.models / "owner/name").mkdir(parents=True)
+    (folder / part_of("model.safetensors")).write_bytes(bytes(int(share * len(FILES["model.safetensors"]))))
+    assert fetch(paths) == wanted()
+
+
+def test_files_that_differ_from_the_hubs_are_replaced_and_an_edit_is_kept(hub, paths):
+    fetch(paths)
+    (paths.models / "owner/name/model.safetensors").write_bytes(bytes(len(FILES["model.safetensors"])))
+    (paths.models / "owner/name/config.json").write_bytes(b"{}")
+    hub.asked.clear()
+    assert fetch(paths) == wanted() | {"config.json.old": b"{}"}
+    assert {name for name, _ in hub.asked[1:]} == {"model.safetensors", "config.json"}
+
+
+def test_weights_that_the_repository_no_longer_has_are_set_aside(hub, paths, shards):
+    earlier = fetch(paths)["model.safetensors"]
+    shards(b"a", b"b")
+    assert fetch(paths) == wanted() | {"model.safetensors.old": earlier}
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json"])
+def test_a_file_that_keeps_arriving_damaged_is_named(name, hub, paths):
+    hub.damaged[name] = FILES[name][::-1]
+    with pytest.raises(BadModel, match=f"{name} of owner/name arrived damaged"):
+        fetch(paths)
+    assert Library(paths).find("owner/name") is None
+
+
+def test_a_busy_hub_is_asked_again_and_is_not_blamed_on_the_name(hub, paths):
+    hub.statuses = {"main": [502], "model.safetensors": [503, 500]}
+    assert fetch(paths) == wanted()
+    hub.statuses = {"config.json": [503] * 3}
+    with pytest.raises(BadModel, match=r"too busy .*503.*goes on where it stopped"):
+        fetch(paths, "owner/other")
+
+
+def test_without_listed_sizes_no_total_is_shown(hub, paths):
+    seen = []
+    fetch(paths, "owner/mirror", seen.append)
+    assert seen[-1] == Progress(f"Downloading {in_bytes(sum(map(len, wanted().values())))}")
 
 
 def test_a_cancelled_download_is_not_a_model_and_resumes_where_it_stopped(hub, paths):
@@ -108,7 +222,7 @@ def test_a_network_that_is_silent_or_shows_a_login_page(hub, paths, monkeypatch)
 
 def test_a_part_that_is_too_long_is_begun_again_and_a_file_that_is_too_large_is_named(hub, paths, monkeypatch):
     (folder := paths.models / "owner" / "name").mkdir(parents=True)
-    (folder / f".config.json.{'b' * 12}.part").write_bytes(bytes(100_000))
+    (folder / part_of("config.json")).write_bytes(bytes(100_000))
     download(HubSource("owner/name"), paths, print, threading.Event())
     assert (folder / "config.json").read_bytes() == FILES["config.json"]
     monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 100_000)
