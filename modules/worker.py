@@ -19,11 +19,8 @@ from .contracts.errors import BadModel, CardOutOfMemory, LongtalkError, OutOfMem
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
 from .contracts.plan import is_card
-from .contracts.wire import Abandon, Answer, Call, Question, Response, Wire
-from .loaders.registry import find_loader
-
-# Served beside the model's own thread, so that they never wait for a reply to be written.
-TOKENIZER_METHODS = frozenset({"render", "encode", "count", "decode"})
+from .contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
+from .loaders.registry import check, find_loader
 
 
 @dataclass(frozen=True)
@@ -50,6 +47,9 @@ class Worker:
     def _listen(self) -> NoReturn:
         tokenizer_thread = ThreadPoolExecutor(max_workers=1)
         for message in self._wire.receive():
+            if isinstance(message, Ping):
+                self._wire.send(message)
+                continue
             if isinstance(message, Abandon | Response):
                 if task := self._tasks.get(message.id):
                     if isinstance(message, Abandon):
@@ -87,6 +87,9 @@ class Worker:
 
     def _perform(self, task: Task) -> Any:
         method, arguments = task.call.method, task.call.arguments
+        if method == "check":
+            prepare_libraries(*arguments)
+            return check(*arguments)
         if method == "load":
             return self._load(task, *arguments)
         if method == "prefill":
@@ -97,11 +100,7 @@ class Worker:
         return getattr(self.tokenizer if method in TOKENIZER_METHODS else self.backend, method)(*arguments)
 
     def _load(self, task: Task, spec: ModelSpec) -> ModelInfo:
-        keep_libraries_offline(spec)
-        if spec.threads:
-            os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
-        if not (spec.plan and is_card(spec.plan.outer)):
-            sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
+        prepare_libraries(spec)
         self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(task, progress))
         return self.backend.info
 
@@ -128,6 +127,17 @@ def explain(error: Exception) -> LongtalkError:
     if re.search("CUDA error|CUBLAS_STATUS|cuDNN error", summary):  # after one, no result can be trusted
         return WorkerFault(f"The graphics card reported a fault ({summary}).")
     return BadModel(f"The model failed ({summary}); download it again or try another. The log has the details.")
+
+
+def prepare_libraries(spec: ModelSpec) -> None:
+    """They read their settings when they are imported."""
+    if "torch" in sys.modules:
+        return
+    keep_libraries_offline(spec)
+    if spec.threads:
+        os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
+    if not (spec.plan and is_card(spec.plan.outer)):
+        sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
 
 
 def keep_libraries_offline(spec: ModelSpec) -> None:

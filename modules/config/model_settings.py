@@ -7,6 +7,8 @@ from pydantic import Field
 from ..contracts.models import Precision, Rope
 from .controls import Control, Schema
 
+MAX_LORA_WEIGHT = 4
+
 
 class ModelSettings(Schema):
     """Remembered for each model, under its exact name."""
@@ -38,7 +40,7 @@ class ModelSettings(Schema):
     compress_pos_emb: Annotated[
         float, Field(ge=1, le=64), Control("Rope", "Compression", "For models tuned with linear scaling. 1 is off.")
     ] = 1
-    loras: dict[str, Annotated[float, Field(ge=-4, le=4)]] = {}
+    loras: dict[str, Annotated[float, Field(ge=-MAX_LORA_WEIGHT, le=MAX_LORA_WEIGHT)]] = {}
 
     @property
     def rope(self) -> Rope:

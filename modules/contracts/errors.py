@@ -44,6 +44,9 @@ class Cancelled(LongtalkError):
 class WorkerFault(BadModel):
     """The worker crashed, hung or can no longer be trusted, and is ended."""
 
+    # The fingerprints of the requests that it was working on.
+    suspects: frozenset[int] = frozenset()
+
 
 class OutOfMemory(WorkerFault):
     on_card = False

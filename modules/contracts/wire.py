@@ -6,6 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import IO, Any
 
+# Served beside the model's own thread, so that they never wait for a reply to be written.
+TOKENIZER_METHODS = frozenset({"render", "encode", "count", "decode"})
+
 
 @dataclass(frozen=True)
 class Call:
@@ -19,6 +22,11 @@ class Abandon:
     """Nobody waits for this call any longer."""
 
     id: int
+
+
+@dataclass(frozen=True)
+class Ping:
+    """The worker sends it straight back."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Wire:
         self._outgoing = outgoing
         self._sending = threading.Lock()
 
-    def send(self, message: Call | Abandon | Answer | Response) -> None:
+    def send(self, message: Call | Abandon | Answer | Response | Ping) -> None:
         """Safe from any thread. A closed pipe is noticed by whoever receives."""
         data = pickle.dumps(message)
         with self._sending:

@@ -7,7 +7,7 @@ from types import ModuleType
 
 from .. import contracts
 from ..contracts.aliases import offer_as
-from ..contracts.models import Loader
+from ..contracts.models import Loader, ModelSpec
 
 LOADERS = {
     "hf": ".hf:load",
@@ -16,6 +16,14 @@ LOADERS = {
     "gguf": ".gguf:load",
     "remote": ".remote:load",
 }
+
+
+def check(spec: ModelSpec) -> None:
+    """Raise what loading would, as far as that is known without taking a model's memory."""
+    if spec.loader == "remote":
+        find_loader("remote")(spec, lambda progress: None)
+    elif spec.loader in ("hf", "bnb", "gptq"):
+        import_module(".checks", __package__).check(spec)
 
 
 def find_loader(name: str) -> Loader:

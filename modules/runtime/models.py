@@ -1,7 +1,8 @@
-"""Loads, switches and unloads models, one at a time, while the app stays up."""
+"""Loads, switches and unloads models, one at a time, while the app stays up. A switch that fails is undone."""
 
 import logging
 import threading
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -9,15 +10,17 @@ from typing import Any
 from ..catalog.download import download
 from ..catalog.source import HubSource
 from ..catalog.verdict import Verdict
-from ..contracts.errors import BadModel, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault, in_words
+from ..contracts.errors import BadModel, Cancelled, NoModel, OutOfMemory, WorkerFault, in_words
 from ..contracts.models import ModelInfo, ModelSpec, Progress
+from ..contracts.plan import CPU
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
 from .line import Line
+from .loras import AppliedLoras, Weights, apply_loras, check_weights
 from .process import Launch, ModelProcess
 from .read_ahead import ReadAhead
 from .recovery import Recovery
-from .specs import Specs
+from .specs import Specs, memory_of
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +58,7 @@ class Status:
     progress: Progress | None = None
     problem: str | None = None
     asleep: str | None = None  # a model that was unloaded for being idle, and comes back when it is needed
+    is_restoring: bool = False  # `loading` is the earlier model, after a switch that failed or was cancelled
 
     @property
     def name(self) -> str | None:
@@ -72,6 +76,9 @@ class Models:
         self._superseded = threading.Event()
         # Held while a worker starts or ends, so that two models are never in memory together.
         self._switching = threading.Lock()
+        # The last model that loaded, for as long as the user has neither unloaded it nor got another.
+        self._working: LoadedModel | None = None
+        self._changing_loras = threading.Lock()
         self._closed, self._recovery_asleep = threading.Event(), Recovery()
         if seconds := specs.flags.idle_timeout:
             threading.Thread(target=self._sleep_when_idle, args=(seconds,), daemon=True).start()
@@ -95,26 +102,29 @@ class Models:
             if afresh or name not in (self.status.model and self.status.model.name, self.status.loading):
                 self.load(name, may_download=False)
             self._settled.wait_for(lambda: not self.status.loading)
-            if not (model := self.status.model) or model.name != name or model is old:
+            if not (model := self.status.model) or model.name != name or (old and model.spec is old.spec):
                 raise NoModel(self.status.problem or f"Another model was chosen while {name} loaded; ask again.")
             return model
 
     def load(self, name: str, recovery: Recovery | None = None, *, may_download: bool = True) -> None:
         """Return at once; `status` tells how it goes. A hub model that is not here is downloaded."""
-        superseded = self._take_over(loading=name, progress=Progress("Starting"))
-        arguments = (name, recovery or Recovery(), superseded, may_download)
-        threading.Thread(target=self._load, args=arguments, daemon=True).start()
+        with self._settled:
+            superseded = self._take_over(loading=name, progress=Progress("Starting"))
+            self._in_background(partial(self._load, name, recovery or Recovery(), superseded, may_download), superseded)
 
     def verdict(self, name: str) -> Verdict | None:
         """How the model would fit if it were loaded now, in place of the present one."""
         return self._specs.verdict(name, held=self._held)
 
     @property
-    def _held(self) -> ModelSpec | None:
-        return model.spec if (model := self.status.model) else None
+    def _held(self) -> dict[str, int]:
+        return memory_of(model.spec if (model := self.status.model) else None)
 
     def cancel_loading(self) -> None:
-        self._take_over(loading=None)
+        """The earlier model stays or comes back, and a second click does not cancel that."""
+        with self._settled:
+            if self.status.loading and not self.status.is_restoring:
+                self._fall_back(problem=None)
 
     def unload(self) -> None:
         self._stop()
@@ -124,16 +134,26 @@ class Models:
         self._closed.set()
         self._stop()
 
-    def set_loras(self, name: str, weights: dict[str, float]) -> None:
-        """Remember them for this model. If it is loaded they apply now, or are refused and not saved."""
-        model = self.status.model
-        if model and model.name == name:
-            model.process.set_adapters(self._specs.adapters(weights))
-            self._set(loras=weights, problem=None)
-        self._specs.settings.update_model(name, loras=weights)
+    def set_loras(self, name: str, weights: Weights, *, forget: Collection[str] = ()) -> None:
+        """Remember them for this model. If it is loaded they apply now, or are refused and not saved.
+
+        A saved LoRA that the loaded model is running without stays saved, unless it is named in `forget`.
+        """
+        check_weights(weights)
+        with self._changing_loras:
+            status, saved = self.status, self._specs.settings.for_model(name).loras
+            if (model := status.model) and model.name == name:
+                unused = {lora: saved[lora] for lora in saved if lora not in status.loras and lora not in forget}
+                weights = weights | {lora: weight for lora, weight in unused.items() if lora not in weights}
+                # The folder of one that is in effect may have gone since.
+                applied = self._apply_loras(model, weights, optional=saved.keys() - forget)
+                self._set(loras=applied.weights, problem=applied.problem)
+            self._specs.settings.update_model(name, loras=weights)
 
     def _stop(self) -> None:
-        self._take_over(loading=None, asleep=None)
+        with self._settled:
+            self._working = None
+            self._take_over(loading=None, asleep=None)
         with self._switching:
             self._end_worker()
 
@@ -144,23 +164,44 @@ class Models:
                     if not (model := self.status.model) or self.status.loading or self.line.idle_seconds < seconds:
                         continue
                     self._recovery_asleep = replace(model.recovery, words=None)
+                    self._working = None
                     self._set(model=None, loras={}, asleep=model.name)
                 model.process.close()
             log.info("%s was idle, and is unloaded until it is needed.", model.name)
 
-    def _load(self, name: str, recovery: Recovery, superseded: threading.Event, may_download: bool) -> None:
-        update = partial(self._set_unless, superseded)
-        try:
-            source = self._library.needs_download(name) if may_download else None
-            if model_name := self._download(source, superseded) if source else name:
-                self._start(self._library.own_name(model_name), recovery, superseded)
-            else:
-                update(loading=None)
-        except Cancelled:
+    def _in_background(self, load: Callable[[], None], superseded: threading.Event) -> None:
+        def run() -> None:
+            try:
+                load()
+            except Cancelled:
+                return
+            except Exception as error:
+                log.error("%s", problem := in_words(error))
+                with self._settled:
+                    if not superseded.is_set():
+                        self._fall_back(problem)
+
+        threading.Thread(target=run, daemon=True).start()
+
+    def _fall_back(self, problem: str | None) -> None:
+        """End the load under way, and bring back the model that it was to replace."""
+        if self.status.is_restoring:  # that has failed too
+            self._working, problem = None, _joined(self.status.problem, problem)
+        if self.status.model or not (earlier := self._working):
+            self._take_over(loading=None, problem=problem)
             return
-        except Exception as error:
-            log.error("%s", problem := in_words(error))
-            update(loading=None, problem=problem)
+        progress = Progress("Bringing it back")
+        superseded = self._take_over(loading=earlier.name, progress=progress, problem=problem, is_restoring=True)
+        self._in_background(partial(self._start, earlier.name, earlier.recovery, superseded, earlier), superseded)
+
+    def _load(self, name: str, recovery: Recovery, superseded: threading.Event, may_download: bool) -> None:
+        source = self._library.needs_download(name) if may_download else None
+        if model_name := self._download(source, superseded) if source else name:
+            self._start(self._library.own_name(model_name), recovery, superseded)
+            return
+        with self._settled:
+            if not superseded.is_set():
+                self._fall_back(problem=None)
 
     def _download(self, source: HubSource, superseded: threading.Event) -> str | None:
         """The name of the model that has arrived; None if it was a LoRA."""
@@ -175,31 +216,36 @@ class Models:
         self._specs.settings.move_flags(source.name, fetched.name)
         return None if fetched.is_lora else fetched.name
 
-    def _start(self, name: str, recovery: Recovery, superseded: threading.Event) -> None:
+    def _start(
+        self, name: str, recovery: Recovery, superseded: threading.Event, as_before: LoadedModel | None = None
+    ) -> None:
+        """A model comes back `as_before`, since its settings may be what has just failed."""
         update = partial(self._set_unless, superseded)
-        if self.status.model:
-            self._specs.for_model(name, recovery, self._held)  # a bad model is refused while the old one still runs
         with self._switching:
             if superseded.is_set():
                 raise Cancelled
-            self._end_worker()
-            spec, summary = self._specs.for_model(name, recovery)
-            log.info("Loading %s (%s)", name, summary)
-            update(loading=name, progress=Progress("Starting the engine"))
+            spec, summary = (
+                (as_before.spec, as_before.summary) if as_before else self._specs.for_model(name, recovery, self._held)
+            )
             process: ModelProcess = self._launch(lambda fault: self._note_death(process, fault))
             try:
+                if self.status.model:  # a bad model is refused while the old one still runs
+                    update(loading=name, progress=Progress("Checking it"))
+                    worker_bytes = process.check(spec, superseded)
+                    self._end_worker(unless=superseded)
+                    spec, summary = self._specs.for_model(name, recovery, held={CPU: worker_bytes})
+                log.info("Loading %s (%s)", name, summary)
+                update(loading=name, progress=Progress("Starting the engine"))
                 process.load(spec, lambda progress: update(progress=progress), superseded)
+                process.refuse(recovery.refused)
                 chat_format = ChatFormat(process, process.info.has_template)
                 ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
                 model = LoadedModel(spec, summary, process, chat_format, ahead, self.line, recovery)
-                loras, problem = self._apply_saved_loras(model)
-                self.line.note_use()
-                if not update(model=model, loras=loras, loading=None, asleep=None, problem=problem or recovery.words):
-                    raise Cancelled
+                self._put_to_work(model, superseded)
             except BaseException as error:
                 process.close()
                 with self._settled:
-                    if isinstance(error, OutOfMemory) and not superseded.is_set():
+                    if isinstance(error, OutOfMemory) and not (as_before or superseded.is_set()):
                         self._recover(spec, recovery, error)
                         return
                 raise
@@ -208,35 +254,42 @@ class Models:
             log.info("%s", remark)
         log.info("Loaded %s on %s, with room for %d tokens", name, model.info.device, model.info.context_tokens)
 
-    def _apply_saved_loras(self, model: LoadedModel) -> tuple[dict[str, float], str | None]:
-        weights = self._specs.settings.for_model(model.name).loras
-        try:
-            if weights:
-                model.process.set_adapters(self._specs.adapters(weights))
-        except (NoModel, WorkerFault):
-            raise
-        except LongtalkError as error:
-            log.error("%s", error)
-            return {}, f"{error} The model is running without LoRAs."
-        return weights, None
+    def _put_to_work(self, model: LoadedModel, superseded: threading.Event) -> None:
+        saved = self._specs.settings.for_model(model.name).loras
+        loras = self._apply_loras(model, saved, optional=saved) if saved else AppliedLoras({}, None)
+        self.line.note_use()
+        with self._settled:
+            if superseded.is_set():
+                raise Cancelled
+            self._working = model
+            problem = _joined(self.status.problem if self.status.is_restoring else model.recovery.words, loras.problem)
+            self._take_over(model=model, loras=loras.weights, loading=None, asleep=None, problem=problem)
+
+    def _apply_loras(self, model: LoadedModel, wanted: Weights, optional: Collection[str]) -> AppliedLoras:
+        return apply_loras(lambda weights: model.process.set_adapters(self._specs.adapters(weights)), wanted, optional)
 
     def _take_over(self, **changes: Any) -> threading.Event:
         with self._settled:
             self._superseded.set()
             self._superseded = threading.Event()
-            self._set(problem=None, **changes)
+            self._set(**{"problem": None, "is_restoring": False} | changes)
             return self._superseded
 
-    def _end_worker(self) -> None:
-        if model := self.status.model:
-            model.process.close()
+    def _end_worker(self, unless: threading.Event | None = None) -> None:
+        with self._settled:  # so that Cancel finds the model either safe or gone
+            if unless and unless.is_set():
+                raise Cancelled
+            model = self.status.model
             self._set(model=None, loras={})
+        if model:
+            model.process.close()
 
     def _note_death(self, process: ModelProcess, fault: WorkerFault) -> None:
         with self._settled:
             if (model := self.status.model) and model.process is process:
                 self._set(model=None, loras={})
                 if not self.status.loading:  # otherwise the user is already getting another model
+                    self._working = None
                     self._recover(model.spec, model.recovery, fault)
 
     def _recover(self, spec: ModelSpec, so_far: Recovery, fault: WorkerFault) -> None:
@@ -246,7 +299,7 @@ class Models:
         else:
             problem = f"{fault} That keeps happening, so it was not started again; try a smaller model."
             log.error("%s", problem)
-            self._set(loading=None, problem=problem)
+            self._fall_back(problem)
 
     def _set_unless(self, superseded: threading.Event, **changes: Any) -> bool:
         with self._settled:
@@ -259,3 +312,7 @@ class Models:
             self.status = replace(self.status, **changes)
             self._settled.notify_all()
         self._changed.send()
+
+
+def _joined(*sentences: str | None) -> str | None:
+    return " ".join(filter(None, sentences)) or None

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,18 +15,26 @@ from typing import Any, Protocol
 
 import psutil
 
-from ..contracts.errors import Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
+from ..contracts.errors import BadInput, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
-from ..contracts.wire import Abandon, Answer, Call, Question, Response, Wire
+from ..contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .line import CANCEL_POLL_SECONDS
+from .long_texts import PIECE_CHARACTERS, batches_of, encode_in_pieces
+from .recovery import fingerprint
 from .watches import HangWatch, TemplateWatch
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
 
 class ModelProcess(Tokenizer, Backend, Protocol):
+    def check(self, spec: ModelSpec, cancel: Cancel) -> int:
+        """Raise what `load` would, as far as that is known without the weights. Return the bytes that it now holds."""
+
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None: ...
+
+    def refuse(self, fingerprints: Collection[int]) -> None:
+        """These requests have ended earlier workers."""
 
     def close(self) -> None:
         """Return once the memory is free. Calls under way raise NoModel."""
@@ -49,7 +57,11 @@ class WorkerProcess:
         assert self._process.stdin and self._process.stdout
         self._wire = Wire(self._process.stdout, self._process.stdin)
         self._ids = itertools.count()
-        self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
+        # Writing to a worker that has stopped would block for good, so one thread does it for all.
+        self._outbox: queue.SimpleQueue[Call | Abandon | Response | Ping | None] = queue.SimpleQueue()
+        self._waiting: dict[int, tuple[Call, queue.SimpleQueue[Answer]]] = {}
+        self._refused: Collection[int] = ()
+        self._is_remote, self._pings_returned = False, 0
         self._family: set[psutil.Process] = set()
         self._ending: LongtalkError | None = None
         # The worker tokenizes one text at a time. Waiting here, a template is not blamed for a long text before it.
@@ -57,9 +69,17 @@ class WorkerProcess:
         self._closed = False
         self._ended = threading.Event()
         threading.Thread(target=self._listen, args=(on_death,), daemon=True).start()
+        threading.Thread(target=self._send, daemon=True).start()
+
+    def check(self, spec: ModelSpec, cancel: Cancel) -> int:
+        self._is_remote = spec.loader == "remote"
+        self._ask("check", spec, cancel=cancel)
+        with suppress(psutil.Error):
+            sizes = [process.memory_info() for process in self._living_family()]
+            return sum(size.rss - getattr(size, "shared", 0) for size in sizes)  # mapped libraries count as free
+        return 0
 
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
-        # Other programs' servers have their own time limits, and may be slow for good reasons.
         self._is_remote = spec.loader == "remote"
         self._runs_the_template = spec.loader not in ("gguf", "remote")
         for answer in self._answers("load", (spec,), cancel):
@@ -68,6 +88,9 @@ class WorkerProcess:
                 self._family = self._living_family()
             else:
                 report(answer.value)
+
+    def refuse(self, fingerprints: Collection[int]) -> None:
+        self._refused = fingerprints
 
     def close(self) -> None:
         self._closed = True
@@ -80,16 +103,20 @@ class WorkerProcess:
             with suppress(Cancelled):
                 return list(self._ask("render", messages, cancel=watch))
         stuck = WorkerFault(f"The model's chat template did not finish within {watch}.")
-        self._kill(stuck)
+        self._kill(stuck, suspects=[Call(0, "render", (messages,))])
         raise stuck
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
-        with self._tokenizing:
-            return list(self._ask("encode", text, literal))
+        return encode_in_pieces(lambda piece: self._tokenize("encode", piece, literal), text)
 
     def count(self, texts: Sequence[str]) -> list[int]:
-        with self._tokenizing:
-            return list(self._ask("count", texts))
+        sizes = []
+        for batch in batches_of(texts):
+            if len(batch[0]) > PIECE_CHARACTERS:
+                sizes.append(len(self.encode(batch[0])) - len(self.encode("")))
+            else:
+                sizes += self._tokenize("count", batch)
+        return sizes
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._ask("decode", ids))
@@ -108,7 +135,7 @@ class WorkerProcess:
             arguments = (replace(request, adjust_logits=None), request.adjust_logits is not None)
             for answer in self._answers("generate", arguments, cancel):
                 if isinstance(answer.value, Question) and request.adjust_logits:
-                    self._wire.send(Response(answer.id, request.adjust_logits(*answer.value.arguments)))
+                    self._outbox.put(Response(answer.id, request.adjust_logits(*answer.value.arguments)))
                     continue
                 yield answer.value
                 if isinstance(answer.value, Done):
@@ -119,19 +146,21 @@ class WorkerProcess:
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         self._ask("set_adapters", adapters)
 
+    def _tokenize(self, method: str, *arguments: Any) -> list[int]:
+        with self._tokenizing:
+            return list(self._ask(method, *arguments))
+
     def _ask(self, method: str, *arguments: Any, cancel: Cancel | None = None) -> Any:
         (answer,) = self._answers(method, arguments, cancel or threading.Event())
         return answer.value
 
     def _answers(self, method: str, arguments: tuple[Any, ...], cancel: Cancel) -> Iterator[Answer]:
-        call = Call(next(self._ids), method, arguments)
-        answers = self._waiting[call.id] = queue.SimpleQueue()
-        self._wire.send(call)
-        watch = (
-            HangWatch(self._busy_seconds, len(arguments[0].ids))
-            if method == "generate" and not self._is_remote
-            else None
-        )
+        call, answers = Call(next(self._ids), method, arguments), queue.SimpleQueue[Answer]()
+        if self._refused and fingerprint(call) in self._refused:
+            raise BadInput("This request has stopped the model twice; change it, or load the model again.")
+        self._waiting[call.id] = call, answers
+        self._outbox.put(call)
+        watch = HangWatch(call, self._activity)
         try:
             while not cancel.is_set():
                 try:
@@ -139,27 +168,45 @@ class WorkerProcess:
                 except queue.Empty:
                     if self._ended.is_set() and self._ending:
                         raise copy.copy(self._ending) from None
-                    if watch and watch.has_hung():
-                        self._kill(WorkerFault("The model stopped responding."))
+                    self._end_if_hung(call, watch)
                     continue
-                if watch:
-                    watch.heard(answer.value)
                 if isinstance(answer.value, LongtalkError):
                     raise answer.value
                 yield answer
                 if answer.last:
                     return
+                watch.restart(answer.value)
             raise Cancelled
         finally:
             del self._waiting[call.id]
-            self._wire.send(Abandon(call.id))
+            self._outbox.put(Abandon(call.id))
+
+    def _end_if_hung(self, call: Call, watch: HangWatch) -> None:
+        if not any(call is running for running in self._running_calls()):
+            watch.restart()  # the call before it has a watch of its own
+        elif watch.has_stopped():
+            self._kill(WorkerFault("The model stopped responding."), suspects=[])  # from outside, since it does nothing
+        elif watch.is_overdue() and not self._is_remote:  # another program may be slow, and its client has a time limit
+            self._kill(WorkerFault("The model stopped responding."), suspects=[call])
+
+    def _running_calls(self) -> Collection[Call]:
+        """The oldest for each of the worker's two threads."""
+        calls = [call for call, _ in self._waiting.copy().values()]
+        return {call.method in TOKENIZER_METHODS: call for call in reversed(calls)}.values()
+
+    def _send(self) -> None:
+        while message := self._outbox.get():
+            self._wire.send(message)
 
     def _listen(self, on_death: Callable[[WorkerFault], None]) -> None:
         for answer in self._wire.receive():
-            if isinstance(answer.value, WorkerFault):
+            if isinstance(answer, Ping):
+                self._pings_returned += 1
+            elif isinstance(answer.value, WorkerFault):
                 self._kill(answer.value)
-            elif answers := self._waiting.get(answer.id):
-                answers.put(answer)
+            elif waiting := self._waiting.get(answer.id):
+                waiting[1].put(answer)
+        self._outbox.put(None)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         # That signal is how the system takes memory back.
@@ -174,7 +221,12 @@ class WorkerProcess:
             on_death(self._ending)  # first, so that whoever hears of the fault finds the restart under way
         self._ended.set()
 
-    def _busy_seconds(self) -> float:
+    def _activity(self) -> float:
+        """Its processor time. A worker that waits for another program uses none, and shows that it lives by a Ping."""
+        if self._is_remote:
+            returned = self._pings_returned
+            self._outbox.put(Ping())
+            return returned
         with suppress(psutil.Error):
             return sum(sum(process.cpu_times()[:2]) for process in self._living_family())
         return 0
@@ -184,8 +236,11 @@ class WorkerProcess:
             return sum(process.memory_info().rss for process in self._family)
         return 0
 
-    def _kill(self, ending: LongtalkError) -> None:
-        """The first reason that is given stands."""
+    def _kill(self, ending: LongtalkError, suspects: Collection[Call] | None = None) -> None:
+        """The first reason that is given stands. Unless `suspects` are named, they are the calls under way."""
+        if isinstance(ending, WorkerFault):
+            calls = self._running_calls() if suspects is None else suspects
+            ending.suspects = frozenset(filter(None, map(fingerprint, calls)))
         self._ending = self._ending or ending
         # Those noted at load count too: a worker that has died no longer has children to ask for.
         self._family = self._family | self._living_family()

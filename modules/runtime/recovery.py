@@ -7,12 +7,23 @@ from typing import Self
 from ..contracts.errors import OutOfMemory, WorkerFault
 from ..contracts.models import ModelSpec
 from ..contracts.plan import Usage, Wishes, is_card
+from ..contracts.wire import Call
 
 MAX_RESTARTS = 2
 # Faults that are further apart than this are not the same fault repeating.
 FORGET_AFTER_SECONDS = 600
 CARD_SHARE = 0.85
 MIN_CONTEXT_TOKENS = 512
+
+
+def fingerprint(call: Call) -> int | None:
+    """The same for a request that is sent again, whatever its seed. Only a prompt or a reply has one."""
+    match call:
+        case Call(method="generate", arguments=(request, _)):
+            return hash(repr(replace(request, seed=0)))
+        case Call(method="render", arguments=(messages,)):
+            return hash(tuple(messages))
+    return None
 
 
 @dataclass(frozen=True)
@@ -23,26 +34,36 @@ class Recovery:
     gpu_bytes: tuple[int, ...] | None = None
     context_tokens: int | None = None
     words: str | None = None
+    # The fingerprints of requests that were under way at one fault, and of those that were at two.
+    suspects: frozenset[int] = frozenset()
+    refused: frozenset[int] = frozenset()
 
     def applied_to(self, wishes: Wishes) -> Wishes:
         gpu_bytes, context_tokens = self.gpu_bytes or wishes.gpu_bytes, self.context_tokens or wishes.context_tokens
         return replace(wishes, gpu_bytes=gpu_bytes, context_tokens=context_tokens)
 
     def after(self, fault: WorkerFault, spec: ModelSpec) -> Self | None:
-        """None if trying again would only repeat the fault."""
-        now, plan = time.monotonic(), spec.plan
-        times = (*(then for then in self.times if now - then < FORGET_AFTER_SECONDS), now)
+        """None if trying again would only repeat the fault.
+
+        Clients send a failed request again. If it fails again it is refused from then on, and costs no restart.
+        """
+        now, repeated = time.monotonic(), fault.suspects & self.suspects
+        times = tuple(then for then in self.times if now - then < FORGET_AFTER_SECONDS) + (() if repeated else (now,))
         if len(times) > MAX_RESTARTS:
             return None
+        noted = replace(self, times=times, suspects=self.suspects | fault.suspects, refused=self.refused | repeated)
+        return noted._with_cuts(fault, spec)
+
+    def _with_cuts(self, fault: WorkerFault, spec: ModelSpec) -> Self:
         if not isinstance(fault, OutOfMemory):
-            return replace(self, times=times, words=f"{fault} It was started again.")
+            return replace(self, words=f"{fault} It was started again.")
 
         words = f"{fault} It was started again with {{}}; press Load to undo that."
-        if plan and fault.on_card:
+        if (plan := spec.plan) and fault.on_card:
             used = (plan.usage.get(card, Usage()).total for card in filter(is_card, plan.free))
             smaller = tuple(int(size * CARD_SHARE) for size in used)
-            return replace(self, times=times, gpu_bytes=smaller, words=words.format("fewer layers on the card"))
+            return replace(self, gpu_bytes=smaller, words=words.format("fewer layers on the card"))
         wanted = spec.wishes.reserve_tokens
         held = min(wanted, plan.context_tokens if plan else spec.wishes.context_tokens or wanted)
         shorter = max(min(held, MIN_CONTEXT_TOKENS), held // 2)
-        return replace(self, times=times, context_tokens=shorter, words=words.format(f"room for {shorter:,} tokens"))
+        return replace(self, context_tokens=shorter, words=words.format(f"room for {shorter:,} tokens"))

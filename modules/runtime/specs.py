@@ -1,6 +1,6 @@
 """From a model's name to what its loader needs to know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -30,16 +30,18 @@ class Specs:
     settings: SettingsStore
     flags: Flags
 
-    def for_model(self, name: str, recovery: Recovery, held: ModelSpec | None = None) -> tuple[ModelSpec, str]:
+    def for_model(self, name: str, recovery: Recovery, held: Mapping[str, int] | None = None) -> tuple[ModelSpec, str]:
         """The model's spec, and the model in plain words. Raises BadModel if it is not whole or cannot fit.
 
-        `held` is a model that will be unloaded first.
+        `held` is memory that is in use now but will be this model's, in bytes on each device.
         """
         if is_remote_server(name):
             return ModelSpec(name, "remote", name, api_key=self.flags.remote_api_key), "served by another program"
         if loader := self._added_loader(name):
             return ModelSpec(name, loader, str(self._path_of(name))), ADDED_SUMMARY
         found, own = describe(self._path_of(name)), self.settings.for_model(name)
+        if found.metadata.get("attention.causal") is False:
+            raise BadModel(f"{name} makes embeddings and cannot write text; choose a chat model.")
         precision = "as-saved" if found.is_packed else own.precision
         verdict = self.verdict(name, recovery, held)
         assert verdict
@@ -62,7 +64,9 @@ class Specs:
             return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
         return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
 
-    def verdict(self, name: str, recovery: Recovery | None = None, held: ModelSpec | None = None) -> Verdict | None:
+    def verdict(
+        self, name: str, recovery: Recovery | None = None, held: Mapping[str, int] | None = None
+    ) -> Verdict | None:
         """None for a model on another server, or on an extension's loader."""
         if is_remote_server(name) or self._added_loader(name):
             return None
@@ -83,7 +87,7 @@ class Specs:
         as_saved = sized("as-saved")
         wishes = (recovery or Recovery()).applied_to(self._wishes(own))
         free = free_memory(self.library.paths.root, as_saved.loader)
-        for device, size in _memory_of(held).items():
+        for device, size in (held or {}).items():
             free[device] = free.get(device, 0) + size
         return judge(
             as_saved if as_saved.is_packed else sized(own.precision),
@@ -151,10 +155,11 @@ class Specs:
 
     def _lora_bytes(self, own: ModelSettings) -> int:
         """They are mostly saved in 16 bits, and on the CPU they are held in 32."""
-        with suppress(BadModel):  # a missing one is reported when it is applied
-            folders = [adapter.folder for adapter in self.adapters(own.loras)]
-            return 2 * sum(file.stat().st_size for folder in folders for file in folder.glob("adapter_model.*"))
-        return 0
+        files: list[Path] = []
+        for name in own.loras:
+            with suppress(BadModel):  # a missing one is reported when it is applied
+                files += self.library.find_lora(name).glob("adapter_model.*")
+        return 2 * sum(file.stat().st_size for file in files)
 
     def adapters(self, weights: dict[str, float]) -> list[Adapter]:
         return [Adapter(name, self.library.find_lora(name), weight) for name, weight in weights.items()]
@@ -165,7 +170,7 @@ def _draft_precision(draft: Description) -> Precision:
     return "as-saved" if draft.is_packed else "4-bit"
 
 
-def _memory_of(loaded: ModelSpec | None) -> dict[str, int]:
+def memory_of(loaded: ModelSpec | None) -> dict[str, int]:
     """A card's cache and scratch are taken at load; those in main memory only as a chat uses them."""
     if not (loaded and (plan := loaded.plan)):
         return {}

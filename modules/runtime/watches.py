@@ -1,43 +1,60 @@
 """Tells a worker that has hung or run away from one that is only slow."""
 
-import math
 import time
 from collections.abc import Callable
 
 from ..contracts.generation import Started
 from ..contracts.models import TEMPLATE_SECONDS
+from ..contracts.wire import TOKENIZER_METHODS, Call
 
-# A worker that has been asked for a reply and uses no processor time for this long has hung.
+# A worker that has a call to answer and shows no activity for this long has stopped. A tokenizer never waits for a
+# disk or a GPU, and gets a quarter of it.
 IDLE_SECONDS = 60
-# So has one that is busy for this long between two tokens, as it is when it waits for a dead card.
+# One that is active, but silent for this long, has hung, as it does when it waits for a dead card.
 SILENT_SECONDS = 600
+SILENT_LOADING_SECONDS = 3600
 SLOWEST_SECONDS_PER_TOKEN = 2
 # Less than this much processor time is only the worker's threads waking up.
 BUSY_SECONDS = 0.05
+# Most calls are answered sooner, and are spared the cost of measuring.
+FIRST_LOOK_SECONDS = 0.5
 # Far more than a reply that is being written meanwhile could add.
 TEMPLATE_BYTES = 2 << 30
 
 
 class HangWatch:
-    """For a reply. Reading a long prompt is silent for minutes."""
+    """The deadlines of one call. `activity` grows for as long as the worker lives, as its processor time does."""
 
-    def __init__(self, busy_seconds: Callable[[], float], prompt_tokens: int) -> None:
-        self._busy_seconds, self._prompt_tokens = busy_seconds, prompt_tokens
-        self._checked_at, self._busy_then = time.monotonic(), -1.0
-        self._deadline = math.inf  # a request in the queue may wait for any time
+    def __init__(self, call: Call, activity: Callable[[], float]) -> None:
+        self._call, self._activity = call, activity
+        self._idle_seconds = IDLE_SECONDS / (4 if call.method in TOKENIZER_METHODS else 1)
+        self.restart()
 
-    def heard(self, event: object) -> None:
-        reading_seconds = self._prompt_tokens * SLOWEST_SECONDS_PER_TOKEN if isinstance(event, Started) else 0
-        self._deadline = time.monotonic() + SILENT_SECONDS + reading_seconds
-
-    def has_hung(self) -> bool:
+    def restart(self, event: object = None) -> None:
+        """The worker has sent `event`, or has not come to this call yet."""
         now = time.monotonic()
-        if now > self._deadline:
-            return True
-        if now - self._checked_at < IDLE_SECONDS:
+        self._deadline, self._next_look = now + self._silent_seconds(event), now + FIRST_LOOK_SECONDS
+        self._activity_then = -1.0
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def has_stopped(self) -> bool:
+        if (now := time.monotonic()) < self._next_look:
             return False
-        before, self._checked_at, self._busy_then = self._busy_then, now, self._busy_seconds()
-        return abs(self._busy_then - before) < BUSY_SECONDS
+        before, self._next_look, self._activity_then = self._activity_then, now + self._idle_seconds, self._activity()
+        return abs(self._activity_then - before) < BUSY_SECONDS
+
+    def _silent_seconds(self, event: object) -> float:
+        """Reading a long prompt is silent for minutes."""
+        match self._call:
+            case Call(method="load"):
+                return SILENT_LOADING_SECONDS
+            case Call(method="prefill", arguments=(ids, _)):
+                return SILENT_SECONDS + len(ids) * SLOWEST_SECONDS_PER_TOKEN
+            case Call(method="generate", arguments=(request, _)) if event is None or isinstance(event, Started):
+                return SILENT_SECONDS + len(request.ids) * SLOWEST_SECONDS_PER_TOKEN
+        return SILENT_SECONDS
 
 
 class TemplateWatch:

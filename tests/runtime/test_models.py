@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modules.contracts.errors import BadModel, CardOutOfMemory, NoModel, WorkerFault
+from modules.contracts.errors import BadInput, BadModel, CardOutOfMemory, NoModel, WorkerFault
 from modules.contracts.models import Progress, Rope
 from tests.support.files import GPTQ_SAMPLES
-from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
+from tests.support.scripted import ScriptedModel, messages_of, say, settle, texts_of, wait_until
 from tests.support.torch_models import save_tiny
 
 
@@ -135,3 +135,104 @@ def test_a_card_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, 
         assert "keeps happening" in settle(app).problem
     first, second, _ = (spec.plan.layers.get("cuda:0", 0) for spec in model.specs)
     assert first == 8 and second < 8
+
+
+class Workers(list):
+    """A scripted model for each launch, which loads as the next of `scripts` says."""
+
+    def __init__(self, *scripts):
+        self.scripts = list(scripts)
+
+    def __call__(self, on_death):
+        self.append(worker := ScriptedModel())
+        worker.load_script = self.scripts.pop(0) if self.scripts else []
+        return worker.launch(on_death)
+
+
+@pytest.fixture
+def other(tmp_path):
+    (tmp_path / "models").mkdir(exist_ok=True)
+    (tmp_path / "models" / "other").symlink_to(GPTQ_SAMPLES / "2bit-64g")
+    for name in ("pirate", "poet"):
+        (tmp_path / "loras" / name).mkdir(parents=True)
+    return "other"
+
+
+def test_a_failed_switch_brings_the_earlier_model_back_with_its_loras(start_app, other):
+    with start_app(launch=(workers := Workers([], [BadModel("It is broken.")]))) as app:
+        app.models.set_loras("tiny", {"pirate": 0.5})
+        app.models.load(other)
+        status = settle(app)
+        assert (status.name, status.loras, status.problem) == ("tiny", {"pirate": 0.5}, "It is broken.")
+        assert [worker.closed for worker in workers] == [True, True, False]
+        assert [adapter.weight for adapter in workers[-1].adapters] == [0.5]
+        assert texts_of(app, say(app, None, "Hi")) == ["Hi", "Very well."]
+
+
+def test_a_model_comes_back_without_the_setting_that_failed(start_app):
+    with start_app(launch=(workers := Workers([], [BadModel("It is broken.")]))) as app:
+        app.settings.update_model("tiny", rope_freq_base=5e5)
+        with pytest.raises(NoModel, match="broken"):
+            app.models.switch_to("tiny", afresh=True)
+        assert app.models.status.model and [worker.specs[0].rope for worker in workers] == [Rope(), Rope(5e5), Rope()]
+
+
+def test_cancel_during_a_switch_brings_the_earlier_model_back_even_if_clicked_twice(start_app, other):
+    gate = threading.Event()
+    with start_app(launch=Workers([], [Progress("Reading"), threading.Event()], [gate])) as app:
+        app.models.load(other)
+        wait_until(lambda: app.models.status.progress == Progress("Reading"))
+        app.models.cancel_loading()
+        app.models.cancel_loading()
+        gate.set()
+        assert (settle(app).name, app.models.status.problem) == ("tiny", None)
+
+
+def test_both_causes_are_named_when_the_earlier_model_fails_too(start_app, other):
+    with start_app(launch=(workers := Workers([], [BadModel("It is broken.")], [BadModel("It has gone.")]))) as app:
+        app.models.load(other)
+        assert (settle(app).model, app.models.status.problem, len(workers)) == (None, "It is broken. It has gone.", 3)
+
+
+def test_an_unloaded_model_does_not_come_back(start_app, other):
+    with start_app(launch=Workers([], [BadModel("It is broken.")])) as app:
+        app.models.unload()
+        app.models.load(other)
+        assert settle(app).model is None
+
+
+def test_a_missing_lora_costs_no_other_and_stays_saved(start_app, other, model, tmp_path):
+    (tmp_path / "settings.yaml").write_text("models: {tiny: {loras: {ghost: 0.3, pirate: 0.5}}}")
+    with start_app() as app:
+        assert app.models.status.loras == {"pirate": 0.5} and "ghost" in app.models.status.problem
+        app.models.set_loras("tiny", {"pirate": 0.7, "poet": 1})
+        assert {adapter.name: adapter.weight for adapter in model.adapters} == {"pirate": 0.7, "poet": 1}
+        assert app.settings.for_model("tiny").loras == {"ghost": 0.3, "pirate": 0.7, "poet": 1}
+        assert "ghost" in app.models.status.problem
+
+        app.models.set_loras("tiny", {"poet": 1}, forget=["ghost"])
+        assert app.settings.for_model("tiny").loras == {"poet": 1} and not app.models.status.problem
+
+
+@pytest.mark.parametrize("weight", [5, None, float("nan"), float("-inf")])
+def test_a_weight_that_cannot_be_saved_is_not_applied(start_app, other, model, weight):
+    with start_app() as app:
+        app.models.set_loras("tiny", {"pirate": 2})
+        with pytest.raises(BadInput):
+            app.models.set_loras("tiny", {"pirate": weight})
+        assert model.adapters[0].weight == app.models.status.loras["pirate"] == 2
+
+
+def test_a_lora_for_another_model_is_refused_and_the_earlier_ones_stay(start_app, other, model, monkeypatch):
+    def set_adapters(adapters):
+        if any(adapter.name == "poet" for adapter in adapters):
+            raise BadModel("The LoRA poet was made for another model.")
+        model.adapters = adapters
+
+    monkeypatch.setattr(model, "set_adapters", set_adapters)
+    with start_app() as app:
+        app.models.set_loras("tiny", {"pirate": 2})
+        with pytest.raises(BadModel, match="poet was made for another model"):
+            app.models.set_loras("tiny", {"pirate": 1, "poet": 1})
+        in_effect = {adapter.name: adapter.weight for adapter in model.adapters}
+        assert in_effect == app.models.status.loras == app.settings.for_model("tiny").loras == {"pirate": 2}

@@ -1,6 +1,7 @@
 """Real workers: switching, crashing and ending leave nothing behind, and memory stays flat."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -11,12 +12,14 @@ import psutil
 import pytest
 
 from benchmarks.common import peak_bytes
+from modules.contracts.errors import WorkerFault
 from modules.runtime import watches
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT, hub_folder
+from tests.support.gguf_models import save_tiny_gemma
 from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
 from tests.support.servers import running
-from tests.support.torch_models import save_tiny
+from tests.support.torch_models import copy_sample, save_tiny
 
 STORY = "Tell me a very long story about a lighthouse."
 MB = 1 << 20
@@ -90,6 +93,40 @@ def test_a_worker_that_hangs_is_replaced(start_app, smol, monkeypatch):
 
         app.settings.update(max_new_tokens=3)
         assert texts_of(app, say(app, chat, "Go on."))[-1] and not alive([worker])
+
+
+def test_a_worker_that_stops_while_idle_is_replaced(start_app, tmp_path, monkeypatch):
+    save_tiny_gemma(tmp_path / "models" / "gemma.gguf")
+    earlier = set(psutil.Process().children())
+    with start_app("--model", "gemma.gguf", launch=WorkerProcess) as app:
+        monkeypatch.setattr(watches, "IDLE_SECONDS", 2)
+        (worker,) = set(psutil.Process().children()) - earlier
+        worker.suspend()
+        with pytest.raises(WorkerFault, match="stopped responding"):
+            app.models.require().process.encode("More than a pipe holds. " * 10_000)
+        monkeypatch.undo()
+        assert app.models.require().process.encode("Hi") and not alive([worker])
+
+
+def test_a_bad_model_is_refused_while_the_working_one_runs_on(start_app, tmp_path):
+    models = tmp_path / "models"
+    save_tiny_gemma(models / "gemma.gguf")
+    os.truncate(copy_sample("4bit-128g", models / "cut") / "tokenizer.json", 900)
+    copy_sample("4bit-128g", models / "deeper", num_hidden_layers=9)
+    copy_sample("4bit-128g", models / "unknown", model_type="lighthouse")
+    with start_app("--model", "gemma.gguf", launch=WorkerProcess) as app, socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        working = app.models.require()
+        causes = {
+            "cut": "tokenizer",
+            "deeper": "do not match",
+            "unknown": "cannot chat with",
+            f"http://127.0.0.1:{silent.getsockname()[1]}": "does not answer",
+        }
+        for name, cause in causes.items():
+            app.models.load(name)
+            assert cause in settle(app).problem and app.models.status.model is working
+        assert working.process.encode("Hi")
 
 
 GREEDY_MODEL = """

@@ -26,7 +26,14 @@ class ScriptedModel:
         self.closed, self.die = False, on_death
         return self
 
+    def check(self, spec, cancel):
+        return 0
+
+    def refuse(self, fingerprints):
+        pass
+
     def load(self, spec, report, cancel):
+        self.closed = False  # it stands for the worker that has just been ended, too
         self.specs.append(spec)
         for progress in self._play(self.load_script, cancel):
             report(progress)

@@ -119,7 +119,8 @@ def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
         if unknown := set(body.lora_names) - set(services.library.loras()):
             raise BadInput(f"There is no LoRA named {min(unknown)}; /v1/internal/lora/list has those that there are.")
         with turn():
-            models.set_loras(models.require().name, dict.fromkeys(body.lora_names, 1.0))
+            name = models.require().name
+            models.set_loras(name, dict.fromkeys(body.lora_names, 1.0), forget=services.settings.for_model(name).loras)
         return "OK"
 
     @routes.post("/lora/unload")
