@@ -20,7 +20,7 @@ OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 # Bits for a weight in a block, scales included.
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
 # llama.cpp keeps only the window for these families' other layers.
-GGUF_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "cohere2": 4, "gemma3": 4, "gemma3n": 4}
+GGUF_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "cohere2": 4, "gemma3": 6, "gemma3n": 5}
 MAX_BLOCKS = 512  # the deepest models have a quarter of this
 RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
 
@@ -40,6 +40,10 @@ class Footprint:
     loading_bytes: int = 0
     # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
     loads_whole: bool = False
+    # What llama.cpp keeps in place of every token: a window of keys and values, or a recurrent state. For all layers.
+    window_tokens: int = 0
+    window_values: int = 0
+    recurrent_bytes: int = 0
 
     @property
     def weight_bytes(self) -> int:
@@ -74,20 +78,28 @@ def _footprint_of_gguf(found: Description) -> Footprint:
     key_size = size("attention.key_length", hidden // heads)
     # Hybrids list a number for each layer, which the header's reader passes over.
     key_heads = size("attention.head_count_kv", min(heads, 4) if "attention.head_count_kv" in found.metadata else heads)
-    interval = size(
-        "full_attention_interval", GGUF_FULL_LAYER_EVERY.get(found.metadata.get("general.architecture", ""), 1)
-    )
-    cached = key_heads * (key_size + size("attention.value_length", key_size)) // interval
+    values = key_heads * (key_size + size("attention.value_length", key_size))
+    family = found.metadata.get("general.architecture", "")
+    interval = size("full_attention_interval", GGUF_FULL_LAYER_EVERY.get(family, 1))
+    # Where the header does not say which layers are of which kind, each is priced as both.
+    other_layers = blocks - blocks // interval or blocks
+    slides = family in GGUF_FULL_LAYER_EVERY or "attention.sliding_window_pattern" in found.metadata
+    state, inner = size("ssm.state_size", 0), size("ssm.inner_size", 0)
+    convolved = size("ssm.conv_kernel", 0) * (inner + 2 * size("ssm.group_count", 0) * state)
+    state_values = state * inner + convolved + hidden * (size("shortconv.l_cache", 0) + size("wkv.head_size", 0))
     file_bytes = sum(file.stat().st_size for file in found.weights)
     return Footprint(
         block_bytes=(file_bytes // blocks,) * blocks,
         outer_bytes=0,
-        cached_values=(cached,) * blocks,
+        cached_values=(values // interval,) * blocks,
         hidden_size=hidden,
         widest_layer=size("feed_forward_length", 4 * hidden),
         longest_context=context_tokens_of(found.metadata.get),
         loader="gguf",
         is_packed=True,
+        window_tokens=size("attention.sliding_window", 0) * slides,
+        window_values=values * other_layers * slides,
+        recurrent_bytes=4 * state_values * other_layers,
     )
 
 

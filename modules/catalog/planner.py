@@ -4,7 +4,18 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ..contracts.plan import CHUNK_TOKENS, CPU, DISK, Plan, Usage, Wishes, is_card, is_split
+from ..contracts.plan import (
+    CHUNK_TOKENS,
+    CPU,
+    DISK,
+    LLAMA_CPP_BATCH_TOKENS,
+    LLAMA_CPP_CHECKPOINTS,
+    Plan,
+    Usage,
+    Wishes,
+    is_card,
+    is_split,
+)
 from .footprint import Footprint
 
 MB = 1 << 20
@@ -73,6 +84,8 @@ def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: t
     outer = blocks[0] if is_card(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
     bytes_per_value = 2 if wishes.cache_bits == 16 else 1 + 1 / 16
+    window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
+    state_bytes = model.window_values * window_tokens * bytes_per_value + model.recurrent_bytes
 
     usage = {}
     for device in dict.fromkeys([*blocks, CPU]):
@@ -84,6 +97,9 @@ def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: t
         # Layers on the disk are computed on the CPU, one in memory at a time, and their cache stays there.
         visiting = [index for index, place in enumerate(blocks) if place == DISK and device == CPU]
         cache = int(sum(model.cached_values[index] for index in held + visiting) * context * bytes_per_value)
+        # Its own layers' share of the state; the context checkpoints of all layers are in main memory.
+        states = len(held + visiting) / len(model.block_bytes) + LLAMA_CPP_CHECKPOINTS * (device == CPU)
+        cache += int(states * state_bytes)
         scratch = _scratch_bytes(model, device, context) if held or visiting else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads

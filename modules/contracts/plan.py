@@ -13,6 +13,12 @@ NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
 # Tokens read in one step. It bounds both the scratch memory and the wait for Stop.
 CHUNK_TOKENS = 256
 
+# Sliding-window and recurrent layers cannot rewind in llama.cpp, so it copies their state at a few places near the end
+# of each prompt. Left to itself it keeps 32 such context checkpoints, in main memory.
+LLAMA_CPP_CHECKPOINTS = 3
+# It notices a closed connection between batches, so this bounds the wait after Stop.
+LLAMA_CPP_BATCH_TOKENS = 512
+
 
 @dataclass(frozen=True)
 class Wishes:

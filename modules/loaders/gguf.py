@@ -26,6 +26,7 @@ class GgufModel(LlamaClient):
         longest = min(longest, spec.plan.context_tokens if spec.plan else spec.wishes.context_tokens or longest)
         # llama.cpp keeps one place free, and counts a reply that fills the rest as too long.
         self._capacity = min(spec.wishes.reserve_tokens + 1, longest)
+        self._reserve_tokens = spec.wishes.reserve_tokens
         self._server.start(self._capacity)
         if (granted := context_tokens(self._server.http)) < self._capacity:
             longest = self._capacity = granted
@@ -33,13 +34,8 @@ class GgufModel(LlamaClient):
         super().__init__(self._server.http, ModelInfo(longest, self._server.device, has_template))
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
-        needed = min(len(request.ids) + request.max_new_tokens + 1, self.info.context_tokens)
-        wanted = min(max(needed, (request.reserve_tokens or self._capacity) + 1), self.info.context_tokens)
         with self._restarting:
-            # A restart costs a load and the cache, so a limit that fell only a little is not worth one.
-            if needed > self._capacity or wanted < self._capacity * 3 // 4:
-                self._server.start(wanted)
-                self._capacity = wanted
+            self._resize_for(request)
             self._revive()
         yield from super().generate(request, cancel)
 
@@ -49,6 +45,17 @@ class GgufModel(LlamaClient):
             return False
         *_, done = self.generate(Request(ids, max_new_tokens=1), cancel)
         return done != Done("cancelled")
+
+    def _resize_for(self, request: Request) -> None:
+        """A restart costs a load and the KV cache, so the context shrinks only when the user's limits fall far."""
+        reserve, longest = request.reserve_tokens or self._reserve_tokens, self.info.context_tokens
+        needed = min(len(request.ids) + request.max_new_tokens + 1, longest)
+        # A reply that is longer than the limits allow for gets room beside the longest prompt too, as its chat grows.
+        wanted = min(reserve + 1 if needed <= reserve + 1 else max(needed, reserve + request.max_new_tokens), longest)
+        if needed > self._capacity or (reserve < self._reserve_tokens and wanted < self._capacity * 3 // 4):
+            self._server.start(wanted)
+            self._capacity = wanted
+        self._reserve_tokens = reserve
 
     def _post(self, path: str, **body: Any) -> Any:
         with self._restarting:

@@ -16,11 +16,9 @@ from typing import Any
 
 from ..contracts.errors import BadModel
 from ..contracts.models import ModelSpec
-from ..contracts.plan import is_card
+from ..contracts.plan import LLAMA_CPP_BATCH_TOKENS, LLAMA_CPP_CHECKPOINTS, is_card
 from .json_client import JsonClient
 
-# It notices a closed connection between batches, so this bounds the wait after Stop.
-BATCH_TOKENS = 512
 KEPT_LOG_LINES = 200
 
 
@@ -82,9 +80,10 @@ class LlamaServer:
             "host": "127.0.0.1",
             "port": self._port,
             "ctx-size": context_tokens,
-            "batch-size": BATCH_TOKENS,
+            "batch-size": LLAMA_CPP_BATCH_TOKENS,
             "parallel": 1,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
+            "ctx-checkpoints": LLAMA_CPP_CHECKPOINTS,
         }
         if spec.plan and spec.wishes.gpu_bytes and any(map(is_card, spec.plan.free)):  # it has no cap in bytes
             options["gpu-layers"] = sum(map(is_card, spec.plan.blocks))
