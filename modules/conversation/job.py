@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..contracts.errors import Cancelled
@@ -75,7 +75,8 @@ class Job:
         request = Request(
             ids,
             limits_for(self.model, settings).reply_tokens(len(ids)),
-            settings.sampling,
+            # Once the JSON is whole, a schema allows nothing but the end.
+            replace(settings.sampling, ban_eos_token=False) if self.extras.json_schema else settings.sampling,
             choose_seed(settings.seed if self.seed is None else self.seed),
             must_repeat=settings.seed >= 0,
             reserve_tokens=self.reserve_tokens or settings.reserve_tokens,

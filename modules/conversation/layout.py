@@ -11,10 +11,9 @@ from typing import TypeVar
 
 from ..contracts.models import Message
 from .cast import Brief
-from .window import Encode, History, Limits, find_cut
+from .window import Count, Encode, History, Limits, find_cut, prompt_tokens
 
 T = TypeVar("T")
-Count = Callable[[Sequence[str]], list[int]]
 # (the cut, the tokens that are free for it) -> lines
 Recall = Callable[[int, int], list[str]]
 
@@ -116,10 +115,10 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count, reca
     """
     history = wanted.history
 
-    def prompt(material: Material, cut: int) -> list[int]:
-        return encode(material.messages(cut))
+    def tokens(material: Material, cut: int) -> int:
+        return prompt_tokens(material.messages(cut), encode, count, budget.tokens)
 
-    if (needed := len(prompt(wanted.essential, history.newest))) > budget.tokens:
+    if (needed := tokens(wanted.essential, history.newest)) > budget.tokens:
         sizes = wanted.essential.sizes(count)
         parts = [f"{PART_NAMES[name]} ({size:,})" for name, size in sizes.items()]
         raise budget.limits.refusal([*parts, "the newest message"], needed)
@@ -131,22 +130,22 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count, reca
         wanted.lore, count([entry.text for entry in wanted.lore]), min(budget.lore_tokens, room - needed)
     )
     material = replace(wanted.essential, lore=lore)
-    while len(prompt(material, history.newest)) > room:  # what joins the entries takes tokens too
+    while tokens(material, history.newest) > room:  # what joins the entries takes tokens too
         material = replace(material, lore=material.lore[:-1])
 
-    cut = find_cut(history, partial(prompt, material), room, budget.step_tokens)
+    cut = find_cut(history, partial(tokens, material), room, budget.step_tokens)
     unused = min(wanted.lorebook_tokens, budget.lore_tokens) - sum(count([lore.text for lore in material.lore]))
     if cut and unused > 0:
-        cut = find_cut(history, partial(prompt, material), room - min(unused, (room - needed) // 2), budget.step_tokens)
+        cut = find_cut(history, partial(tokens, material), room - min(unused, (room - needed) // 2), budget.step_tokens)
 
     examples = () if cut else wanted.brief.examples
-    while examples and len(prompt(material.with_examples(examples), cut)) > room:
+    while examples and tokens(material.with_examples(examples), cut) > room:
         examples = examples[: len(examples) // 2]  # each loss costs the cache, so there are few
     material = replace(material.with_examples(examples), recalled=recall(cut, recall_tokens) if recall else ())
-    while material.recalled and len(prompt(material, cut)) > budget.tokens:
+    while material.recalled and tokens(material, cut) > budget.tokens:
         material = replace(material, recalled=material.recalled[:-1])
 
-    ids, sizes = prompt(material, cut), material.sizes(count)
+    ids, sizes = encode(material.messages(cut)), material.sizes(count)
     return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, material.recalled)
 
 

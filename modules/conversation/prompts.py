@@ -19,7 +19,7 @@ from .layout import Budget, Lore, Material, as_many_as_fit, lay_out
 from .messages import MessageStore
 from .records import Attachment, StoredMessage
 from .ruler import Ruler
-from .window import Encode, History, Limits, fit_tail
+from .window import Encode, History, Limits, fit_tail, prompt_tokens
 
 # History is read in blocks of this many places, and the grid of cuts begins anew at the oldest block that is needed.
 BLOCK_PLACES = 200
@@ -149,7 +149,8 @@ class Prompter:
         return self.ruler.encode(messages, self._speakers)
 
     def _room_beside(self, material: Material) -> int:
-        return self._budget.tokens - len(self._encode(material.essential.messages(material.history.newest)))
+        essential = material.essential.messages(material.history.newest)
+        return self._budget.tokens - prompt_tokens(essential, self._encode, self.ruler.count, self._budget.tokens)
 
     def _fitted(self, beginning: str, room_tokens: int) -> list[int]:
         def encode(text: str) -> list[int]:

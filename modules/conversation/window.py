@@ -9,8 +9,13 @@ from ..contracts.errors import PromptTooLong
 from ..contracts.models import Message
 
 Encode = Callable[[Sequence[Message]], list[int]]
+Count = Callable[[Sequence[str]], list[int]]
 
 BYTES_PER_TOKEN = 4
+# No token is this long on average, so what is longer than this allows for need not be tokenized.
+MAX_CHARACTERS_PER_TOKEN = 64
+# A prompt is rendered whole, which costs a tokenizer 270 MB for a million characters.
+LONG_PROMPT_CHARACTERS = 100_000
 _BROKEN_WORD = re.compile(r"\A\S{0,30}\s+")
 
 
@@ -76,7 +81,15 @@ class History:
         return self.messages[index].role == "user"
 
 
-def find_cut(history: History, prompt_from: Callable[[int], list[int]], room_tokens: int, step_tokens: int) -> int:
+def prompt_tokens(messages: Sequence[Message], encode: Encode, count: Count, limit_tokens: int) -> int:
+    """Exact, except that a long prompt which is far beyond the limit is not rendered."""
+    texts = [message.content for message in messages]
+    if sum(map(len, texts)) > LONG_PROMPT_CHARACTERS and (tokens := sum(count(texts))) > 2 * limit_tokens:
+        return tokens
+    return len(encode(messages))
+
+
+def find_cut(history: History, tokens_from: Callable[[int], int], room_tokens: int, step_tokens: int) -> int:
     """The first message of a prompt that fits the room; failing that, the newest.
 
     The cut falls on a grid that is anchored at the start of `history`, so it stays put for several
@@ -84,11 +97,11 @@ def find_cut(history: History, prompt_from: Callable[[int], list[int]], room_tok
     rendered and counted.
     """
     end = history.positions[history.newest]
-    excess = end - (room_tokens - len(prompt_from(history.newest)))
+    excess = end - (room_tokens - tokens_from(history.newest))
 
     def earliest_cut(step: int) -> int:
         def fits(line: int) -> bool:
-            return len(prompt_from(history.cut_at(line * step))) <= room_tokens
+            return tokens_from(history.cut_at(line * step)) <= room_tokens
 
         return history.cut_at(_first_true(fits, last=end // step + 1, guess=-(-excess // step)) * step)
 

@@ -1,15 +1,21 @@
 """Where every request to the API is served: it waits its turn, gets its model, and is written."""
 
+import asyncio
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from ...config.paths import is_plain_name
 from ...contracts.errors import BadInput
 from ...contracts.generation import ScoredPrompt
 from ...conversation.job import Job, JobEvent, Rewritten
 from ...runtime.models import LoadedModel
+from ...runtime.reply import Finished
 from ..services import Services
+
+T = TypeVar("T")
 
 MAX_WAITING = 64
 
@@ -19,6 +25,7 @@ class Desk:
         self._services = services
         self._under_way: dict[threading.Event, str] = {}  # each request's own Stop, and its name if it gave one
         self._being_written: threading.Event | None = None
+        self._tokenizing = ThreadPoolExecutor(max_workers=2)
 
     @contextmanager
     def turn(self, cancel: threading.Event, model_name: str | None = None, key: str = "") -> Iterator[LoadedModel]:
@@ -32,8 +39,15 @@ class Desk:
         finally:
             del self._under_way[cancel]
 
+    async def out_of_turn(self, tokenize: Callable[[LoadedModel], T]) -> T:
+        """It may wait for a model to load, so it takes none of the threads that the page needs."""
+        return await asyncio.wrap_future(self._tokenizing.submit(lambda: tokenize(self._services.models.require())))
+
     def events(self, job: Job, cancel: threading.Event) -> Iterator[JobEvent]:
         """What was sent cannot be taken back, so a reply that may be rewritten is held, and loses what was replaced."""
+        if cancel.is_set():  # neither the worker nor an extension hears of a request's later jobs
+            yield Finished("cancelled", len(job.prompt.ids), 0, 0)
+            return
         if not self._services.hooks.rewrite_replies:
             yield from (event for event in job.run(cancel) if not isinstance(event, Rewritten))
             return

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from ...config.schema import MAX_SEED, Settings
@@ -12,20 +12,20 @@ from ...contracts.models import Message
 from ...conversation import reasoning
 from ...conversation.cast import Brief, Cast
 from ...conversation.given import GivenMessages, split_system_text
-from ...conversation.hooks import Scene
+from ...conversation.hooks import Scene, Turn
 from ...conversation.job import Extras, Job
-from ...conversation.prompts import Prompt, Prompter
+from ...conversation.prompts import Prompt, Prompter, limits_for
 from ...conversation.replies import expect_reply, fitted_text, plan_reply, plan_text
 from ...conversation.ruler import Ruler
+from ...conversation.window import MAX_CHARACTERS_PER_TOKEN, prompt_tokens
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
 from ..services import Services
 from .messages import plain_messages
 from .requests import ChatRequest, CompletionRequest, Generation
+from .schemas import check_depth
 from .tools import NamedTool, call_schema, instructions_for
 
-# No token is this long on average, so a longer text is refused without being tokenized.
-MAX_CHARACTERS_PER_TOKEN = 64
 # Within this time a client may ask for the same reply again, which needs the cache as it is.
 IDLE_SECONDS = 2
 
@@ -43,7 +43,7 @@ class Jobs:
             beginning = prompter.open_tag + reasoning.CLOSING_TAGS[prompter.open_tag]
         typed = last.content if last.role == "user" else None
         earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
-        prompter = replace(prompter, store=GivenMessages(earlier))
+        prompter = replace(prompter, store=_with_words(earlier))
         job = plan_reply(prompter, self._services.hooks, typed=typed, beginning=beginning).job
         if not body.is_fitted and (job.prompt.dropped_messages or job.prompt.dropped_tokens):
             raise _too_long("more, with what the character or an extension adds", job.turn.scene.settings)
@@ -53,7 +53,7 @@ class Jobs:
         """Read ahead, supposing that the next message is about as long as the last."""
         prompter, messages = self._prompter(body, model)
         (size,) = prompter.ruler.count([messages[-1].content])
-        prompter = replace(prompter, store=GivenMessages([*messages, Message("assistant", reply)]))
+        prompter = replace(prompter, store=_with_words([*messages, Message("assistant", reply)]))
         more_tokens = max(1, min(size, prompter.settings.max_prompt_tokens // 8))
         expect_reply(prompter, self._services.hooks, more_tokens=more_tokens, after_seconds=IDLE_SECONDS)
 
@@ -64,11 +64,11 @@ class Jobs:
         turn = self._services.hooks.begin(Scene(self._settings(body)))
 
         def fitted(text: str | list[int]) -> Prompt:
-            if isinstance(text, str) and not body.is_fitted:
+            if isinstance(text, str) and body.is_fitted:
+                return _fitted_tail(model, turn, lead, text)
+            if isinstance(text, str):
                 _check_characters(len(text), turn.scene.settings)
-            ids = model.process.encode(lead + text) if isinstance(text, str) else text
-            if not ids or not 0 <= min(ids) <= max(ids) < 1 << 31:
-                raise BadInput("The prompt must be some text, or a list of token ids.")
+            ids = _checked(model.process.encode(lead + text) if isinstance(text, str) else text)
             if body.is_fitted:
                 return fitted_text(model, turn, ids, lead)
             _check_size(len(ids), turn.scene.settings.max_new_tokens, turn.scene.settings, model)
@@ -91,7 +91,8 @@ class Jobs:
             instructions = "\n\n".join(filter(None, [instructions, instructions_for(body.tools)]))
         if not body.is_fitted:  # then the whole prompt is read, or the request is refused
             _check_characters(len(instructions) + sum(len(message.content) for message in rest), settings)
-            size = len(ruler.encode([*([Message("system", instructions)] if instructions else []), *rest], None))
+            whole = [*([Message("system", instructions)] if instructions else []), *rest]
+            size = prompt_tokens(whole, partial(ruler.encode, speakers=None), ruler.count, settings.max_prompt_tokens)
             _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
             room = model.info.context_tokens - size
             settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
@@ -129,10 +130,39 @@ class Jobs:
         return saved.model_copy(update=preset | body.own_samplers | own)
 
     def _choices(self, body: Generation, job: Job, extras: Extras, schema: dict[str, Any] | None) -> list[Job]:
+        if schema:
+            check_depth(schema)
         extras = replace(extras, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema))
         job = replace(job, extras=extras, reserve_tokens=self._services.settings.current.reserve_tokens)
         seed = job.turn.scene.settings.seed
         return [replace(job, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)]
+
+
+def _fitted_tail(model: LoadedModel, turn: Turn, lead: str, text: str) -> Prompt:
+    """What could never stay is not tokenized, and its share of the dropped tokens is an estimate."""
+    longest = MAX_CHARACTERS_PER_TOKEN * max(limits_for(model, turn.scene.settings).budget_tokens, 1024)
+    if len(lead) > longest:
+        lead, text = "", lead + text
+    read = lead + text[-longest:]
+    ids = _checked(model.process.encode(read))
+    prompt = fitted_text(model, turn, ids, lead)
+    unread_tokens = len(ids) * max(0, len(text) - longest) // max(1, len(read))
+    return replace(prompt, dropped_tokens=prompt.dropped_tokens + unread_tokens)
+
+
+def _checked(ids: list[int]) -> list[int]:
+    if not ids or not 0 <= min(ids) <= max(ids) < 1 << 31:
+        raise BadInput("The prompt must be some text, or a list of token ids.")
+    return ids
+
+
+def _with_words(messages: Sequence[Message]) -> GivenMessages:
+    """A turn that says nothing is left out of every prompt, and must not count as dropped."""
+
+    def words(message: Message) -> str:
+        return reasoning.part(message.content).answer if message.role == "assistant" else message.content
+
+    return GivenMessages([message for message in messages if words(message)])
 
 
 def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
@@ -145,12 +175,12 @@ def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
     return body.reply_schema
 
 
-def _check_size(prompt_tokens: int, reply_tokens: int, settings: Settings, model: LoadedModel) -> None:
-    if prompt_tokens > settings.max_prompt_tokens:
-        raise _too_long(f"{prompt_tokens:,} tokens", settings)
-    if prompt_tokens + reply_tokens > model.info.context_tokens:
+def _check_size(size: int, reply_tokens: int, settings: Settings, model: LoadedModel) -> None:
+    if size > settings.max_prompt_tokens:
+        raise _too_long(f"{size:,} tokens", settings)
+    if size + reply_tokens > model.info.context_tokens:
         raise PromptTooLong(
-            f"The prompt has {prompt_tokens:,} tokens and the reply needs {reply_tokens:,}, but this model holds "
+            f"The prompt has {size:,} tokens and the reply needs {reply_tokens:,}, but this model holds "
             f"{model.info.context_tokens:,}. Shorten either, or set max_prompt_tokens to have old turns dropped."
         )
 

@@ -1,7 +1,7 @@
 """The routes of KoboldAI and KoboldCpp that SillyTavern calls, under /api."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Request, Response
@@ -64,7 +64,7 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/v1/generate")
     async def generate(body: KoboldRequest, connection: Request) -> Response:
-        def whole(cancel: threading.Event) -> Iterator[Json]:
+        def whole(cancel: threading.Event) -> Generator[Json]:
             choices = [list(choice) for choice in events(body, cancel)]
             texts = ["".join(event["token"] for event in choice) for choice in choices]
             reasons = [choice[-1]["finish_reason"] for choice in choices]
@@ -74,7 +74,7 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/extra/generate/stream")
     async def stream(body: KoboldRequest, connection: Request) -> Response:
-        def tokens(cancel: threading.Event) -> Iterator[Json]:
+        def tokens(cancel: threading.Event) -> Generator[Json]:
             return (event for choice in events(body.model_copy(update={"n": 1}), cancel) for event in choice)
 
         return await respond(tokens, connection, streamed=True, heading="event: message\n")
@@ -88,8 +88,8 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
         return {"success": "true", "done": "true"}
 
     @routes.post("/extra/tokencount")
-    def count_tokens(body: KoboldRequest) -> Json:
-        ids = models.require().process.encode(body.prompt)
+    async def count_tokens(body: KoboldRequest) -> Json:
+        ids = await desk.out_of_turn(lambda model: model.process.encode(body.prompt))
         return {"value": len(ids), "ids": ids}
 
     @routes.get("/v1/model")

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
@@ -21,6 +21,7 @@ from .jobs import Jobs
 from .relay import respond
 from .requests import ChatRequest, CompletionRequest, Generation
 
+Planned = Iterator[tuple[Job, Choice]]
 Work = Sequence[tuple[Job, Choice]]
 
 
@@ -42,8 +43,8 @@ def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/chat/completions")
     async def chat_completions(body: ChatRequest, connection: Request) -> Response:
-        def plan(model: LoadedModel) -> Work:
-            return [(job, ChatChoice(index, job, body)) for index, job in enumerate(jobs.for_chat(body, model))]
+        def plan(model: LoadedModel) -> Planned:
+            return ((job, ChatChoice(index, job, body)) for index, job in enumerate(jobs.for_chat(body, model)))
 
         def afterwards(model: LoadedModel, reply: str) -> None:
             if body.is_fitted and not body.continue_:
@@ -53,24 +54,22 @@ def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
     @routes.post("/completions")
     async def completions(body: CompletionRequest, connection: Request) -> Response:
-        def plan(model: LoadedModel) -> Work:
-            pairs = [(prompt, job) for prompt in body.prompts for job in jobs.for_text(body, prompt, model)]
-            return [
-                (job, TextChoice(index, job, prompt if body.echo else None))
-                for index, (prompt, job) in enumerate(pairs)
-            ]
+        def plan(model: LoadedModel) -> Planned:
+            pairs = ((prompt, job) for prompt in body.prompts for job in jobs.for_text(body, prompt, model))
+            for index, (prompt, job) in enumerate(pairs):
+                yield job, TextChoice(index, job, prompt if body.echo else None)
 
         return await answer(body, connection, plan)
 
     async def answer(
         body: Generation,
         connection: Request,
-        plan: Callable[[LoadedModel], Work],
+        plan: Callable[[LoadedModel], Planned],
         afterwards: Callable[[LoadedModel, str], None] = lambda model, reply: None,
     ) -> Response:
-        def produce(cancel: threading.Event) -> Iterator[Json]:
+        def produce(cancel: threading.Event) -> Generator[Json]:
             with desk.turn(cancel, body.model) as model:
-                work = plan(model)
+                work = list(_unless_cancelled(plan(model), cancel))
                 yield from _parts(body, work, desk, cancel)
             with suppress(LongtalkError):
                 afterwards(model, work[0][1].text)
@@ -78,6 +77,13 @@ def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
         return await respond(produce, connection, streamed=body.stream, last_line="data: [DONE]\n\n")
 
     return routes
+
+
+def _unless_cancelled(planned: Planned, cancel: threading.Event) -> Planned:
+    for pair in planned:
+        if cancel.is_set():
+            raise Cancelled
+        yield pair
 
 
 def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) -> Iterator[Json]:

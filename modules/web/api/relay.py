@@ -3,17 +3,21 @@
 import asyncio
 import json
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from contextlib import closing, suppress
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
+from ...contracts.errors import Busy, Cancelled
 from .errors import describe_error
 
-Produce = Callable[[threading.Event], Iterator[Any]]
+Produce = Callable[[threading.Event], Generator[Any]]
 
+# A stream waits for a client that is this many parts behind, but not for good: it holds the model meanwhile.
+MAX_UNREAD_PARTS = 256
+UNREAD_SECONDS = 30
 _END = object()
 
 
@@ -44,8 +48,10 @@ async def respond(
 
 async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any, None]:
     """Each stream has a thread of its own, so those that wait in the queue starve nothing."""
-    loop, cancel = asyncio.get_running_loop(), threading.Event()
+    # A request that is only stopped still gets the end of its answer.
+    loop, cancel, hung_up = asyncio.get_running_loop(), threading.Event(), threading.Event()
     items: asyncio.Queue[Any] = asyncio.Queue()
+    room = threading.Semaphore(MAX_UNREAD_PARTS)
 
     def hand_over(item: object) -> None:
         with suppress(RuntimeError):  # the server has stopped
@@ -53,16 +59,26 @@ async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any, N
 
     def pump() -> None:
         try:
-            for item in produce(cancel):
-                hand_over(item)
+            with closing(produce(cancel)) as parts:
+                for part in parts:
+                    if not room.acquire(timeout=UNREAD_SECONDS):
+                        raise Busy(f"The stream went unread for {UNREAD_SECONDS} seconds; read it as it comes.")
+                    if hung_up.is_set():
+                        raise Cancelled
+                    hand_over(part)
             hand_over(_END)
         except Exception as error:
             hand_over(error)
 
+    def hang_up() -> None:
+        hung_up.set()
+        cancel.set()
+        room.release()
+
     async def cancel_on_disconnect() -> None:
         while (await connection.receive())["type"] != "http.disconnect":
             pass
-        cancel.set()
+        hang_up()
 
     threading.Thread(target=pump, daemon=True).start()
     watcher = asyncio.create_task(cancel_on_disconnect())
@@ -71,6 +87,7 @@ async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any, N
             if isinstance(item, Exception):
                 raise item
             yield item
+            room.release()
     finally:
-        cancel.set()
+        hang_up()
         watcher.cancel()

@@ -31,6 +31,7 @@ OTHER_NAMES = {
     "continue_final_message": "continue_",
 }
 MAX_CHOICES = 128
+MAX_REPLIES = 1024  # to all the prompts of one request
 
 Tokens = Annotated[int, Field(ge=0, le=MAX_TOKENS)]
 LongText = Annotated[str, Field(max_length=8_000_000)]
@@ -124,6 +125,12 @@ class CompletionRequest(Generation):
     max_tokens: Tokens = 16
     logprobs: Alternatives | None = None
     echo: bool = False
+
+    @model_validator(mode="after")
+    def _replies_are_few_enough(self) -> Self:
+        if len(self.prompts) * self.n > MAX_REPLIES:
+            raise ValueError(f"prompts times n must be at most {MAX_REPLIES:,}; send them in several requests")
+        return self
 
     @property
     def prompts(self) -> list[Any]:

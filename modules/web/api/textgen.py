@@ -1,17 +1,23 @@
 """text-generation-webui's routes under /v1/internal."""
 
 import threading
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, Field, model_validator
 
 from ...contracts.errors import BadInput, NoModel
 from ...importers.settings import model_settings_in
+from ...runtime.models import LoadedModel
 from ..services import Services
 from .choices import Json
 from .desk import MAX_WAITING, Desk
 from .jobs import Jobs
+from .relay import respond
 from .requests import ChatRequest, LongText, whole_object
 
 
@@ -37,97 +43,114 @@ class Loras(Body):
 
 
 def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
-    routes, models = APIRouter(prefix="/internal"), services.models
+    text, models = TextRoutes(desk, jobs), ModelRoutes(services, desk)
+    table: dict[str, Callable[..., Any]] = {
+        "GET /health": lambda: {"status": "ok"},
+        "POST /encode": text.encode,
+        "POST /decode": text.decode,
+        "POST /token-count": text.count,
+        "POST /chat-prompt": text.chat_prompt,
+        "POST /stop-generation": text.stop,
+        "GET /model/info": models.info,
+        "GET /model/list": lambda: {"model_names": list(services.library.models())},
+        "POST /model/load": models.load,
+        "POST /model/unload": models.unload,
+        "GET /lora/list": lambda: {"lora_names": services.library.loras()},
+        "POST /lora/load": models.load_loras,
+        "POST /lora/unload": models.unload_loras,
+    }
+    routes = APIRouter(prefix="/internal")
+    for route, endpoint in table.items():
+        method, path = route.split()
+        routes.add_api_route(path, endpoint, methods=[method])
+    return routes
 
-    def turn() -> Any:
-        """Replies that were asked for earlier are finished first."""
-        return models.line.turn(threading.Event(), longest=MAX_WAITING)
 
-    @routes.get("/health")
-    def health() -> Json:
-        return {"status": "ok"}
+@dataclass(frozen=True)
+class TextRoutes:
+    desk: Desk
+    jobs: Jobs
 
-    @routes.post("/encode")
-    def encode(body: Text) -> Json:
-        ids = models.require().process.encode(body.text)
+    async def encode(self, body: Text) -> Json:
+        ids = await self.desk.out_of_turn(lambda model: model.process.encode(body.text))
         return {"tokens": ids, "length": len(ids)}
 
-    @routes.post("/decode")
-    def decode(body: Ids) -> Json:
-        return {"text": models.require().process.decode(body.tokens)}
+    async def decode(self, body: Ids) -> Json:
+        return {"text": await self.desk.out_of_turn(lambda model: model.process.decode(body.tokens))}
 
-    @routes.post("/token-count")
-    def token_count(body: Text) -> Json:
-        return {"length": encode(body)["length"]}
+    async def count(self, body: Text) -> Json:
+        return {"length": (await self.encode(body))["length"]}
 
-    @routes.post("/chat-prompt")
-    def chat_prompt(body: ChatRequest) -> Json:
-        model = models.require()
-        return {"prompt": model.process.decode(jobs.for_chat(body, model)[0].prompt.ids)}
+    async def chat_prompt(self, body: ChatRequest) -> Json:
+        def prompt(model: LoadedModel) -> str:
+            return model.process.decode(self.jobs.for_chat(body, model)[0].prompt.ids)
 
-    @routes.post("/stop-generation")
-    async def stop_generation() -> str:
-        desk.stop_the_present()
+        return {"prompt": await self.desk.out_of_turn(prompt)}
+
+    async def stop(self) -> str:
+        self.desk.stop_the_present()
         return "OK"
 
-    @routes.get("/model/info")
-    def model_info() -> Json:
-        status = models.status
+
+@dataclass(frozen=True)
+class ModelRoutes:
+    services: Services
+    desk: Desk
+
+    def info(self) -> Json:
+        status = self.services.models.status
         model = status.model
         return {
             "model_name": model.name if model else "None",  # the word that text-generation-webui's clients test for
             "lora_names": list(status.loras),
             "loader": model and model.loader,
             "context_tokens": model and model.info.context_tokens,
-            "max_prompt_tokens": services.settings.current.max_prompt_tokens,
+            "max_prompt_tokens": self.services.settings.current.max_prompt_tokens,
             "loading": status.loading,
             "asleep": status.asleep,
             "problem": status.problem,
         }
 
-    @routes.get("/model/list")
-    def list_models() -> Json:
-        return {"model_names": list(services.library.models())}
+    async def load(self, body: Load, connection: Request) -> Response:
+        name = await run_in_threadpool(self.desk.listed_model, body.model_name)
+        return await self._in_turn(partial(self._switch, name, body.args or {}), connection)
 
-    @routes.post("/model/load")
-    def load_model(body: Load) -> str:
-        name, args = desk.listed_model(body.model_name), body.args or {}
-        own_name = services.library.own_name(name)
-        with turn():
-            before = services.settings.for_model(own_name)
-            changes = {key: value for key, value in _model_settings_in(args).items() if getattr(before, key) != value}
-            services.settings.update_model(own_name, **changes)
-            try:
-                models.switch_to(name, afresh=bool(changes))
-            except NoModel:
-                services.settings.update_model(own_name, **{key: getattr(before, key) for key in changes})
-                raise
-        return "OK"
+    async def unload(self, connection: Request) -> Response:
+        return await self._in_turn(self.services.models.unload, connection)
 
-    @routes.post("/model/unload")
-    def unload_model() -> str:
-        with turn():
-            models.unload()
-        return "OK"
-
-    @routes.get("/lora/list")
-    def list_loras() -> Json:
-        return {"lora_names": services.library.loras()}
-
-    @routes.post("/lora/load")
-    def load_loras(body: Loras) -> str:
-        if unknown := set(body.lora_names) - set(services.library.loras()):
+    async def load_loras(self, body: Loras, connection: Request) -> Response:
+        if unknown := set(body.lora_names) - set(await run_in_threadpool(self.services.library.loras)):
             raise BadInput(f"There is no LoRA named {min(unknown)}; /v1/internal/lora/list has those that there are.")
-        with turn():
-            name = models.require().name
-            models.set_loras(name, dict.fromkeys(body.lora_names, 1.0), forget=services.settings.for_model(name).loras)
-        return "OK"
+        return await self._in_turn(partial(self._replace_loras, body.lora_names), connection)
 
-    @routes.post("/lora/unload")
-    def unload_loras() -> str:
-        return load_loras(Loras(lora_names=[]))
+    async def unload_loras(self, connection: Request) -> Response:
+        return await self._in_turn(partial(self._replace_loras, []), connection)
 
-    return routes
+    async def _in_turn(self, change: Callable[[], None], connection: Request) -> Response:
+        """Replies that were asked for earlier are finished first."""
+
+        def produce(cancel: threading.Event) -> Generator[str]:
+            with self.services.models.line.turn(cancel, longest=MAX_WAITING):
+                change()
+            yield "OK"
+
+        return await respond(produce, connection, streamed=False)
+
+    def _switch(self, name: str, args: dict[str, Any]) -> None:
+        settings, own_name = self.services.settings, self.services.library.own_name(name)
+        before = settings.for_model(own_name)
+        changes = {key: value for key, value in _model_settings_in(args).items() if getattr(before, key) != value}
+        settings.update_model(own_name, **changes)
+        try:
+            self.services.models.switch_to(name, afresh=bool(changes))
+        except NoModel:
+            settings.update_model(own_name, **{key: getattr(before, key) for key in changes})
+            raise
+
+    def _replace_loras(self, names: list[str]) -> None:
+        model_name = self.services.models.require().name
+        saved = self.services.settings.for_model(model_name).loras
+        self.services.models.set_loras(model_name, dict.fromkeys(names, 1.0), forget=saved)
 
 
 def _model_settings_in(args: dict[str, Any]) -> dict[str, Any]:

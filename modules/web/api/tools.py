@@ -84,7 +84,7 @@ def call_schema(tools: Sequence[Tool], name: str | None, or_else: dict[str, Any]
 
 def _moved(schema: dict[str, Any], place: str) -> Any:
     """Its references are to its own top, which now lies deeper."""
-    return json.loads(_dumps(schema).replace('"$ref": "#', f'"$ref": "#/anyOf/{place}'))
+    return json.loads(re.sub(r'("\$ref": "#)(?=[/"])', rf"\1/anyOf/{place}", _dumps(schema)))
 
 
 def certain_text(answer: str) -> str:
