@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import gradio as gr
-from longtalk.plugins import Host, Moment, Said
+from longtalk.plugins import BadInput, Host, Moment, Said
 
 from .embedder import Embedder, EmbedderFailed, Vectors
 from .index import Index
@@ -28,6 +28,13 @@ REMEMBERED_CHATS = 3
 BATCH_PASSAGES = 8
 QUESTION_SECONDS = 2
 QUESTION_CHARACTERS = 1000
+
+
+def validate_params(params: dict[str, Any]) -> None:
+    if not (isinstance(params["share"], int | float) and 0 < params["share"] <= 0.5):
+        raise BadInput("The share of the prompt must be above 0 and at most 0.5.")
+    if not isinstance(params["model"], str):
+        raise BadInput("The embedding model must be a name, or empty for keywords alone.")
 
 
 def setup(host: Host) -> None:

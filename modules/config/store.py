@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +75,13 @@ class SettingsStore:
         """What is saved under extensions' keys, which are `EXTENSION-param`."""
         with self._lock:
             values = {**self._written, **{place[0]: value for place, value in self._unsaved.items()}}
-            return {key: value for key, value in values.items() if "-" in key}
+            return {key: value for key, value in values.items() if "-" in key and value is not None}
 
     def update_param(self, extension: str, param: str, value: Any) -> None:
         self._save({(f"{extension}-{param}",): value})
+
+    def reset_params(self, keys: Iterable[str]) -> None:
+        self._save({(key,): None for key in keys})
 
     def update_model(self, name: str, **changes: Any) -> None:
         self._save({("models", name, key): value for key, value in validated(ModelSettings, changes).items()})

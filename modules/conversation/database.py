@@ -14,6 +14,8 @@ class Database:
     def __init__(self, path: Path) -> None:
         # Why the last change failed, until one succeeds.
         self.problem: str | None = None
+        # What was done about damage, until the user has read it.
+        self.notice: str | None = None
         self._path = path
         self._lock = threading.Lock()
         with self._explained():

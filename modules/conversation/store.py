@@ -32,6 +32,15 @@ class ChatStore:
     def problem(self) -> str | None:
         return self._database.problem
 
+    @property
+    def notice(self) -> str | None:
+        """What was done about a damaged file, until it is dismissed."""
+        return self._database.notice
+
+    def dismiss_notice(self) -> None:
+        self._database.notice = None
+        self._changed.send()
+
     def chats(self, limit: int = -1, character_id: str | None = None) -> list[Chat]:
         """The most recently used first."""
         query = f"{_CHATS} WHERE ?1 IS NULL OR character_id = ?1 ORDER BY updated_at DESC LIMIT ?2"

@@ -49,6 +49,11 @@ class Extensions:
         return [extension for extension in self._started if extension.script]
 
     @property
+    def in_use(self) -> list[str]:
+        """The names of those that are loaded and working."""
+        return [extension.host.name for extension in self.running]
+
+    @property
     def problems(self) -> list[str]:
         """The latest of each extension."""
         return list(self._problems.values())
@@ -64,6 +69,22 @@ class Extensions:
             self._started = [before.pop(name) if name in before else self._start(name, scripts) for name in names]
         for extension in before.values():
             self._turn_off(extension)
+        self._changed.send()
+
+    def reset_params(self, name: str) -> None:
+        """Forget the extension's saved params, and start it afresh if it is ticked, even if it had failed."""
+        with self._starting:
+            scripts = self.installed
+            others = tuple(f"{other}-" for other in scripts if other.startswith(f"{name}-"))
+            saved = self._settings.params
+            self._settings.reset_params(
+                key for key in saved if key.startswith(f"{name}-") and not key.startswith(others)
+            )
+            self._problems.pop(name, None)
+            for index, extension in enumerate(self._started):
+                if extension.host.name == name:
+                    self._turn_off(extension)
+                    self._started[index] = self._start(name, scripts)
         self._changed.send()
 
     def close(self) -> None:
@@ -109,7 +130,11 @@ class Extensions:
             return extension
         with self.guarding(extension, "while it was imported"):
             script = extension.script = import_script(scripts[name])
-            extension.params = vars(script)["params"] = SavedParams(name, getattr(script, "params", {}), self._settings)
+            validate = getattr(script, "validate_params", lambda _: None)
+            params = SavedParams(name, getattr(script, "params", {}), self._settings, validate)
+            extension.params = vars(script)["params"] = params
+            for key, refusal in params.refusals.items():
+                self._report(name, f"uses its default in place of the saved {name}-{key}: {refusal}")
         self.call(extension, "setup")
         return extension
 
