@@ -11,11 +11,13 @@ from typing import Any
 from ..contracts.errors import BadModel
 from .files import WEIGHT_SUFFIXES, gguf_sets, shards_of, weight_sets
 from .gguf import read_gguf
-from .headers import Shapes, check_is_weights, read_shapes
+from .headers import Shapes, check_is_weights, read_shapes, read_tensors
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*", "*.tiktoken", "tekken.json")
 # `llama-13b-4bit-128g.pt` belongs to the folder `llama-13b`, or `llama-13b-hf`, beside it.
 BESIDE = re.compile(r"(?P<folder>.+?)-\d+bit.*")
+FLOAT_TYPES = {"F16", "BF16", "F32", "F64"}
+INTEGER_TYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def describe(path: Path) -> Description:
         if path.suffix.lower() == ".gguf":
             return _describe_gguf(path)
         folder, weights = (path, weights_of(path)) if path.is_dir() else (folder_of(path), _with_shards(path))
-        return _describe_checkpoint(folder, weights)
+        return _with_known_types(_describe_checkpoint(folder, weights))
     except OSError as error:
         raise BadModel(f"Cannot read {error.filename} ({error.strerror}); check the file's permissions.") from error
     except (AttributeError, TypeError, LookupError) as error:  # well-formed files with the wrong things in them
@@ -117,6 +119,20 @@ def _describe_gguf(file: Path) -> Description:
     weights = sum((header.weights_by_bits for header in headers), Counter[int]())
     bits = max(weights, key=weights.__getitem__, default=None)
     return Description(file.parent, files, "gguf", "GGUF", bits, weights.total(), headers[0].metadata)
+
+
+def _with_known_types(found: Description) -> Description:
+    """Cast to 16 bits without their scales, FP8 or integer weights would load and write garbage."""
+    for file in found.weights:
+        for name, tensor in read_tensors(file).items():
+            # Integers are packed codes, masks or positions. Only bitsandbytes keeps its codes under a weight's name.
+            must_be_float = found.loader != "bnb" and name.endswith((".weight", "proj"))
+            if tensor.dtype not in FLOAT_TYPES and (must_be_float or tensor.dtype not in INTEGER_TYPES):
+                raise BadModel(
+                    f"{found.folder.name} stores {name} as {tensor.dtype}, which Longtalk cannot read; "
+                    "use a GPTQ, AWQ, GGUF or 16-bit copy."
+                )
+    return found
 
 
 def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description:

@@ -1,4 +1,4 @@
-"""The names and shapes of the tensors in a weight file, read without torch and without the weights."""
+"""The names, shapes and types of the tensors in a weight file, read without torch and without the weights."""
 
 import pickle
 import zipfile
@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from safetensors import SafetensorError, safe_open
 
@@ -16,6 +16,17 @@ T = TypeVar("T")
 Shapes = dict[str, tuple[int, ...]]
 
 GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg")
+# safetensors' names for the types of torch's storages.
+TORCH_TYPES = {
+    "HalfStorage": "F16", "BFloat16Storage": "BF16", "FloatStorage": "F32", "DoubleStorage": "F64",
+    "CharStorage": "I8", "ShortStorage": "I16", "IntStorage": "I32", "LongStorage": "I64",
+    "ByteStorage": "U8", "BoolStorage": "BOOL",
+}
+
+
+class TensorHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
 
 
 def header_reader(read: Callable[[Path], T]) -> Callable[[Path], T]:
@@ -29,13 +40,18 @@ def header_reader(read: Callable[[Path], T]) -> Callable[[Path], T]:
     return checked
 
 
-@header_reader
 def read_shapes(file: Path) -> Shapes:
+    return {name: tensor.shape for name, tensor in read_tensors(file).items()}
+
+
+@header_reader
+def read_tensors(file: Path) -> dict[str, TensorHeader]:
     try:
         if file.suffix == ".safetensors":
             with safe_open(file, "numpy") as tensors:
-                return {name: tuple(tensors.get_slice(name).get_shape()) for name in tensors.keys()}  # noqa: SIM118
-        return _pickled_shapes(file)
+                parts = {name: tensors.get_slice(name) for name in tensors.keys()}  # noqa: SIM118
+                return {name: TensorHeader(tuple(part.get_shape()), part.get_dtype()) for name, part in parts.items()}
+        return _pickled_tensors(file)
     except (SafetensorError, pickle.UnpicklingError, zipfile.BadZipFile, EOFError, ValueError, LookupError) as error:
         raise damaged(file) from error
 
@@ -58,7 +74,7 @@ def damaged(file: Path) -> BadModel:
     return BadModel(f"{file.name} is cut short or damaged; delete it and download it again.")
 
 
-def _pickled_shapes(file: Path) -> Shapes:
+def _pickled_tensors(file: Path) -> dict[str, TensorHeader]:
     with file.open("rb") as stream:
         if stream.read(2) == b"PK":
             with zipfile.ZipFile(stream) as archive:
@@ -69,11 +85,11 @@ def _pickled_shapes(file: Path) -> Shapes:
             *_, content = (_ShapeUnpickler(stream, file).load() for _ in range(4))
     if not isinstance(content, dict):
         raise damaged(file)
-    return {name: shape for name, shape in content.items() if isinstance(shape, tuple)}
+    return {name: tensor for name, tensor in content.items() if isinstance(tensor, TensorHeader)}
 
 
 class _ShapeUnpickler(pickle.Unpickler):
-    """Imports nothing: each tensor becomes its shape, and any other kind of object is refused."""
+    """Imports nothing: each tensor becomes its header, and any other kind of object is refused."""
 
     def __init__(self, stream: IO[bytes], file: Path) -> None:
         super().__init__(stream)
@@ -83,10 +99,12 @@ class _ShapeUnpickler(pickle.Unpickler):
         match module, name:
             case "collections", "OrderedDict":
                 return OrderedDict
-            case "torch._utils", "_rebuild_tensor_v2" | "_rebuild_tensor_v3":
-                return lambda _storage, _offset, shape, *_: tuple(shape)
+            case "torch._utils", "_rebuild_tensor_v2":
+                return lambda dtype, _offset, shape, *_: TensorHeader(tuple(shape), dtype)
+            case "torch._utils", "_rebuild_tensor_v3":  # for the types that have no storage of their own
+                return lambda _storage, _offset, shape, *more: TensorHeader(tuple(shape), str(more[3]))
             case "torch._utils", "_rebuild_parameter":
-                return lambda shape, *_: shape
+                return lambda tensor, *_: tensor
             case "torch", "Size":
                 return list
             case (("torch" | "torch.storage"), _):  # the type of a storage or of its elements
@@ -96,5 +114,5 @@ class _ShapeUnpickler(pickle.Unpickler):
             "use a .safetensors copy of the model."
         )
 
-    def persistent_load(self, _storage: Any) -> None:
-        return None
+    def persistent_load(self, storage: Any) -> str:
+        return TORCH_TYPES.get(kind := str(storage[1]), kind)

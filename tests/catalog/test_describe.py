@@ -2,14 +2,14 @@ import os
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from modules.catalog.describe import describe, in_words
 from modules.catalog.library import Library
 from modules.config.paths import Paths
 from modules.contracts.errors import BadModel
 from tests.support.files import GPTQ_SAMPLES, SMOL
-from tests.support.torch_models import copy_sample
+from tests.support.torch_models import copy_sample, save_tiny
 
 WEIGHTS = "model.safetensors"
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
@@ -110,3 +110,16 @@ def test_a_path_is_not_mistaken_for_a_model_of_the_same_name(tmp_path):
         copy_sample("4bit-128g", tmp_path / folder / "llama")
     library = Library(Paths(tmp_path), lambda: [tmp_path / "more"])
     assert library.find(library.own_name(str(tmp_path / "more" / "llama"))) == tmp_path / "more" / "llama"
+
+
+@pytest.mark.parametrize("dtype", [torch.float8_e4m3fn, torch.float8_e5m2, torch.int8, torch.uint8])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_weights_of_a_type_that_is_not_understood_are_refused(tmp_path, dtype, pickled):
+    folder, name = save_tiny(tmp_path / "m", "llama"), "model.layers.1.mlp.up_proj.weight"
+    tensors = load_file(folder / WEIGHTS, backend="pread")
+    save_file(tensors | {name: tensors[name].to(dtype), f"{name}_scale": torch.ones(1)}, folder / WEIGHTS)
+    (folder / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "FP8"}}')
+    if pickled:
+        as_pickle(folder)
+    with pytest.raises(BadModel, match=f"stores {name} as (F8_E|float8_e|[IU]8).*; use a"):
+        describe(folder)
