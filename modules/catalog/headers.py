@@ -18,9 +18,16 @@ Shapes = dict[str, tuple[int, ...]]
 GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg")
 # safetensors' names for the types of torch's storages.
 TORCH_TYPES = {
-    "HalfStorage": "F16", "BFloat16Storage": "BF16", "FloatStorage": "F32", "DoubleStorage": "F64",
-    "CharStorage": "I8", "ShortStorage": "I16", "IntStorage": "I32", "LongStorage": "I64",
-    "ByteStorage": "U8", "BoolStorage": "BOOL",
+    "HalfStorage": "F16",
+    "BFloat16Storage": "BF16",
+    "FloatStorage": "F32",
+    "DoubleStorage": "F64",
+    "CharStorage": "I8",
+    "ShortStorage": "I16",
+    "IntStorage": "I32",
+    "LongStorage": "I64",
+    "ByteStorage": "U8",
+    "BoolStorage": "BOOL",
 }
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from transformers import DynamicCache, PreTrainedConfig
-from transformers.cache_utils import DummyLayer, DynamicLayer, DynamicSlidingWindowLayer
+from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ..contracts.tokens import shared_length
 from .cache_layer import PreallocatedLayer
+from .internals import DummyLayer
 from .shelf import PAGE_TOKENS, Shelf, Shelved, continues
 
 # Less than this is read again sooner than it is worth a place on the shelf.

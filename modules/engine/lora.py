@@ -12,10 +12,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 from transformers import PreTrainedModel
-from transformers.modeling_utils import load_state_dict
 
 from ..contracts.errors import BadModel
 from ..contracts.models import ADAPTER_FILES, Adapter
+from .internals import load_state_dict
 from .layers import Experts, features
 from .names import Names, kind_of
 from .placement import Placement

@@ -3,8 +3,14 @@
 import re
 
 from transformers import PreTrainedModel
-from transformers.conversion_mapping import get_checkpoint_conversion_mapping, get_model_conversion_mapping
-from transformers.core_model_loading import WeightRenaming, rename_source_key
+
+from .internals import (
+    WeightRenaming,
+    get_checkpoint_conversion_mapping,
+    get_model_conversion_mapping,
+    rename_source_key,
+    unused_tensor_patterns,
+)
 
 # Mixtral's files number an expert's three matrices; `layers.Experts` names them.
 EXPERT_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
@@ -20,7 +26,7 @@ class Names:
         tensors = dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])
         self._known = dict.fromkeys([*(f"{name}.weight" for name, _ in model.named_modules()), *tensors], True)
         self._kinds = set(map(kind_of, self._known))
-        self._unused_by_design = model._keys_to_ignore_on_load_unexpected or ()
+        self._unused_by_design = unused_tensor_patterns(model)
 
     def of_tensor(self, stored: str) -> str:
         stored = re.sub(r"(\.experts\.\d+\.)(w[123])\b", lambda found: found[1] + EXPERT_PARTS[found[2]], stored)

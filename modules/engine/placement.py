@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.utils._pytree import tree_map_only
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ..contracts.errors import BadModel
@@ -18,6 +17,7 @@ from ..kernels.packed import PackedWeight
 from .cpu import prepare_for_cpu
 from .disk import Disk
 from .huge_pages import HugePages
+from .internals import tree_map_only
 from .layers import KernelLinear, Product
 
 

@@ -1,11 +1,8 @@
 """Which of transformers' architectures a model is, from its config.json."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from transformers import (
     CONFIG_MAPPING,
@@ -20,14 +17,7 @@ from transformers import (
 from ..contracts.errors import BadModel
 from ..contracts.models import ModelSpec
 from ..engine.rope import override_rope
-
-
-@contextmanager
-def reading_past_byte_order_marks() -> Iterator[None]:
-    """People edit config.json in Notepad. `json` allows for that in bytes, but transformers hands it text."""
-    loads = json.loads
-    with patch("json.loads", lambda text, **how: loads(text.encode() if isinstance(text, str) else text, **how)):
-        yield
+from .text_files import without_byte_order_marks
 
 
 def read_config(spec: ModelSpec) -> PreTrainedConfig:
@@ -47,7 +37,9 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
             f"{spec.name} needs to run its own Python code; "
             "if you trust its author, start Longtalk with --trust-remote-code."
         )
-    config: PreTrainedConfig = AutoConfig.from_pretrained(spec.location, trust_remote_code=spec.trust_remote_code)
+    with without_byte_order_marks(spec.location) as folder:
+        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
+    config.name_or_path = spec.location  # where a model's own code is looked for
     override_rope(config, spec.rope)
     return config
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import torch
 from torch import nn
-from transformers import AutoTokenizer, PreTrainedConfig
+from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
 from ..contracts.models import ModelSpec, Progress, Report
@@ -23,6 +23,7 @@ from .architecture import mismatch
 from .checkpoint import Checkpoint
 from .pretrained import VARIED_TEXT
 from .skeleton import Skeleton
+from .tokenizer import stock_tokenizer
 
 # Moves a layer's weight to where it will stay, so that it need not wait in main memory.
 Keep = Callable[[str, PackedWeight], PackedWeight]
@@ -119,7 +120,7 @@ class _Packer:
         return packed
 
     def _text_ids(self) -> torch.Tensor:
-        tokenizer = AutoTokenizer.from_pretrained(self._spec.location, trust_remote_code=self._spec.trust_remote_code)
+        tokenizer = stock_tokenizer(self._spec)
         text = VARIED_TEXT.read_text(encoding="utf-8")
         if tokenizer.chat_template:
             chat = [{"role": "user", "content": "Write me a few things."}, {"role": "assistant", "content": text}]

@@ -7,11 +7,10 @@ from transformers import PreTrainedConfig
 
 from ..contracts.models import ModelSpec
 from ..engine.names import BLOCK_NUMBER, Names, kind_of, needs_no_conversion
-from .architecture import auto_class, mismatch, read_config, reading_past_byte_order_marks
+from .architecture import auto_class, mismatch, read_config
 from .tokenizer import read_tokenizer
 
 
-@reading_past_byte_order_marks()
 def check(spec: ModelSpec) -> None:
     config = read_config(spec)
     read_tokenizer(spec, config)

@@ -18,7 +18,7 @@ from ..engine.reader import Reader
 from ..engine.rehearsal import rehearse
 from ..kernels.precompile import precompile
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
-from .architecture import read_config, reading_past_byte_order_marks
+from .architecture import read_config
 from .registry import find_loader
 from .tokenizer import read_tokenizer
 
@@ -29,7 +29,6 @@ Built = tuple[PreTrainedModel, Placement]
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
 
 
-@reading_past_byte_order_marks()
 def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     config = read_config(spec)
     tokenizer = read_tokenizer(spec, config)

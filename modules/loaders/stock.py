@@ -2,13 +2,12 @@
 
 import sys
 from typing import Any
-from unittest.mock import patch
 
-from safetensors import safe_open
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from ..contracts.models import ModelSpec
 from ..contracts.plan import CPU
+from ..engine.internals import safetensors_backend
 from ..engine.names import Names
 from ..engine.placement import Placement, device_named
 from .architecture import auto_class, mismatch
@@ -21,14 +20,13 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
     device = device_named(spec.plan.outer if spec.plan and not spec.is_split else CPU, config)
     on_cpu = not device.is_card
     # A mapped file is the best home for weights that are used as they are. Of weights that are
-    # converted or moved it would be a second copy, and transformers has no option against that.
+    # converted or moved it would be a second copy.
     backend = "mmap" if on_cpu and spec.loader == "hf" and sys.platform != "win32" else "pread"
-    with patch(
-        "transformers.modeling_utils.safe_open", lambda *file, **how: safe_open(*file, **how | {"backend": backend})
-    ):
+    with safetensors_backend(backend):
         loaded: Any = auto_class(config).from_pretrained(
             spec.location,
             config=config,
+            generation_config=GenerationConfig(),  # the engine has its own decode loop
             dtype="auto" if on_cpu else device.dtype,
             device_map={"": device.where},
             trust_remote_code=spec.trust_remote_code,

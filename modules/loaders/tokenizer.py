@@ -12,6 +12,7 @@ from transformers import AutoTokenizer, PreTrainedConfig
 from ..contracts.errors import BadModel, TemplateRefused
 from ..contracts.models import Message, ModelSpec
 from .bos import with_one_bos
+from .text_files import without_byte_order_marks
 
 
 class PretrainedTokenizer:
@@ -81,12 +82,14 @@ class PretrainedTokenizer:
 def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
     end_ids = list(_declared_end_ids(spec, config))
     try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            spec.location, config=config, trust_remote_code=spec.trust_remote_code
-        )
-        return PretrainedTokenizer(tokenizer, end_ids)
+        return PretrainedTokenizer(stock_tokenizer(spec, config), end_ids)
     except Exception as error:
         raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error
+
+
+def stock_tokenizer(spec: ModelSpec, config: PreTrainedConfig | None = None) -> Any:
+    with without_byte_order_marks(spec.location) as folder:
+        return AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=spec.trust_remote_code)
 
 
 def _declared_end_ids(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[int]:
