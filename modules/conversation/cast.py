@@ -57,7 +57,7 @@ class Cast:
                 self._labelled(("An example of how {{char}} talks:\n", block))
                 for block in macros.example_blocks(card.example_dialogue)
             ],
-            note=self.fill(note).strip(),
+            note=self._labelled(("", card.character_note), ("", note)),
             closing=self.fill(card.post_history_instructions).strip(),
         )
 

@@ -23,10 +23,18 @@ def as_markdown(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
 
 
 def as_json_lines(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
+    # What SillyTavern's form has no place for. Its `character_name` is whatever the replies are signed with.
+    own = {
+        "id": chat.id,
+        "title": chat.title,
+        "character_id": chat.character_id,
+        "character_name": cast.character.name if cast.character else chat.character_name,
+        "character_nickname": cast.character.nickname if cast.character else chat.character_nickname,
+    }
     header = {
         "user_name": cast.names.user,
         "character_name": cast.names.assistant,
-        "chat_metadata": {"note_prompt": chat.note},
+        "chat_metadata": {"note_prompt": chat.note, "longtalk": own},
     }
     lines = [header, *(_line(message, cast) for message in messages)]
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
@@ -36,6 +44,7 @@ def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
     extra = {
         "model": message.model,
         "pinned": message.pinned,
+        "for_model": any(text is not None for text in message.for_model) and message.for_model,
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],
     }
     return {

@@ -81,6 +81,11 @@ class ChatStore:
         self._changed.send()
         return chat_id
 
+    def imported_as(self, fingerprint: str) -> Chat | None:
+        with self._database.transaction() as db:
+            row = db.execute("SELECT id FROM chats WHERE fingerprint = ?", [fingerprint]).fetchone()
+        return self.chat(row[0]) if row else None
+
     def add_imported(self, chat: NewChat, fingerprint: str) -> bool:
         """Add all of it or nothing. False if a chat with this fingerprint is here already."""
         with self._database.transaction() as db:

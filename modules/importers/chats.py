@@ -1,18 +1,21 @@
-"""Chat logs: text-generation-webui's JSON, old and new, and the JSONL of SillyTavern and TavernAI."""
+"""Chat logs: text-generation-webui's JSON, old and new; Agnai's; the JSONL of SillyTavern, TavernAI and Chub."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from ..contracts.errors import BadInput
 from ..contracts.models import Role
 from ..conversation.characters.documents import parse_json
 from ..conversation.characters.fields import Fields
-from ..conversation.records import Attachment, NewChat, NewMessage
+from ..conversation.records import Attachment, NewChat, NewMessage, check_length
+from .left_behind import left_behind
 
+_SIGNS_OF_A_HEADER = frozenset({"user_name", "character_name", "chat_metadata"})
 _GREETING_MARK = "<|BEGIN-VISIBLE-CHAT|>"
 _ROLES: tuple[Role, Role] = ("user", "assistant")
 _DATE_FORMATS = ("%b %d, %Y %H:%M", "%B %d, %Y %I:%M%p", "%Y-%m-%d @%Hh %Mm %Ss %fms", "%Y-%m-%d@%Hh%Mm%Ss")
@@ -23,6 +26,8 @@ _YEAR_3000 = 32_503_680_000  # a larger number counts milliseconds
 class Log:
     chat: NewChat
     last_message: str  # as the file has it
+    notes: tuple[str, ...] = ()
+    exported_id: str | None = None  # of the chat that Longtalk wrote the file from
 
 
 def is_pairs(document: Any) -> bool:
@@ -31,26 +36,64 @@ def is_pairs(document: Any) -> bool:
     return "internal" in document or "data_visible" in document or isinstance(document.get("data"), list)
 
 
+def is_agnai_chat(document: Any) -> bool:
+    messages = document.get("messages") if isinstance(document, dict) else None
+    if not isinstance(messages, list):
+        return False
+    return any(isinstance(one, dict) and "msg" in one for one in messages) or "sampleChat" in document
+
+
+def is_lines(text: str) -> bool:
+    with suppress(BadInput):
+        return is_line_list([parse_json(line[0]) for line in islice(re.finditer(r"\S[^\r\n]*", text), 2)])
+    return False
+
+
+def is_line_list(document: Any) -> bool:
+    """The lines of a JSONL chat as one JSON list."""
+    lines = document[:2] if isinstance(document, list) else []
+    return any(isinstance(one, dict) and ("mes" in one or len(one.keys() & _SIGNS_OF_A_HEADER) > 1) for one in lines)
+
+
 def read_pairs(document: dict[str, Any]) -> Log:
     """The visible copy is HTML, so the model's own copy is read."""
     log = Fields(document, "The chat")
     metadata = log.part("metadata")
-    messages = []
+    messages, unread = [], []
     for row, pair in enumerate(log.items("internal", "data")):
         if not isinstance(pair, list) or len(pair) != len(_ROLES):
             raise BadInput(f"Exchange {row + 1} should be a pair of texts, the user's and the reply.")
         texts = Fields(dict(zip(_ROLES, pair, strict=True)), f"Exchange {row + 1}")
         for role in _ROLES:
-            message = _paired_message(role, texts.text(role), metadata.part(f"{role}_{row}"))
+            message = _paired_message(role, texts.text(role), details := metadata.part(f"{role}_{row}"))
+            unread += details.unread()
             if message.versions[message.chosen] != _GREETING_MARK and (any(message.versions) or message.attachments):
                 messages.append(message)
-    return Log(_chat(messages), _last_of(messages))
+    return Log(_chat(messages), _last_of(messages), left_behind([*unread, *metadata.unread(), *log.unread()]))
+
+
+def read_agnai_chat(document: dict[str, Any]) -> Log:
+    log = Fields(document, "The chat")
+    lines = [Fields(line, f"Message {number}") for number, line in enumerate(log.items("messages"), 1)]
+    messages = [_agnai_message(line) for line in lines]
+    if (greeting := log.text("greeting")) and not (messages and messages[0].role == "assistant"):
+        messages.insert(0, NewMessage("assistant", [greeting]))
+    chat = replace(_chat(messages), title=log.text("name"))
+    return Log(chat, _last_of(messages), left_behind(name for part in (log, *lines) for name in part.unread()))
 
 
 def read_lines(text: str) -> Log:
     """One message a line, after a header that group chats lack."""
-    lines = list(_lines(text))
+    return _from_lines(list(_lines(text)))
+
+
+def read_line_list(document: list[Any]) -> Log:
+    return _from_lines([Fields(line, f"Item {number}") for number, line in enumerate(document, 1)])
+
+
+def _from_lines(lines: list[Fields]) -> Log:
     header = lines.pop(0) if lines and _is_header(lines[0]) else Fields({}, "The header")
+    hidden = sum(line.flag("is_system") for line in lines)
     speakers = [line.text("name") for line in lines]
     messages = [_line_message(line) for line in lines]
     cast = list(
@@ -60,12 +103,25 @@ def read_lines(text: str) -> Log:
     last = _last_of(messages)
     if named in ("", "unused") and len(cast) > 1:  # a group: the text has to say who speaks
         messages = [_signed(message, name) for name, message in zip(speakers, messages, strict=True)]
+    metadata = header.part("chat_metadata")
     chat = replace(
         _chat(messages),
         character_name=(", ".join(cast) if named in ("", "unused") else named) or None,
-        note=header.part("chat_metadata").text("note_prompt"),
+        note=check_length(metadata.text("note_prompt"), "The author's note"),
     )
-    return Log(chat, last)
+    own = metadata.part("longtalk")
+    if exported_id := own.text("id"):
+        chat = replace(
+            chat,
+            title=own.text("title"),
+            character_id=own.text("character_id") or None,
+            character_name=own.text("character_name") or None,
+            character_nickname=own.text("character_nickname"),
+        )
+    notes = left_behind(name for part in (header, metadata, *lines) for name in part.unread())
+    if hidden:
+        notes += (f"Longtalk hides no messages, so the model will see the {hidden:,} that were hidden.",)
+    return Log(chat, last, notes, exported_id or None)
 
 
 def _lines(text: str) -> Iterator[Fields]:
@@ -75,7 +131,7 @@ def _lines(text: str) -> Iterator[Fields]:
 
 
 def _is_header(line: Fields) -> bool:
-    return "mes" not in line.rest and bool(line.rest.keys() & {"user_name", "character_name", "chat_metadata"})
+    return "mes" not in line.rest and bool(line.rest.keys() & _SIGNS_OF_A_HEADER)
 
 
 def _paired_message(role: Role, text: str, details: Fields) -> NewMessage:
@@ -85,29 +141,57 @@ def _paired_message(role: Role, text: str, details: Fields) -> NewMessage:
         _with_versions(role, text, versions, details.number("current_version_index")),
         created_at=_time(details.text("timestamp")),
         model=None if model in ("", "None") else model,
-        attachments=_attachments(details.items("attachments")),
+        attachments=_take_attachments(details, "attachments"),
     )
 
 
 def _line_message(line: Fields) -> NewMessage:
     if "mes" not in line.rest:
         raise line.lacks("mes")
-    swipes = [swipe if isinstance(swipe, str) else "" for swipe in line.items("swipes")]
+    swipes = [_text_of(swipe, line.what) for swipe in line.items("swipes")]
     extra = line.part("extra")
     role: Role = "user" if line.flag("is_user") else "assistant"
-    return replace(
-        _with_versions(role, line.text("mes"), swipes, line.number("swipe_id")),
+    message = _with_versions(role, _text_of(line.take("mes"), line.what), swipes, line.number("swipe_id"))
+    for_model = [text if isinstance(text, str) else None for text in extra.items("for_model")]
+    message = replace(
+        message,
         created_at=_time(line.text("send_date")),
         model=extra.text("model") or None,
-        attachments=_attachments(extra.items("files")),
+        attachments=_take_attachments(extra, "files") + _take_attachments(extra, "file"),
         pinned=extra.flag("pinned"),
+        for_model=for_model[: len(message.versions)],
     )
+    line.rest |= extra.rest
+    return message
 
 
-def _attachments(documents: Sequence[Any]) -> list[Attachment]:
-    """Those that are kept elsewhere, as pictures are, have no text here."""
-    files = (Fields(document, "An attachment") for document in documents)
-    return [Attachment(file.text("name"), text) for file in files if (text := file.text("content", "text"))]
+def _agnai_message(line: Fields) -> NewMessage:
+    if "msg" not in line.rest:
+        raise line.lacks("msg")
+    role: Role = "user" if line.text("userId") else "assistant"
+    message = _with_versions(role, line.text("msg"), line.texts("retries"), None)
+    return replace(message, created_at=_time(line.text("createdAt")))
+
+
+def _text_of(version: Any, what: str) -> str:
+    """Chub wraps each text in an object."""
+    wrapped = Fields(version if isinstance(version, dict) else {"message": version}, what)
+    if "message" not in wrapped.rest:
+        raise wrapped.lacks("message")
+    return wrapped.text("message")
+
+
+def _take_attachments(message: Fields, name: str) -> list[Attachment]:
+    """Those that are kept elsewhere, as pictures are, have no text here, and stay among the unread fields."""
+    listed = message.take(name) or []
+    attachments = []
+    for document in listed if isinstance(listed, list) else [listed]:
+        file = Fields(document, "An attachment")
+        if text := file.text("content", "text"):
+            attachments.append(Attachment(file.text("name"), text))
+        else:
+            message.rest[name] = document
+    return attachments
 
 
 def _with_versions(role: Role, text: str, versions: Sequence[str], chosen: int | None) -> NewMessage:
@@ -125,6 +209,9 @@ def _signed(message: NewMessage, name: str) -> NewMessage:
 
 
 def _chat(messages: Sequence[NewMessage]) -> NewChat:
+    for number, message in enumerate(messages, 1):
+        files = "".join(file.text for file in message.attachments)
+        check_length(max([*message.versions, *filter(None, message.for_model)], key=len) + files, f"Message {number}")
     times = [message.created_at for message in messages if message.created_at]
     return NewChat("", messages, created_at=min(times, default=None), updated_at=max(times, default=None))
 

@@ -11,12 +11,14 @@ from ..conversation.characters import Character, Characters
 from ..conversation.lorebook import Lorebook
 from ..conversation.store import ChatStore
 from .chats import Log
-from .keeping import keep_chat, keep_lorebook, keep_model_folder, keep_preferences, keep_preset
+from .history import History
+from .keeping import keep_lorebook, keep_model_folder, keep_preferences, keep_preset, keep_setup
 from .presets import Preset
 from .reading import Item, read_item
 from .results import Result
 from .roster import Roster
 from .settings import Preferences
+from .setups import Setup
 from .sources import Source, sources_in
 
 
@@ -28,17 +30,18 @@ class Importer:
         """One result a file, in the order of `paths`."""
         sources = [source for path in paths for source in _sources_or_failure(path)]
         roster = Roster(self._characters, [source.path for source in sources])
+        history = History(self._chats, roster)
         waiting: deque[Result | tuple[Source, Item]] = deque()
         with self._characters.batch():
             for source in sources:
-                waiting.append(source if isinstance(source, Result) else self._begin(source, roster))
+                waiting.append(source if isinstance(source, Result) else self._begin(source, roster, history))
                 while waiting and isinstance(done := waiting[0], Result):
                     waiting.popleft()
                     yield done
         for step in waiting:
-            yield step if isinstance(step, Result) else self._keep(*step, roster)
+            yield step if isinstance(step, Result) else self._keep(*step, roster, history)
 
-    def _begin(self, source: Source, roster: Roster) -> Result | tuple[Source, Item]:
+    def _begin(self, source: Source, roster: Roster, history: History) -> Result | tuple[Source, Item]:
         """Chats name characters and settings name presets, so they wait until every file has been read."""
         path = source.path
         try:
@@ -49,9 +52,9 @@ class Importer:
             item = read_item(path, self._settings.current.max_new_tokens)
         except (LongtalkError, OSError) as error:
             return _failure(path, error)
-        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, roster)
+        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, roster, history)
 
-    def _keep(self, source: Source, item: Item, roster: Roster) -> Result:
+    def _keep(self, source: Source, item: Item, roster: Roster, history: History) -> Result:
         try:
             match item:
                 case Character():
@@ -59,9 +62,11 @@ class Importer:
                 case Lorebook():
                     return keep_lorebook(source.path, item, self._characters.lorebooks)
                 case Log():
-                    return keep_chat(source.path, item, roster, self._chats)
+                    return history.keep(source.path, item)
                 case Preset():
                     return keep_preset(source.path, item, self._presets)
+                case Setup():
+                    return keep_setup(source, item, self._presets, self._settings)
                 case Preferences():
                     return keep_preferences(source, item, self._presets, self._settings)
         except (LongtalkError, OSError) as error:

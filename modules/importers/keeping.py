@@ -1,7 +1,5 @@
-"""Stores chats, lorebooks, presets and settings once they have been read."""
+"""Stores lorebooks, presets and settings once they have been read."""
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -15,33 +13,11 @@ from ..contracts.errors import StorageError
 from ..conversation.characters.fields import in_brief
 from ..conversation.characters.library import Lorebooks, fingerprint
 from ..conversation.lorebook import Lorebook
-from ..conversation.store import ChatStore
-from .chats import Log
 from .presets import Preset
 from .results import Result, Verdict, counted, imported_if
-from .roster import Roster
 from .settings import Preferences
+from .setups import Setup
 from .sources import Source
-
-
-def keep_chat(path: Path, log: Log, roster: Roster, store: ChatStore) -> Result:
-    chat, facts = log.chat, {"messages": len(log.chat.messages), "last_message": log.last_message}
-    if not chat.messages:
-        return Result(path, "chat", Verdict.NOTHING, "no messages", facts)
-    filed_under = _character_folder(path)
-    content = [filed_under, chat.character_name, [(said.role, said.versions) for said in chat.messages]]
-    character, saved_at = roster.find(filed_under, chat.character_name), path.stat().st_mtime
-    name = character.name if character else chat.character_name or filed_under
-    whole = replace(
-        chat,
-        character_id=character.id if character else None,
-        character_name=name,
-        created_at=chat.created_at or saved_at,
-        updated_at=chat.updated_at or saved_at,
-    )
-    is_new = store.add_imported(whole, hashlib.sha256(json.dumps(content).encode()).hexdigest())
-    summary = counted(len(chat.messages), "message") + (f" with {name}" if name else "")
-    return Result(path, "chat", imported_if(is_new), summary, facts)
 
 
 def keep_lorebook(path: Path, book: Lorebook, lorebooks: Lorebooks) -> Result:
@@ -95,6 +71,25 @@ def keep_preferences(source: Source, theirs: Preferences, presets: Presets, stor
     )
 
 
+def keep_setup(source: Source, setup: Setup, presets: Presets, store: SettingsStore) -> Result:
+    """A folder holds many of these, and there is one system prompt, so only a file that was picked changes settings."""
+    theirs = setup.preferences
+    if theirs.values and not source.is_named:
+        note = f"Import this file by itself to take over its {', '.join(theirs.values)}."
+        theirs = Preferences(notes=(note, *theirs.notes))
+    settings = keep_preferences(source, theirs, presets, store)
+    if not setup.preset:
+        return settings
+    preset = keep_preset(source.path, setup.preset, presets)
+    return replace(
+        preset,
+        verdict=Verdict.IMPORTED if settings.verdict is Verdict.IMPORTED else preset.verdict,
+        summary=f"{preset.summary}, and the settings {settings.summary}" if theirs.values else preset.summary,
+        facts={**preset.facts, **settings.facts},
+        notes=preset.notes + settings.notes,
+    )
+
+
 def keep_model_folder(folder: Path, store: SettingsStore) -> Result:
     """Models are too large to copy, so they are used where they are."""
     folders, name = store.current.model_folders, str(folder.resolve())
@@ -102,14 +97,6 @@ def keep_model_folder(folder: Path, store: SettingsStore) -> Result:
         store.update(model_folders=[*folders, name])
     summary = "listed on the Model tab, and left where they are"
     return Result(folder, "models", imported_if(name not in folders), summary, {"folder": name})
-
-
-def _character_folder(path: Path) -> str | None:
-    """chats/NAME/…, logs/chat/NAME/…, or the logs/NAME_persistent.json of 2023."""
-    folder = path.absolute().parent
-    if folder.parent.name in ("chat", "chats"):
-        return folder.name
-    return path.stem.removesuffix("_persistent") if path.stem.endswith("_persistent") else None
 
 
 def _holds(presets: Presets, name: str, preset: Preset) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config.controls import Schema
+from ..config.sampler_lists import kobold_order
 from ..config.sampler_settings import PresetSettings
 from ..config.store import validated
 from ..contracts.errors import BadInput
 from ..conversation.characters.fields import Fields
+from .left_behind import left_behind
 
 _OUR_NAMES = {
     "temp": "temperature",
@@ -21,8 +23,6 @@ _OUR_NAMES = {
     "mirostat": "mirostat_mode",
     "nsigma": "top_n_sigma",
 }
-# KoboldAI writes the order as numbers. Those of top-a and tail-free sampling are missing here.
-_KOBOLD_STEPS = {"0": "top_k", "2": "top_p", "4": "typical_p", "5": "temperature", "6": "repetition_penalty"}
 # Samplers that Longtalk lacks, and the value at which nothing is lost by that.
 _LACKING = {
     **dict.fromkeys(("tfs", "num_beams", "guidance_scale", "encoder_repetition_penalty", "encoder_rep_pen"), 1),
@@ -30,6 +30,9 @@ _LACKING = {
     **dict.fromkeys(("smoothing_factor", "adaptive_target", "dynamic_temperature", "dynatemp", "min_length"), 0),
 }
 _KNOWN = frozenset({*PresetSettings.model_fields, *_OUR_NAMES, *_LACKING, "do_sample", "temperature_last"})
+# A preset of Longtalk's holds no sizes, and no bans by number. The other spellings of the order say nothing new.
+_NUMBERS_ELSEWHERE = ("max_new_tokens", "genamt", "max_length", "logit_bias")
+_ORDERS = ("sampler_order", "samplers", "samplers_priorities")
 _ASSIGNMENT = re.compile(r"(\w+)\s*=(.*)")
 
 
@@ -50,12 +53,20 @@ def parse_assignments(text: str) -> dict[str, str]:
 
 
 def read_preset(document: Mapping[str, Any]) -> Preset:
+    samplers, others = read_samplers(document), without_samplers(document)
+    unread = [*others.unread(), *(name for name in _NUMBERS_ELSEWHERE if others.rest.get(name))]
+    return Preset(samplers.values, (*samplers.notes, *left_behind(unread)))
+
+
+def without_samplers(document: Mapping[str, Any]) -> Fields:
+    return Fields({key: value for key, value in document.items() if key not in (*_KNOWN, *_ORDERS)}, "The file")
+
+
+def read_samplers(document: Mapping[str, Any]) -> Preset:
     given = {_OUR_NAMES.get(key, key): value for key, value in document.items() if value not in (None, "")}
     switches = Fields(given, "The preset")
     if "sampler_priority" not in given and (order := switches.words("sampler_order")):
-        given["sampler_priority"] = list(
-            filter(None, (_KOBOLD_STEPS.get(number.removesuffix(".0")) for number in order))
-        )
+        given["sampler_priority"] = kobold_order(order)
     if str(given.get("top_k")) == "-1":  # "off" for some of SillyTavern's backends
         given["top_k"] = 0
     if not switches.flag("do_sample", default=True):

@@ -3,58 +3,85 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..contracts.errors import BadInput
-from ..conversation.characters import Character, pictures
-from ..conversation.characters.books import is_lorebook, read_lorebook
-from ..conversation.characters.cards import is_card, read_card, read_card_file
-from ..conversation.characters.documents import DOCUMENTS, read_document, read_text
+from ..conversation.characters import Character
+from ..conversation.characters.books import has_foreign_entries, is_lorebook, read_lorebook
+from ..conversation.characters.cards import is_card, packed_card, read_card, without_wrapping
+from ..conversation.characters.documents import DOCUMENTS, parse_document, read_text
 from ..conversation.lorebook import Lorebook
-from .chats import Log, is_pairs, read_lines, read_pairs
+from . import chats
+from .chats import Log
 from .presets import Preset, is_preset, parse_assignments, read_preset
 from .settings import Preferences, is_model_settings, is_settings, read_model_settings, read_settings
+from .setups import Setup, is_setup, read_setup
 
-Item = Character | Lorebook | Log | Preset | Preferences
+Item = Character | Lorebook | Log | Preset | Preferences | Setup
 
 _NOT_RECOGNISED = "It is not a character card, chat, lorebook, preset or settings file that Longtalk knows."
+_TEXT_SUFFIXES = (*DOCUMENTS, ".jsonl", ".lorebook", ".settings")
 _DATE_IN_A_NAME = re.compile(r"\d{4}-?\d\d?-?\d|_persistent$")
+_SIGNS_OF_A_TEMPLATE = frozenset(
+    {"turn_template", "instruction_template", "end_of_turn", "input_sequence", "output_sequence", "story_string"}
+)
 
 
 def read_item(path: Path, reply_tokens: int) -> Item:
-    suffix = path.suffix.lower()
-    if suffix in (".charx", *pictures.SUFFIXES):
-        return read_card_file(path)
-    if suffix == ".jsonl":
-        return _titled(read_lines(read_text(path)), path)
-    if suffix == ".txt":
-        document = parse_assignments(read_text(path))
-        if not is_preset(document):
-            raise BadInput("A text file can be imported only as a preset, with lines such as temperature=0.7.")
-        return read_preset(document)
-    if suffix in (*DOCUMENTS, ".lorebook", ".settings"):
-        return _from_document(path, reply_tokens)
-    raise BadInput(
-        "Longtalk imports PNG, WebP, CHARX, JSON, JSONL, YAML, .lorebook and .txt files, and folders; "
-        "unpack archives first."
-    )
+    """The suffix decides only which fault is named."""
+    if path.is_file() and (card := packed_card(path)) is not None:
+        return read_lorebook(card, path.stem) if is_lorebook(card) else read_card(card, path.stem)
+    suffix, text = path.suffix.lower(), ""
+    try:
+        text = read_text(path)
+        if chats.is_lines(text):
+            return _titled(chats.read_lines(text), path)
+        return _from_document(without_wrapping(parse_document(text, suffix)), path, reply_tokens)
+    except BadInput as error:
+        if suffix == ".jsonl" and text:
+            return _titled(chats.read_lines(text), path)
+        if suffix in _TEXT_SUFFIXES or not path.is_file() or text.lstrip().startswith(("{", "[")) or "```" in text:
+            raise
+        if is_preset(assignments := parse_assignments(text)):
+            return read_preset(assignments)
+        raise BadInput(f"{_NOT_RECOGNISED} If it is an archive, unpack it; if damaged, download it again.") from error
 
 
-def _from_document(path: Path, reply_tokens: int) -> Item:
-    """The order matters: settings hold a greeting and samplers, and lorebooks a description."""
-    document = read_document(path)
-    if is_lorebook(document):
+def _from_document(document: Any, path: Path, reply_tokens: int) -> Item:
+    """The order matters: settings and chats hold a greeting, settings samplers, and lorebooks a description."""
+    if is_lorebook(document) and not has_foreign_entries(document):
         return read_lorebook(document, path.stem)
-    if is_pairs(document):
-        return _titled(read_pairs(document), path)
+    if chats.is_pairs(document):
+        return _titled(chats.read_pairs(document), path)
+    if chats.is_agnai_chat(document):
+        return _titled(chats.read_agnai_chat(document), path)
+    if chats.is_line_list(document):
+        return _titled(chats.read_line_list(document), path)
+    if is_setup(document):
+        return read_setup(document, reply_tokens)
     if is_settings(document) and not _is_named_card(document):
         return read_settings(document, reply_tokens)
     if is_preset(document) and not _is_named_card(document):
         return read_preset(document)
+    if _is_template(document):
+        raise BadInput("This is an instruct or context template. Longtalk needs none: it uses each model's own.")
     if is_card(document):
         return read_card(document, path.stem)
     if is_model_settings(document):
         return read_model_settings(document)
+    if isinstance(document, list) and any(map(is_card, document)):
+        raise BadInput("It holds several characters; save each in a file of its own.")
+    if isinstance(document, dict) and document.keys() & {"description", "context"}:
+        raise BadInput(f"{_NOT_RECOGNISED} If it is meant as a character, give it a `greeting` or a `personality`.")
     raise BadInput(_NOT_RECOGNISED)
+
+
+def _is_template(document: Any) -> bool:
+    """text-generation-webui once saved a `turn_template` with its characters too, but those greet."""
+    if not isinstance(document, dict) or document.get("greeting"):
+        return False
+    parts = [document, *(document.get(name) for name in ("instruct", "context"))]
+    return any(isinstance(part, dict) and any(map(part.get, _SIGNS_OF_A_TEMPLATE)) for part in parts)
 
 
 def _is_named_card(document: dict[str, object]) -> bool:
@@ -62,7 +89,9 @@ def _is_named_card(document: dict[str, object]) -> bool:
 
 
 def _titled(log: Log, path: Path) -> Log:
-    """After its file if someone named that, and otherwise after the user's first words."""
+    """One without a title is called after its file if someone named that, and else after the user's first words."""
+    if log.chat.title.strip():
+        return log
     opening = next((said.versions[said.chosen] for said in log.chat.messages if said.role == "user"), "")
     title = opening if opening.strip() and _DATE_IN_A_NAME.search(path.stem) else path.stem
     return replace(log, chat=replace(log.chat, title=title))

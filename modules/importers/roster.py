@@ -1,5 +1,6 @@
 """The characters of one import: which are here already, which picture is whose, and whom each chat is with."""
 
+import json
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +8,12 @@ from pathlib import Path
 
 from ..contracts.errors import BadInput
 from ..conversation.characters import Character, Characters, pictures
-from ..conversation.characters.charx import charx_picture
+from ..conversation.characters.cards import as_card, read_card
+from ..conversation.characters.charx import charx_extras, charx_picture, holds_archive
 from ..conversation.characters.documents import DOCUMENTS, read_bytes
 from ..conversation.characters.library import fingerprint
+from ..conversation.records import check_length
+from .left_behind import unused_in
 from .results import Result, Verdict, counted, imported_if
 
 
@@ -18,12 +22,19 @@ class Roster:
         self._characters = characters
         self._documents = {path.with_suffix(""): path for path in paths if path.suffix.lower() in DOCUMENTS}
         self._known = {mark: one for one in characters.all() for mark in (one.origin, fingerprint(one)) if mark}
+        self._not_yet_exported: dict[str, list[Character]] = {}
+        for one in characters.all():
+            self._not_yet_exported.setdefault(one.name, []).append(one)
         self._by_file_stem: dict[str, Character] = {}
 
     def keep(self, path: Path, card: Character) -> Result:
+        for greeting in card.greetings:
+            check_length(greeting, "A greeting")
         mark = fingerprint(card)
-        known = self._known.get(mark)
-        character, notes = known or replace(card, origin=mark), []
+        known = self._known.get(mark) or self._exported_as(mark, card.name)
+        character, notes = known or replace(card, origin=mark), [*unused_in(card)]
+        if holds_archive(path) and (extras := charx_extras(path)):
+            notes.append(f"Beside the card and its main picture it holds {counted(extras, 'file')}, left behind.")
         picture = None
         if not character.picture:
             try:
@@ -46,9 +57,18 @@ class Roster:
         parts += [counted(entries, "lorebook entry", "lorebook entries")] if entries else []
         return Result(path, "character", imported_if(not known), ", ".join(parts), facts, tuple(notes), character.id)
 
+    def _exported_as(self, mark: str, name: str) -> Character | None:
+        """An export reads back as another card than the one that is here, as it takes in the shared lorebooks."""
+        for one in self._not_yet_exported.pop(name, ()):
+            card = json.loads(json.dumps(as_card(self._characters.with_all_lore(one), 3)))
+            self._known.setdefault(fingerprint(read_card(card, name)), one)
+        return self._known.get(mark)
+
     def as_picture(self, path: Path) -> Result | None:
         """A picture without a card is no fault where a file of the same name comes with it."""
         if not pictures.is_picture(path) or not (owner := self._documents.get(path.with_suffix(""))):
+            return None
+        if holds_archive(path) or not pictures.holds_picture(path):
             return None
         with path.open("rb") as file:
             if pictures.embedded_card(file):
@@ -56,17 +76,23 @@ class Roster:
         summary = f"It holds no character card, and is taken as the picture for {owner.name}."
         return Result(path, "picture", Verdict.NOTHING, summary, {"file": str(path), "note": summary})
 
-    def find(self, file_stem: str | None, name: str | None) -> Character | None:
+    def find(self, file_stem: str | None, name: str | None, exported_id: str | None = None) -> Character | None:
         """Both programs file chats under the stem of the card's file, which tells two of one name apart."""
+        if (exported := self._characters.get(exported_id or "")) and exported.name == name:
+            return exported
         if file_stem in self._by_file_stem:
             return self._by_file_stem[file_stem]
         names = [word.casefold() for word in (name, file_stem) if word]
         candidates = (*self._by_file_stem.values(), *self._known.values())
-        return next((one for word in names for one in candidates if one.name.casefold() == word), None)
+        by_name = (one for word in names for one in candidates if one.name.casefold() == word)
+        by_nickname = (one for one in candidates if one.nickname.casefold() in names)
+        return next(by_name, None) or next(by_nickname, None)
 
 
 def _picture_of(path: Path, card: Character) -> bytes | None:
-    if path.suffix.lower() == ".charx":
+    if holds_archive(path):
         return charx_picture(path, card.other_fields.get("assets"))
-    places = [path] if pictures.is_picture(path) else map(path.with_suffix, pictures.SUFFIXES)
+    if pictures.holds_picture(path):
+        return read_bytes(path)
+    places = (place for place in map(path.with_suffix, pictures.SUFFIXES) if place != path)
     return next((read_bytes(place) for place in places if os.path.isfile(place)), None)

@@ -11,7 +11,8 @@ from ..config.schema import Settings
 from ..contracts.errors import BadInput
 from ..conversation.characters.documents import read_document
 from ..conversation.characters.fields import Fields
-from .presets import is_preset, read_preset, usable
+from .left_behind import left_behind
+from .presets import is_preset, read_samplers, usable, without_samplers
 
 _TEXTGEN_NAMES = {
     "max_new_tokens": "max_new_tokens",
@@ -63,7 +64,7 @@ def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
         given["chat_mode"] = _MODES.get(mode, mode)
     if document.get("dark_theme") not in (None, ""):
         given["theme"] = "dark" if theirs.flag("dark_theme") else "light"
-    samplers = read_preset(document)
+    samplers = read_samplers(document)
     notes = list(samplers.notes)
     try:
         if stops := quoted(theirs.take("custom_stopping_strings")):
@@ -72,9 +73,9 @@ def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
         notes.append(f"Left out custom_stopping_strings: it {error}.")
     values, refusals = usable(Settings, given)
     limit, too_small = usable(Settings, _prompt_limit(theirs, values.get("max_new_tokens", reply_tokens)))
-    return Preferences(
-        limit | values | {**samplers.values}, theirs.text("preset"), notes=(*notes, *refusals, *too_small)
-    )
+    preset = theirs.text("preset")
+    notes += [*refusals, *too_small, *left_behind(without_samplers(theirs.rest).unread())]
+    return Preferences(limit | values | {**samplers.values}, preset, notes=tuple(notes))
 
 
 def foreign_settings(file: Path, reply_tokens: int) -> dict[str, Any]:
@@ -122,11 +123,14 @@ def _prompt_limit(theirs: Fields, reply_tokens: int) -> dict[str, int]:
 def _in_textgen_terms(tavern: Fields) -> dict[str, Any]:
     advanced = tavern.part("power_user")
     samplers = tavern.part(_SAMPLERS_OF_API.get(tavern.text("main_api"), "")).rest
-    return {
-        **{key: value for key, value in samplers.items() if key not in ("preset", "mode")},
+    ours = {
         "truncation_length": tavern.take("max_context"),
         "max_new_tokens": tavern.take("amount_gen"),
         "name1": tavern.take("username"),
         "user_bio": advanced.take("persona_description"),
         "custom_stopping_strings": advanced.take("custom_stopping_strings"),
     }
+    others = {name: rest.rest[name] for rest in (tavern, advanced) for name in rest.unread()}
+    # Only their names are of use, and must not be taken for text-generation-webui's.
+    others = {name: value for name, value in others.items() if name not in {*_TEXTGEN_NAMES, *_SIGNS_OF_SETTINGS}}
+    return others | {key: value for key, value in samplers.items() if key not in ("preset", "mode")} | ours

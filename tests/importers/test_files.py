@@ -28,6 +28,11 @@ def webp(comment):
     return file.getvalue()
 
 
+def jpeg():
+    Image.new("RGB", (4, 4)).save(file := io.BytesIO(), "JPEG")
+    return file.getvalue()
+
+
 def archive(members):
     file = io.BytesIO()
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as zipped:
@@ -55,6 +60,19 @@ def jsonl(*lines):
         ("text.webp", webp(json.dumps(AMY))),
         ("numbers.webp", webp(",".join(map(str, json.dumps(AMY, ensure_ascii=False).encode())))),
         ("v3.charx", archive({"card.json": json.dumps({"spec": "chara_card_v3", "data": AMY})})),
+        ("png.json", png(chara=AMY)),
+        ("json.png", AMY),
+        ("charx.zip", archive({"card.json": json.dumps(AMY)})),
+        ("risu.jpg", jpeg() + archive({"card.json": json.dumps(AMY)})),
+        ("yaml.json", "name: Amy\ncontext: Tall\ngreeting: Привет 🙂"),
+        ("card.jsonl", AMY),
+        ("no suffix", AMY),
+        ("utf16.txt", json.dumps(AMY, ensure_ascii=False).encode("utf-16")),
+        ("fenced.json", f"```json\r\n{json.dumps(AMY, indent=1)}\r\n```"),
+        ("answer.md", "Here she is:\n\n```yaml\nname: Amy\ncontext: Tall\ngreeting: Привет 🙂\n```\nEnjoy!"),
+        ("inner.yaml", "name: Amy\ncontext: Tall\ngreeting: Привет 🙂\ncreator_notes: |\n  ```\n  x: 1\n  ```"),
+        ("listed.json", [AMY]),
+        ("wrapped.json", {"character": {"spec": "chara_card_v2", "data": AMY}}),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
@@ -88,6 +106,17 @@ BAD_FILES = {
     "empty.json": ("", "empty"),
     "null.json": ("null", "not a character card"),
     "other.json": ({"name": "a-package", "version": "1"}, "not a character card"),
+    "package.json": ({"name": "a", "description": "A program", "version": "1"}, "not a character card"),
+    "feed.json": ({"entries": [{"url": "a"}]}, "not a character card"),
+    "Alpaca.yaml": ("user: 'Q:'\nbot: 'A:'\ncontext: Answer.\nturn_template: <|user|>", "template"),
+    "ChatML.json": ({"name": "ChatML", "system_prompt": "Be {{char}}.", "input_sequence": "<u>"}, "template"),
+    "cast.json": ([AMY, AMY], "several characters"),
+    "cast.md": (f"```\n{json.dumps(AMY)}\n```\n" * 2, "more than one code block"),
+    "cut.md": ('Here:\n```json\n{"name":\n"Amy\n', "Line 4"),
+    "swipe.jsonl": ({"mes": "a", "swipes": [{"words": "b"}]}, "Line 1 has no `message`"),
+    "long.jsonl": ({"mes": "a", "swipes": ["a" * 1_000_001]}, "Message 1 may have 1,000,000 characters"),
+    "long.json": ({"internal": [["a", "a" * 1_000_001]]}, "Message 2 may have 1,000,000 characters"),
+    "windy.json": (AMY | {"first_mes": "a" * 1_000_001}, "A greeting may have 1,000,000 characters"),
     "cut.json": ('{"name":\n"Amy', "Line 2"),
     "typed.json": (AMY | {"description": {"a": 1}}, "`description` should be text"),
     "ansi.yaml": ("name: Zoë\ncontext: x".encode("cp1252"), "UTF-8"),
@@ -106,7 +135,7 @@ BAD_FILES = {
     "cut.jsonl": ('{"user_name": "a"}\n{"mes": "b"}\n{"mes', "Line 3"),
     "dataset.jsonl": ('{"prompt": "a"}', "Line 1 has no `mes`"),
     "odd.json": ({"internal": [["a"]]}, "Exchange 1"),
-    "story.txt": ("Once", "only as a preset"),
+    "story.txt": ("Once", "not a character card"),
     "all.zip": ("x", "unpack"),
 }
 
@@ -191,7 +220,7 @@ def test_a_sillytavern_preset_keeps_its_order_and_overwrites_nothing(home):
     saved = home.presets.read("Precise 2")
     assert (saved["temperature"], saved["repetition_penalty"], saved["top_k"]) == (1.2, 1.1, 0)
     order = [step for step in saved["sampler_priority"] if step in ("top_p", "top_k", "min_p", "temperature")]
-    assert order == ["top_p", "top_k", "min_p", "temperature"]
+    assert order == ["top_p", "min_p", "top_k", "temperature"]  # Kobold runs min-p with top-p
 
 
 @pytest.mark.parametrize(

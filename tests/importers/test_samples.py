@@ -54,3 +54,25 @@ def test_presets_and_settings(home, folder, kind):
         else:
             assert result.kind == kind
             assert not any("no setting named" in note for note in result.notes)
+
+
+def test_reported_files(home):
+    def bring(name):
+        (result,) = home.run(shared(f"samples/reported/{name}"))
+        assert result.verdict is Verdict.IMPORTED
+        return result
+
+    bring("chub_chat_swipes.jsonl")
+    reply = home.chats.messages.with_versions(home.chats.chats()[0].id)[-1]
+    assert (reply.versions, reply.chosen) == (["Not tonight.", "Step aboard.", "Swim."], 1)
+    assert [bring(name).facts["messages"] for name in ("chub_chat.jsonl", "agnai_chat.json")] == [2, 3]
+
+    bram = home.characters.get(bring("agnai_character.json").character_id)
+    assert "one-eyed ferryman" in bram.description and "Deep enough" in bram.example_dialogue
+    assert (bram.system_prompt, len(bram.greetings), len(bram.lorebook.entries)) == ("Answer in short sentences.", 2, 1)
+
+    prompt = {"system_prompt": "Write like a 1920s detective novel."}
+    sizes = {"max_prompt_tokens": 16000 - 700, "max_new_tokens": 700}
+    assert bring("st_chat_preset.json").facts.items() >= (prompt | sizes).items()
+    samplers = {"temperature": 0.85, "min_p": 0.08, "repetition_penalty": 1.07}
+    assert bring("st_master_export.json").facts.items() >= (prompt | samplers).items()

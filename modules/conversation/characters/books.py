@@ -1,11 +1,14 @@
 """Lorebooks as Longtalk, Tavern cards, SillyTavern, NovelAI, Agnai and Risu write them."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...contracts.errors import BadInput
 from ..lorebook import Lorebook, LoreEntry, Needs
 from .fields import Fields
 
+_KEYS, _CONTENT = ("keys", "key", "keywords"), ("content", "text", "entry")
 # SillyTavern's settings for an entry, which a card keeps under `extensions`, and their names in its own files.
 _EXTENSIONS = {
     "selectiveLogic": "selectiveLogic",
@@ -25,6 +28,12 @@ def is_lorebook(document: Any) -> bool:
     )
 
 
+def has_foreign_entries(document: Any) -> bool:
+    """Files of every kind have `entries`. These have neither keys nor content."""
+    entries = Fields(document, "The lorebook").items("entries") if isinstance(document, dict) else []
+    return bool(entries) and not any(isinstance(one, dict) and one.keys() & {*_KEYS, *_CONTENT} for one in entries)
+
+
 def read_lorebook(document: Any, name: str = "") -> Lorebook:
     book = Fields({"entries": document} if isinstance(document, list) else document, "The lorebook")
     if book.take("spec") == "lorebook_v3":
@@ -40,6 +49,18 @@ def read_lorebook(document: Any, name: str = "") -> Lorebook:
         origin=book.text("origin"),
         other_fields=book.part("other_fields").rest | book.rest,
     )
+
+
+def as_one_book(books: Sequence[Lorebook]) -> Lorebook:
+    """A card has room for one. Each entry takes along what its own book said of scan depth and recursion."""
+    whole = replace(books[0], recursive=any(book.recursive for book in books), id="", origin="")
+
+    def moved(entry: LoreEntry, book: Lorebook) -> LoreEntry:
+        if entry.scan_depth is None and book.scan_depth != whole.scan_depth:
+            entry = replace(entry, scan_depth=book.scan_depth)
+        return replace(entry, exclude_recursion=True) if whole.recursive and not book.recursive else entry
+
+    return replace(whole, entries=tuple(moved(entry, book) for book in books for entry in book.entries))
 
 
 def as_card_book(book: Lorebook) -> dict[str, Any]:
@@ -64,8 +85,8 @@ def _read_entry(document: Any, number: int) -> LoreEntry:
     entry.take("id", "uid")
     order, is_disabled = entry.number("order", "insertion_order", "insertorder", "weight"), entry.flag("disable")
     return LoreEntry(
-        keys=entry.words("keys", "key", "keywords"),
-        content=entry.text("content", "text", "entry"),
+        keys=entry.words(*_KEYS),
+        content=entry.text(*_CONTENT),
         title=entry.text("title", "comment", "displayName") or str(entry.rest.get("name") or ""),
         enabled=entry.flag("enabled", "enable", default=True) and not is_disabled,
         constant=entry.flag("constant", "forceActivation", "alwaysActive"),

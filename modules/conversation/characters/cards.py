@@ -1,15 +1,16 @@
-"""Characters as Longtalk, text-generation-webui, Pygmalion and Tavern V1, V2 and V3 write them."""
+"""Characters as Longtalk, text-generation-webui, Pygmalion, Agnai and Tavern V1, V2 and V3 write them."""
 
 from pathlib import Path
 from typing import Any
 
 from ...contracts.errors import BadInput
+from .agnai import in_tavern_terms, is_agnai
 from .books import as_card_book, is_lorebook, read_lorebook
 from .character import Character
-from .charx import charx_card
+from .charx import charx_card, holds_archive
 from .documents import read_document
 from .fields import Fields
-from .pictures import embedded_card, is_picture
+from .pictures import embedded_card, holds_picture
 
 _NAME = ("name", "char_name", "bot", "<|bot|>")
 _TEXTS = {
@@ -26,28 +27,51 @@ _TEXTS = {
 }
 _SPELLINGS = frozenset({*_TEXTS, *(spelling for spellings in _TEXTS.values() for spelling in spellings)})
 _V1_FIELDS = ("name", "description", "personality", "scenario", "first_mes", "mes_example")
+# Files of every kind have fields of these names, so they make a card only where there are no others.
+_COMMONPLACE = frozenset(
+    {"name", "bot", "nickname", "description", "context", "creator", "system_prompt", "tags", "extensions", "data"}
+    | {"user", "your_name", "avatar", "lorebook", "linked_lorebooks", "origin", "other_fields", "outer_fields"}
+)
+_TELLTALE = (_SPELLINGS | {"char_name", "alternate_greetings", "character_book", "character_note"}) - _COMMONPLACE
+_NOTE_DEFAULTS = {"depth": 4, "role": "system"}
 
 
 def is_card(document: Any) -> bool:
     """By shape, as many cards state no version or the wrong one."""
     if not isinstance(document, dict):
         return False
-    inner = document["data"] if isinstance(document.get("data"), dict) else {}
-    return bool(_SPELLINGS & {*document, *inner}) or str(document.get("spec")).startswith("chara_card")
+    if str(document.get("spec")).startswith("chara_card") or is_agnai(document):
+        return True
+    names = _names_in(document)
+    return bool(names & _TELLTALE) or (names <= _COMMONPLACE and bool(names & _SPELLINGS))
+
+
+def without_wrapping(document: Any) -> Any:
+    """A card that is all there is in a list, or under one key, as sites and chatbots hand them out."""
+    inner = document
+    while isinstance(inner, dict | list) and len(inner) == 1 and not is_card(inner):
+        (inner,) = inner.values() if isinstance(inner, dict) else inner
+    return inner if is_card(inner) else document
+
+
+def packed_card(path: Path) -> Any:
+    """The card in an archive or a picture; None if the file is neither."""
+    if holds_archive(path):
+        return charx_card(path) or {}
+    if not holds_picture(path):
+        return None
+    with path.open("rb") as file:
+        if document := embedded_card(file):
+            return document
+    raise BadInput(
+        "This picture holds no character card; sites often strip it, so look for the original PNG or JSON. "
+        "To use it as a character's picture, choose it in the editor on the Characters tab."
+    )
 
 
 def read_card_file(path: Path) -> Character:
     """From a file of any kind that holds a card. It has no id or picture yet."""
-    if is_picture(path):
-        with path.open("rb") as file:
-            document = embedded_card(file)
-        if not document:
-            raise BadInput(
-                "This picture holds no character card; sites often strip it, so look for the original PNG or JSON. "
-                "To use it as a character's picture, choose it in the editor on the Characters tab."
-            )
-    else:
-        document = charx_card(path) if path.suffix.lower() == ".charx" else read_document(path)
+    document = read_document(path) if (packed := packed_card(path)) is None else packed
     if is_lorebook(document):
         raise BadInput("This is a lorebook, not a character; move it into the lorebooks folder.")
     return read_card(document, path.stem)
@@ -55,9 +79,10 @@ def read_card_file(path: Path) -> Character:
 
 def read_card(document: Any, file_stem: str) -> Character:
     """A card without a name is called after its file."""
-    if not (is_card(document) or (isinstance(document, dict) and "name" in document)):
+    document = without_wrapping(document)
+    if not (is_card(document) or (isinstance(document, dict) and {"name", *_SPELLINGS} & _names_in(document))):
         raise BadInput("It holds no character card: it has no name, description or greeting.")
-    card, outer_fields = _unwrapped(document)
+    card, outer_fields = _unwrapped(in_tavern_terms(document) if is_agnai(document) else document)
     texts: dict[str, Any] = {
         name: card.text(name, *spellings) for name, spellings in _TEXTS.items() if name != "description"
     }
@@ -65,7 +90,10 @@ def read_card(document: Any, file_stem: str) -> Character:
     persona, context = card.text("description", "char_persona"), card.text("context")
     lorebook = read_lorebook(card.take("lorebook", "character_book"))
     world = card.rest["extensions"].get("world") if isinstance(card.rest.get("extensions"), dict) else None
+    kept = card.part("other_fields").rest
+    notes = [card.text("character_note"), _take_note(card.rest), _take_note(kept)]
     return Character(
+        character_note=next(filter(None, notes), ""),
         name=card.text(*_NAME).strip() or file_stem,
         tags=card.words("tags"),
         description="\n\n".join(dict.fromkeys(part for part in (persona, context) if part)),
@@ -77,7 +105,7 @@ def read_card(document: Any, file_stem: str) -> Character:
         removed_entry_ids=card.numbers("removed_entry_ids"),
         origin=card.text("origin"),
         outer_fields=card.part("outer_fields").rest | outer_fields,
-        other_fields=card.part("other_fields").rest | card.rest,
+        other_fields=kept | card.rest,
         **texts,
     )
 
@@ -92,6 +120,10 @@ def as_card(character: Character, version: int) -> dict[str, Any]:
         **{name: getattr(character, name) for name in ("name", "tags", "alternate_greetings", *_TEXTS)},
     }
     data["first_mes"], data["mes_example"] = data.pop("greeting"), data.pop("example_dialogue")
+    extensions = data["extensions"] if isinstance(data["extensions"], dict) else {}
+    if isinstance(place := extensions.get("depth_prompt"), dict) or character.character_note:
+        note = (place if isinstance(place, dict) else _NOTE_DEFAULTS) | {"prompt": character.character_note}
+        data["extensions"] = extensions | {"depth_prompt": note}
     if character.lorebook.entries:
         data["character_book"] = as_card_book(character.lorebook)
     return {
@@ -101,6 +133,19 @@ def as_card(character: Character, version: int) -> dict[str, Any]:
         "spec_version": f"{version}.0",
         "data": data,
     }
+
+
+def _names_in(document: dict[str, Any]) -> set[str]:
+    return {*document, *(document["data"] if isinstance(document.get("data"), dict) else ())}
+
+
+def _take_note(fields: dict[str, Any]) -> str:
+    """SillyTavern's character note. Its depth and role stay among `fields`, for an export."""
+    match fields:
+        case {"extensions": {"depth_prompt": {"prompt": str(note), **place}} as extensions}:
+            fields["extensions"] = extensions | {"depth_prompt": place}
+            return note
+    return ""
 
 
 def _unwrapped(document: dict[str, Any]) -> tuple[Fields, dict[str, Any]]:

@@ -26,6 +26,7 @@ class Character:
     example_dialogue: str = ""
     system_prompt: str = ""
     post_history_instructions: str = ""
+    character_note: str = ""  # goes where the author's note goes
     lorebook: Lorebook = field(default_factory=Lorebook)
     linked_lorebooks: tuple[str, ...] = ()  # books in files of their own
     picture: Path | None = None

@@ -11,10 +11,17 @@ from .documents import parse_json
 MAX_MEMBER_BYTES = 64 << 20
 
 
+def holds_archive(path: Path) -> bool:
+    """By its bytes, whatever it is called. Risu also puts a CHARX at the end of a JPEG."""
+    with path.open("rb") as file:
+        start = file.read(4)
+        return start == b"PK\x03\x04" or (start.startswith(b"\xff\xd8") and zipfile.is_zipfile(file))
+
+
 def charx_card(path: Path) -> Any:
     card = _member(path, "card.json")
     if card is None:
-        raise BadInput("The archive has no card.json, so it is not a CHARX card.")
+        raise BadInput("The archive has no card.json, so it is not a CHARX card; unpack it, and import the folder.")
     return parse_json(card)
 
 
@@ -27,6 +34,13 @@ def charx_picture(path: Path, assets: Any) -> bytes | None:
         if scheme in ("embeded", "embedded"):  # the first is the specification's spelling
             return _member(path, name)
     return None
+
+
+def charx_extras(path: Path) -> int:
+    """How many files it has beside the card and one picture."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("x_meta/")]
+    return max(len(names) - 2, 0)
 
 
 def _member(path: Path, name: str) -> bytes | None:

@@ -1,6 +1,7 @@
 """JSON and YAML from strangers, read within limits into plain data. Errors leave naming the file to the caller."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ MAX_FILE_BYTES = 256 << 20
 MAX_DEPTH = 64
 
 _NOT_UTF8 = "It is not UTF-8 text; save it as UTF-8 and try again."
+_FENCE = re.compile(r"^(?:```|~~~).*", re.MULTILINE)
 _TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep, which no card, chat or preset is."
 
 
@@ -32,15 +34,45 @@ def read_bytes(path: Path) -> bytes:
 
 
 def read_text(path: Path) -> str:
+    data = read_bytes(path)
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
         raise BadInput(_NOT_UTF8) from error
 
 
 def read_document(path: Path) -> Any:
-    data = read_bytes(path)
-    return parse_yaml(data) if path.suffix.lower() in (".yaml", ".yml") else parse_json(data)
+    return parse_document(read_text(path), path.suffix)
+
+
+def parse_document(text: str, suffix: str) -> Any:
+    """JSON or YAML, bare or in a Markdown fence. The suffix decides only which of the two a fault is named in."""
+    try:
+        return _parse_bare(text, suffix.lower())
+    except BadInput:
+        if not (fences := list(_FENCE.finditer(text))):
+            raise
+    if len(fences) > 2:
+        raise BadInput("It holds more than one code block; save each in a file of its own.")
+    start, end = fences[0].end(), fences[1].start() if fences[1:] else None
+    return _parse_bare("\n" * text.count("\n", 0, start) + text[start:end], "")  # the lines keep their numbers
+
+
+def _parse_bare(text: str, suffix: str) -> Any:
+    """JSON that is broken often passes for YAML that says something else, so it gets no second try unless so named."""
+    try:
+        return parse_json(text)
+    except BadInput as not_json:
+        if suffix not in (".yaml", ".yml") and text.lstrip().startswith(("{", "[")):
+            raise
+        try:
+            if isinstance(document := _parse_yaml(text), str):
+                raise BadInput("It is plain text, with no `name: value` fields.")
+        except BadInput:
+            if suffix == ".json":
+                raise not_json from None
+            raise
+    return document
 
 
 def parse_json(data: bytes | str, first_line: int = 1) -> Any:
@@ -57,9 +89,9 @@ def parse_json(data: bytes | str, first_line: int = 1) -> Any:
         raise BadInput("It holds a number with thousands of digits.") from error
 
 
-def parse_yaml(data: bytes) -> Any:
+def _parse_yaml(text: str) -> Any:
     try:
-        return _shallow(from_yaml(data))
+        return _shallow(from_yaml(text))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         remedy = "check its indent, and quote text that starts with * or {"

@@ -14,7 +14,7 @@ class Fields:
         if not isinstance(document, dict | None):
             raise BadInput(f"{what} should be a set of `name: value` fields, not {in_brief(document)}.")
         self.rest: dict[str, Any] = dict(document or {})
-        self._what = what
+        self.what = what
 
     def take(self, *names: str) -> Any:
         taken = None
@@ -60,13 +60,17 @@ class Fields:
             raise self._refusal(names[0], "a number", value) from error
 
     def numbers(self, name: str) -> tuple[int, ...]:
-        return tuple(Fields({name: word}, self._what).number(name) or 0 for word in self.words(name))
+        return tuple(Fields({name: word}, self.what).number(name) or 0 for word in self.words(name))
 
     def part(self, name: str) -> "Fields":
-        return Fields(self.take(name), f"{self._what}: `{name}`")
+        return Fields(self.take(name), f"{self.what}: `{name}`")
+
+    def unread(self) -> list[str]:
+        """The names of the fields that nobody took, if they hold any text."""
+        return [name for name, value in self.rest.items() if _holds_text(value)]
 
     def lacks(self, name: str) -> BadInput:
-        return BadInput(f"{self._what} has no `{name}`; correct it, or export it again.")
+        return BadInput(f"{self.what} has no `{name}`; correct it, or export it again.")
 
     def _as_text(self, value: Any, name: str) -> str:
         if isinstance(value, dict | list):
@@ -74,7 +78,13 @@ class Fields:
         return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
     def _refusal(self, name: str, kind: str, value: Any) -> BadInput:
-        return BadInput(f"{self._what}: `{name}` should be {kind}, not {in_brief(value)}.")
+        return BadInput(f"{self.what}: `{name}` should be {kind}, not {in_brief(value)}.")
+
+
+def _holds_text(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_text, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and bool(value.strip())
 
 
 def split_words(line: str) -> list[str]:

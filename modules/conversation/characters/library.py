@@ -11,7 +11,7 @@ from ...contracts.errors import BadInput
 from ...contracts.signal import Signal
 from ..lorebook import Lorebook
 from . import pictures
-from .books import is_lorebook, read_lorebook
+from .books import as_one_book, is_lorebook, read_lorebook
 from .cards import as_card, read_card_file
 from .character import Character
 from .documents import DOCUMENTS, read_bytes, read_document
@@ -115,10 +115,13 @@ class Characters:
         self._changed.send()
         return character
 
+    def with_all_lore(self, character: Character) -> Character:
+        """As it is exported: the entries of linked books have joined its own."""
+        books = self.lore_of(character)
+        return replace(character, lorebook=as_one_book(books)) if books else character
+
     def export_png(self, character: Character) -> bytes:
-        """A card has room for one book, so the entries of linked ones join its own."""
-        entries = tuple(entry for book in self.lore_of(character) for entry in book.entries)
-        whole = replace(character, lorebook=replace(character.lorebook, entries=entries))
+        whole = self.with_all_lore(character)
         png = pictures.as_png(read_bytes(character.picture)) if character.picture else pictures.blank_png()
         return pictures.with_cards(png, {"chara": as_card(whole, 2), "ccv3": as_card(whole, 3)})
 

@@ -30,6 +30,12 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
+def holds_picture(path: Path) -> bool:
+    """By its first bytes, whatever it is called."""
+    with path.open("rb") as file:
+        return file.read(8).startswith((PNG_SIGNATURE, b"RIFF", b"\xff\xd8\xff", b"GIF8"))
+
+
 def embedded_card(file: BinaryIO) -> Any:
     """The card in a picture, or None. Most keep it after the pixels, which are skipped, not decoded."""
     if file.read(len(PNG_SIGNATURE)) != PNG_SIGNATURE:

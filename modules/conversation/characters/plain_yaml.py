@@ -1,87 +1,86 @@
-"""YAML as the plain data that JSON could hold.
-
-Values are built straight from libyaml's events. That is several times quicker than `yaml.load`, which counts with
-thousands of cards, and it is where a file is stopped whose aliases stand for gigabytes.
-"""
+"""YAML as the plain data that JSON could hold."""
 
 import re
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from ...contracts.errors import BadInput
 
 MAX_CHARS = 32 << 20  # with every alias written out
-_CHARS_A_VALUE = 8
+_CHARS_A_NODE = 16
 
+_TAG = "tag:yaml.org,2002:"
+_WHOLE_NUMBER = r"-?(?:0|[1-9][0-9]{0,99})"
 # Everything else is text, such as `No`, `007` and `12:30`, which YAML 1.1 reads as false, 7 and 750.
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?P<fraction>\.[0-9]+(?:e[-+][0-9]+)?)?")
+_UNQUOTED = {
+    "null": "|~|null",
+    "bool": "true|false",
+    "int": _WHOLE_NUMBER,
+    "float": rf"{_WHOLE_NUMBER}\.[0-9]+(?:e[-+][0-9]+)?",
+}
 
 
-def from_yaml(data: bytes) -> Any:
+def from_yaml(text: str) -> Any:
     """Raises yaml.YAMLError and RecursionError as well as BadInput."""
-    return _Builder(data).document()
+    loader = _Loader(text)
+    document = loader.get_data()
+    while loader.check_node():
+        start = loader.peek_event()
+        if loader.get_data() is not None:
+            raise _refusal(start, "a second document starts here")
+    return document
 
 
 def as_yaml(document: Any) -> bytes:
     return yaml.dump(document, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=1 << 30).encode()
 
 
-class _Builder:
-    def __init__(self, data: bytes) -> None:
-        self._next = yaml.CBaseLoader(data).get_event
+class _Loader(Composer, yaml.CSafeLoader):
+    """libyaml's parser under PyYAML's composer: the one in C can count nothing, and deep nesting crashes it."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        None: [(_TAG + kind, re.compile(rf"(?:{pattern})\Z")) for kind, pattern in _UNQUOTED.items()]
+    }
+
+    def __init__(self, text: str) -> None:
+        yaml.CSafeLoader.__init__(self, text)
+        Composer.__init__(self)
         self._chars = 0
-        self._anchored: dict[str | None, tuple[Any, int]] = {}
+        self._chars_of_anchor: dict[str, int] = {}
 
-    def document(self) -> Any:
-        self._next()  # the start of the stream
-        if isinstance(self._next(), yaml.StreamEndEvent):
-            return None
-        value = self._value(self._next())
-        self._next()  # the end of the document
-        if not isinstance(another := self._next(), yaml.StreamEndEvent) and self._value(self._next()) is not None:
-            raise _refusal(another, "a second document starts here")
-        return value
-
-    def _value(self, event: Any) -> Any:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()
         before = self._chars
-        value: Any
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchored:
+            if event.anchor not in self._chars_of_anchor:
                 raise _refusal(event, "text that starts with * needs quotes")
-            value, chars = self._anchored[event.anchor]
-            self._chars += chars
-        elif event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            self._count(self._chars_of_anchor[event.anchor])
+            return super().compose_node(parent, index)
+        if event.tag not in (None, "!", f"{_TAG}str"):
             raise _refusal(event, f"Longtalk reads no tags, such as {event.tag}")
-        elif isinstance(event, yaml.ScalarEvent):
-            value = event.value if event.style or event.tag else _unquoted(event.value)
-            self._chars += len(event.value)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = []
-            while not isinstance(item := self._next(), yaml.SequenceEndEvent):
-                value.append(self._value(item))
-        else:
-            value = self._mapping()
-        self._chars += _CHARS_A_VALUE
+        self._count(_CHARS_A_NODE + len(getattr(event, "value", "")))
+        self.anchors.pop(event.anchor, None)  # YAML lets a name be used again, and PyYAML does not
+        self._chars_of_anchor.pop(event.anchor, None)
+        node = super().compose_node(parent, index)
+        if event.anchor:
+            self._chars_of_anchor[event.anchor] = self._chars - before
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        """Every key is text, as in JSON."""
+        node = super().compose_mapping_node(anchor)
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise _refusal(key, "text that starts with { needs quotes")
+            key.tag = _TAG + ("merge" if key.value == "<<" and not key.style else "str")
+        return node
+
+    def _count(self, chars: int) -> None:
+        self._chars += chars
         if self._chars > MAX_CHARS:
             raise BadInput(f"With its aliases written out it is over {MAX_CHARS >> 20} MB, the limit for YAML.")
-        if event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._anchored[event.anchor] = value, self._chars - before
-        return value
-
-    def _mapping(self) -> dict[str, Any]:
-        mapping: dict[str, Any] = {}
-        while not isinstance(key := self._next(), yaml.MappingEndEvent):
-            if not isinstance(key, yaml.ScalarEvent):
-                raise _refusal(key, "text that starts with { needs quotes")
-            self._chars += len(key.value)
-            value = self._value(self._next())
-            if key.value == "<<" and not key.style and isinstance(value, dict):
-                mapping |= value | mapping
-            else:
-                mapping[key.value] = value
-        return mapping
 
 
 class _Dumper(yaml.SafeDumper):
@@ -90,18 +89,12 @@ class _Dumper(yaml.SafeDumper):
     def represent_data(self, data: Any) -> yaml.Node:
         if isinstance(data, str) and not data.isprintable():
             style = "|" if data.replace("\n", "").isprintable() else '"'
-            return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+            return self.represent_scalar(f"{_TAG}str", data, style)
         return super().represent_data(data)
 
     def ignore_aliases(self, data: Any) -> bool:
         return True
 
 
-def _unquoted(text: str) -> Any:
-    if number := _NUMBER.fullmatch(text):
-        return float(text) if number["fraction"] else int(text)
-    return _WORDS.get(text, text)
-
-
-def _refusal(event: Any, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+def _refusal(place: Any, problem: str) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)

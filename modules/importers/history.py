@@ -1,0 +1,96 @@
+"""The chats of one import. A file is here already only if a stored chat says, today, all that the file says."""
+
+import hashlib
+import json
+from collections import defaultdict
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ..config.paths import numbered
+from ..conversation.records import Chat, NewChat, NewMessage
+from ..conversation.store import ChatStore
+from ..runtime.chat_format import Speakers
+from .chats import Log
+from .results import Result, Verdict, counted, imported_if
+from .roster import Roster
+
+
+class History:
+    def __init__(self, store: ChatStore, roster: Roster) -> None:
+        self._store, self._roster = store, roster
+
+    def keep(self, path: Path, log: Log) -> Result:
+        facts = {"messages": len(log.chat.messages), "last_message": log.last_message}
+        if not log.chat.messages:
+            return Result(path, "chat", Verdict.NOTHING, "no messages", facts, log.notes)
+        filed_under = None if log.exported_id else _character_folder(path)
+        chat = self._with_character(log.chat, filed_under)
+        saved_at = path.stat().st_mtime
+        chat = replace(chat, created_at=chat.created_at or saved_at, updated_at=chat.updated_at or saved_at)
+
+        content = [filed_under, log.chat.character_name, [(said.role, said.versions) for said in chat.messages]]
+        marks = numbered(hashlib.sha256(json.dumps(content).encode()).hexdigest())
+        # Where the file came from, and what it became in earlier imports. These may have gone on since.
+        relatives = [self._store.chat(log.exported_id)]
+        while earlier := self._store.imported_as(mark := next(marks)):
+            relatives.append(earlier)
+        is_new = not any(self._holds(one, chat) for one in relatives if one) and not self._has_twin(chat)
+        if is_new := is_new and self._store.add_imported(chat, mark):
+            self._by_last_text[_last_text(chat)] += filter(None, [self._store.imported_as(mark)])
+
+        name = chat.character_name
+        summary = counted(len(chat.messages), "message") + (f" with {name}" if name else "")
+        notes = ["It differs from the chat that is here, so both are kept."] if is_new and any(relatives) else []
+        return Result(path, "chat", imported_if(is_new), summary, facts, (*notes, *log.notes))
+
+    def _with_character(self, chat: NewChat, filed_under: str | None) -> NewChat:
+        if one := self._roster.find(filed_under, chat.character_name, chat.character_id):
+            return replace(chat, character_id=one.id, character_name=one.name, character_nickname=one.nickname)
+        name = chat.character_name or filed_under
+        return replace(chat, character_id=None, character_name=None if name == Speakers.assistant else name)
+
+    def _has_twin(self, chat: NewChat) -> bool:
+        alike = self._by_last_text[_last_text(chat)]
+        return any(_is_with_the_same(one, chat) and self._holds(one, chat, may_be_longer=False) for one in alike)
+
+    def _holds(self, stored: Chat, chat: NewChat, may_be_longer: bool = True) -> bool:
+        messages = self._store.messages.with_versions(stored.id)
+        is_long_enough = len(messages) >= len(chat.messages) if may_be_longer else len(messages) == len(chat.messages)
+        return is_long_enough and stored.note == chat.note and all(map(_says_all_of, messages, chat.messages))
+
+    @cached_property
+    def _by_last_text(self) -> defaultdict[int, list[Chat]]:
+        """By its hash. It spares reading every stored chat for every file."""
+        chats = defaultdict(list)
+        for chat in self._store.chats():
+            for last in self._store.messages.shown(chat.id, last=1):
+                chats[hash(last.content)].append(chat)
+        return chats
+
+
+def _last_text(chat: NewChat) -> int:
+    return hash(chat.messages[-1].versions[chat.messages[-1].chosen])
+
+
+def _says_all_of(stored: NewMessage, said: NewMessage) -> bool:
+    def content(message: NewMessage) -> object:
+        versions = message.versions[: len(said.versions)]
+        return message.role, [*versions], message.chosen, message.pinned, [*message.attachments]
+
+    return content(stored) == content(said)
+
+
+def _is_with_the_same(stored: Chat, chat: NewChat) -> bool:
+    if stored.character_id and chat.character_id:
+        return stored.character_id == chat.character_id
+    names = (stored.character_name or Speakers.assistant, stored.character_nickname)
+    return (chat.character_name or Speakers.assistant) in names
+
+
+def _character_folder(path: Path) -> str | None:
+    """chats/NAME/…, logs/chat/NAME/…, or the logs/NAME_persistent.json of 2023."""
+    folder = path.absolute().parent
+    if folder.parent.name in ("chat", "chats"):
+        return folder.name
+    return path.stem.removesuffix("_persistent") if path.stem.endswith("_persistent") else None

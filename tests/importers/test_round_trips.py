@@ -1,0 +1,89 @@
+"""Only what is here is "Already here", and what was exported comes back the same."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from modules.conversation.cast import Cast
+from modules.conversation.characters import Character
+from modules.conversation.export import as_json_lines
+from modules.conversation.lorebook import Lorebook, LoreEntry, triggered
+from modules.conversation.records import Attachment, NewChat, NewMessage
+from modules.importers.results import Verdict
+
+MESSAGES = [
+    NewMessage("user", ["2+2?"], created_at=1e9, attachments=(Attachment("a.txt", "sums"),), pinned=True),
+    NewMessage("assistant", ["vier", "5"], created_at=1e9, model="tiny", for_model=["four", None]),
+]
+
+
+def exported(home, chat_id):
+    chat = home.chats.chat(chat_id)
+    cast = Cast.of(chat, home.characters, home.settings.current)
+    return as_json_lines(chat, cast, home.chats.messages.with_versions(chat_id))
+
+
+def log(note="", **reply):
+    lines = [{"chat_metadata": {"note_prompt": note}}, {"is_user": True, "mes": "Hi"}]
+    return "\n".join(map(json.dumps, [*lines, {"mes": "a", "swipes": ["a", "b"]} | reply]))
+
+
+@pytest.mark.parametrize("other", [log(mes="b"), log(extra={"pinned": True}), log(note="Rain")])
+def test_a_chat_that_differs_is_imported_once(home, other):
+    verdicts = [home.bring("a.jsonl", text).verdict for text in (log(), other, other, log())]
+    assert verdicts == [Verdict.IMPORTED, Verdict.IMPORTED, Verdict.KNOWN, Verdict.KNOWN]
+
+
+@pytest.mark.parametrize("is_ours", [True, False])
+def test_a_backup_is_here_while_its_chat_has_lost_nothing(home, is_ours):
+    backup = exported(home, home.chats.create(NewChat("Sums", MESSAGES))) if is_ours else log()
+    home.bring("a.jsonl", backup)
+    (chat,) = home.chats.chats()
+
+    home.chats.messages.add_turn(chat.id, *MESSAGES)
+    assert home.bring("a.jsonl", backup).verdict is Verdict.KNOWN
+
+    home.chats.messages.set_deleted(home.chats.messages.shown(chat.id)[1], True)
+    assert [home.bring("a.jsonl", backup).verdict for _ in range(2)] == [Verdict.IMPORTED, Verdict.KNOWN]
+
+
+def test_an_export_of_the_first_release_is_known(home):
+    header, rest = exported(home, home.chats.create(NewChat("Sums", MESSAGES))).split("\n", 1)
+    header = json.dumps(json.loads(header) | {"chat_metadata": {"note_prompt": ""}})
+    assert home.bring("a.jsonl", f"{header}\n{rest}").verdict is Verdict.KNOWN
+
+
+@pytest.mark.parametrize("owner", [None, "Odo 2"])
+def test_a_chat_comes_back_as_it_was(home, owner):
+    for character in (Character("Assistant"), Character("Odo"), Character("Odo", nickname="O")):
+        home.characters.save(character)
+    chat_id = home.chats.create(NewChat("What's 2+2 in C++?", MESSAGES, note="Rain"))
+    home.chats.set_character(chat_id, home.characters.get(owner or ""))
+    before, messages, text = (
+        home.chats.chat(chat_id),
+        home.chats.messages.with_versions(chat_id),
+        exported(home, chat_id),
+    )
+    home.chats.delete(chat_id)
+
+    assert not home.bring("What_s 2_2.jsonl", text).notes
+
+    (after,) = home.chats.chats()
+    assert after == replace(before, id=after.id, revision=after.revision, updated_at=after.updated_at)
+    assert home.chats.messages.with_versions(after.id) == messages
+
+
+@pytest.mark.parametrize("own", [(), (LoreEntry(("ford",), "own"),)])
+def test_a_card_with_a_shared_lorebook_is_known_and_calls_for_the_same_lore(home, own):
+    entries = (LoreEntry(("mill",), "by the ford and the weir"), LoreEntry(("weir",), "deep"))
+    home.characters.lorebooks.add(Lorebook("Rivers", entries, scan_depth=9, recursive=True), "Rivers")
+    odo = home.characters.save(Character("Odo", lorebook=Lorebook("", own), linked_lorebooks=("Rivers",)))
+    card = home.characters.export_png(odo)
+    assert home.bring("odo.png", card).verdict is Verdict.KNOWN
+
+    home.characters.delete(odo.id)
+    again = home.characters.get(home.bring("odo.png", card).character_id)
+
+    found = triggered([again.lorebook], ["the mill", *["Hm"] * 8])
+    assert [entry.content for entry in found] == ["by the ford and the weir", "deep"]
