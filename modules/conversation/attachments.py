@@ -1,16 +1,22 @@
 """The text of a file that the user attaches to a message."""
 
-import io
-import time
+from contextlib import closing
+
+import charset_normalizer
 
 from ..contracts.errors import BadInput
+from ..runtime.limited_process import LimitedProcess, LimitExceeded
 from .records import MAX_TEXT_CHARACTERS, Attachment
 
 MAX_PDF_SECONDS = 60
+MAX_PDF_BYTES = 1 << 30
+# Given every code page to choose from, the library takes short French or Spanish texts for other languages.
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def read_attachment(name: str, data: bytes) -> Attachment:
     text = _pdf_text(name, data) if data.startswith(b"%PDF-") or name.lower().endswith(".pdf") else _text(name, data)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if len(text) > MAX_TEXT_CHARACTERS:
         raise BadInput(f"{name} has over {MAX_TEXT_CHARACTERS:,} characters, the most for a message; attach a part.")
     if not text.strip():
@@ -19,28 +25,22 @@ def read_attachment(name: str, data: bytes) -> Attachment:
 
 
 def _text(name: str, data: bytes) -> str:
-    refusal = BadInput(f"{name} is neither a PDF nor UTF-8 text; save it as one of those and attach it again.")
-    if b"\0" in data:
-        raise refusal
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
-    except UnicodeDecodeError as error:
-        raise refusal from error
+    match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()
+    if match is None:
+        raise BadInput(f"{name} is neither a PDF nor text in a known encoding; save it as a PDF or as UTF-8 text.")
+    if "\0" in (text := str(match)):
+        raise BadInput(f"{name} has NUL characters, as files that are not text do; save it as a PDF or as UTF-8 text.")
+    return text
 
 
 def _pdf_text(name: str, data: bytes) -> str:
-    import pypdf  # few runs need it
+    from .pdf_text import pdf_text  # few runs need pypdf
 
-    text, deadline = "", time.monotonic() + MAX_PDF_SECONDS
     try:
-        for page in pypdf.PdfReader(io.BytesIO(data)).pages:
-            text += f"{page.extract_text()}\n\n"
-            if len(text) > MAX_TEXT_CHARACTERS or time.monotonic() > deadline:
-                break
-    except (pypdf.errors.FileNotDecryptedError, pypdf.errors.DependencyError) as error:
-        raise BadInput(f"{name} is locked; print it to a new PDF and attach that.") from error
-    except Exception as error:  # a damaged file can raise anything
-        raise BadInput(f"{name} is damaged or is not a PDF; save it again, or attach its text.") from error
-    if time.monotonic() > deadline:
-        raise BadInput(f"{name} takes over {MAX_PDF_SECONDS} seconds to read; attach fewer pages.")
-    return text.encode(errors="replace").decode()  # a font's table can name half of a character
+        with closing(LimitedProcess(pdf_text, MAX_PDF_BYTES)) as reader:
+            return reader.call((name, data), MAX_PDF_SECONDS)
+    except LimitExceeded as error:
+        raise BadInput(
+            f"{name} takes over {MAX_PDF_SECONDS} seconds or {MAX_PDF_BYTES >> 30} GB of memory to read; "
+            "attach fewer pages, or its text."
+        ) from error

@@ -1,47 +1,49 @@
 """Markdown as HTML in which whatever a model or a user wrote can only ever be text."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.token import Token
 from markupsafe import Markup
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers import get_lexer_by_name
-from pygments.util import ClassNotFound
 
-# Longer texts are shown as they are: some lexers take quadratic time.
-MAX_HIGHLIGHTED_CHARACTERS = 20_000
+from .highlight import Code, highlighted
+
 MAX_FORMATTED_CHARACTERS = 200_000
+# A cell is three tokens, and one that is written out takes two characters or more.
+TOKENS_PER_CHARACTER, SPARE_TOKENS = 2, 1_000
 
 
 def render_markdown(text: str) -> Markup:
     if len(text) > MAX_FORMATTED_CHARACTERS:
         return Markup('<p class="verbatim">{}</p>').format(text)
-    return Markup(_PARSER.render(text))
+    tokens = _PARSER.parse(text)
+    blocks = [_code_of(token) for token in tokens if token.type in ("fence", "code_block")]
+    return Markup(_PARSER.renderer.render(tokens, _PARSER.options, {"code": highlighted(blocks)}))
 
 
-@lru_cache(maxsize=8)  # a reply is rendered many times as it grows, and its finished blocks stay the same
-def _highlighted(code: str, language: str) -> str:
-    if len(code) > MAX_HIGHLIGHTED_CHARACTERS:
-        return escape(code)
-    try:
-        lexer = get_lexer_by_name(language, stripnl=False)
-    except ClassNotFound:
-        return escape(code)
-    return str(highlight(code, lexer, HtmlFormatter(nowrap=True, classprefix="syntax-")))
+def _code_of(token: Token) -> Code:
+    return Code(token.content, language=next(iter(token.info.split()), ""))
 
 
-def _code_block(_: Any, tokens: Sequence[Token], index: int, *__: Any) -> str:
-    language = next(iter(tokens[index].info.split()), "")
+def _code_block(_: Any, tokens: Sequence[Token], index: int, __: Any, env: Mapping[str, Any]) -> str:
+    code = _code_of(tokens[index])
     return (
-        f'<figure class="code"><figcaption><span>{escape(language)}</span>'
+        f'<figure class="code"><figcaption><span>{escape(code.language)}</span>'
         '<button type="button" data-action="copy">Copy</button></figcaption>'
-        f'<pre tabindex="0"><code>{_highlighted(tokens[index].content, language)}</code></pre></figure>'
+        f'<pre tabindex="0"><code>{env["code"][code]}</code></pre></figure>'
     )
+
+
+def _ends_sparse_table(state: StateBlock, line: int, _: int, silent: bool) -> bool:
+    """A short row is filled up with cells, so a wide table can have a cell for each pair of its characters.
+
+    Once the text so far no longer pays for the cells, the remaining rows are shown as a paragraph.
+    """
+    most_tokens = SPARE_TOKENS + TOKENS_PER_CHARACTER * state.eMarks[line]
+    return silent and state.parentType == "table" and len(state.tokens) > most_tokens
 
 
 def _open_link(address: object) -> str:
@@ -64,6 +66,8 @@ class _Parser(MarkdownIt):
 
 _PARSER = _Parser("js-default", {"html": False, "breaks": True})
 _PARSER.disable("reference")  # "[Narrator]: Hello" is a line of a story, and would vanish as a link's definition
+# A table asks the rules that end a quote whether it ends too.
+_PARSER.block.ruler.push("sparse_table", _ends_sparse_table, {"alt": ["blockquote"]})
 for _kind, _rule in {
     "fence": _code_block,
     "code_block": _code_block,
