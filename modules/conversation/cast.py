@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ..config.chat_settings import STOCK_SYSTEM_PROMPT
 from ..config.schema import Settings
@@ -29,6 +30,8 @@ class Cast:
     # Also where the character's file is gone, or was never imported.
     is_role_play: bool = False
     character: Character | None = None
+    persona: str = ""
+    seed: str = ""  # of the macros' random choices, which hold for the whole chat
 
     @classmethod
     def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> "Cast":
@@ -36,10 +39,19 @@ class Cast:
         last_known = chat and (chat.character_nickname or chat.character_name)
         name = character.called if character else last_known or Speakers.assistant
         names = Speakers(settings.user_name.strip() or Speakers.user, name)
-        return cls(names, is_role_play=bool(character) or name != Speakers.assistant, character=character)
+        is_role_play = bool(character) or name != Speakers.assistant
+        return cls(names, is_role_play, character, settings.user_persona, chat.id if chat else "")
 
     def fill(self, text: str, original: str = "") -> str:
-        return macros.fill(text, char=self.names.assistant, user=self.names.user, original=original)
+        return macros.fill(
+            text,
+            char=self.names.assistant,
+            user=self.names.user,
+            original=original,
+            persona=self.persona,
+            variables=self._variables,
+            seed=self.seed,
+        )
 
     def spoken(self, message: str) -> str:
         """Outside a role-play, `{{user}}` in a message is more likely a piece of code."""
@@ -60,6 +72,11 @@ class Cast:
             note=self._labelled(("", card.character_note), ("", note)),
             closing=self.fill(card.post_history_instructions).strip(),
         )
+
+    @cached_property
+    def _variables(self) -> dict[str, str]:
+        card = self.character or Character("")
+        return macros.variables_in([card.system_prompt, card.description, card.personality, card.scenario])
 
     def _instructions(self, settings: Settings, card: Character) -> str:
         if not self.is_role_play:

@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from random import Random
 from typing import Any
 
 import regex
@@ -16,6 +17,7 @@ MAX_PATTERN_CHARS, MAX_PATTERN_REPEATS = 1000, 10_000
 
 _PATTERN_KEY = regex.compile(r"/(?P<pattern>.+)/(?P<flags>[gimsuy]*)", regex.DOTALL)
 _PATTERN_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
+_DECORATORS = regex.compile(r"\s*+(?:@@++(?P<name>\w++)[^\S\n]*+(?P<value>.*+)\s*+)++")
 # These scripts put no space around a word, so beside their letters any place is a word's edge.
 _SPACED_LETTER = regex.compile(r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}ー_]]")
 
@@ -46,7 +48,15 @@ class LoreEntry:
     priority: int | None = None  # instead of `order`, when not everything fits
     exclude_recursion: bool = False  # other entries cannot trigger it
     prevent_recursion: bool = False  # it triggers no others
+    probability: int = 100  # in percent, on each turn that calls for it
+    groups: tuple[str, ...] = ()  # of the entries of one group, one is drawn
+    delay: int = 0  # how many messages the chat must have first
     other_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_always_there(self) -> bool:
+        """Only such an entry can go at the start of the prompt without costing the KV cache."""
+        return self.constant and self.probability >= 100 and not self.groups
 
 
 @dataclass(frozen=True)
@@ -63,31 +73,75 @@ class Lorebook:
 
 def scan_depth(books: Sequence[Lorebook]) -> int:
     """How many of the newest messages `triggered` looks at."""
-    return max((_depth(book, entry) for book in books for entry in book.entries), default=0)
+    return max((_depth(book, entry) for book in books for entry in map(_undecorated, book.entries)), default=0)
 
 
-def triggered(books: Sequence[Lorebook], messages: Sequence[str]) -> list[LoreEntry]:
-    """The entries that `messages` (oldest first) call for. Those that matter most come first."""
+def triggered(
+    books: Sequence[Lorebook], messages: Sequence[str], length: int | None = None, seed: str = ""
+) -> list[LoreEntry]:
+    """The entries that `messages` (oldest first) call for. Those that matter most come first.
+
+    They are the newest of a chat of `length` messages. One `seed` and `length` always draw the same entries.
+    """
     deadline = time.monotonic() + ALL_PATTERNS_SECONDS
-    waiting = [(book, entry) for book in books for entry in book.entries if entry.enabled and entry.content.strip()]
+    length = len(messages) if length is None else length
+    random = Random(f"{seed} {length}".encode(errors="replace"))
+    waiting = [
+        (book, entry)
+        for book in books
+        for entry in map(_undecorated, book.entries)
+        if entry.enabled
+        and entry.content.strip()
+        and entry.delay <= length
+        and random.random() * 100 < entry.probability
+    ]
+    taken_groups: set[str] = set()
     found: list[LoreEntry] = []
     lore: list[str] = []
     for _ in range(RECURSION_ROUNDS):
         depths = {_depth(book, entry) for book, entry in waiting}
         texts = {depth: _Text([*messages[max(len(messages) - depth, 0) :], *lore], deadline) for depth in depths}
         hits = [entry for book, entry in waiting if entry.constant or texts[_depth(book, entry)].calls_for(entry)]
+        done = {id(entry) for entry in hits}
+        hits = _one_of_each_group(hits, taken_groups, random)
         found += sorted(hits, key=_importance, reverse=True)
         new_lore = [entry.content for entry in hits if not entry.prevent_recursion]
         if not new_lore:
             break
         lore += new_lore
-        done = {id(entry) for entry in hits}
         waiting = [
             (book, entry)
             for book, entry in waiting
             if book.recursive and not (id(entry) in done or entry.exclude_recursion)
         ]
     return found
+
+
+def _undecorated(entry: LoreEntry) -> LoreEntry:
+    """Character Card V3 puts options in `@@` lines before the text. Those that we lack are ignored, as it asks."""
+    if not (lines := _DECORATORS.match(entry.content)):
+        return entry
+    said = dict(zip(lines.captures("name"), map(str.strip, lines.captures("value")), strict=True))
+    numbers = {name: int(value) for name, value in said.items() if regex.fullmatch("[0-9]{1,9}", value)}
+    return replace(
+        entry,
+        content=entry.content[lines.end() :],
+        constant=entry.constant or "activate" in said,
+        enabled=entry.enabled and ("activate" in said or "dont_activate" not in said),
+        delay=max(entry.delay, 2 * numbers.get("activate_only_after", 0)),  # it counts replies
+        scan_depth=numbers.get("scan_depth", entry.scan_depth),
+    )
+
+
+def _one_of_each_group(hits: Sequence[LoreEntry], taken_groups: set[str], random: Random) -> list[LoreEntry]:
+    """In their order. Their groups join `taken_groups`."""
+    losers = set()
+    for entry in random.sample(hits, len(hits)):
+        if taken_groups.isdisjoint(entry.groups):
+            taken_groups.update(entry.groups)
+        else:
+            losers.add(id(entry))
+    return [entry for entry in hits if id(entry) not in losers]
 
 
 def _depth(book: Lorebook, entry: LoreEntry) -> int:

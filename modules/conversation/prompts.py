@@ -199,9 +199,11 @@ class Prompter:
         history = self._history(messages if said is None else [*messages, Message("user", self.cast.spoken(said))])
         pinned = dict(enumerate(older, start=-len(older))) | recent_pins
 
-        found = lorebook.triggered(self.lorebooks, [message.content for message in history.messages])
+        texts = [message.content for message in history.messages]
+        length = (stored[-1].place + 1 if stored else 0) + (said is not None)
+        found = lorebook.triggered(self.lorebooks, texts, length, seed=self.chat_id or texts[-1])
         entries = (entry.content for book in self.lorebooks for entry in book.entries if entry.enabled)
-        lore = [Lore(self.cast.fill(entry.content).strip(), entry.constant) for entry in found]
+        lore = [Lore(self.cast.fill(entry.content).strip(), entry.is_always_there) for entry in found]
         lorebook_tokens = sum(self.ruler.count([*islice(entries, LORE_ENTRIES_MEASURED)]))
         return stored, Material(self.brief, history, pinned, lore, lorebook_tokens)
 

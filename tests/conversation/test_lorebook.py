@@ -1,9 +1,10 @@
 import time
+from collections import Counter
 
 import pytest
 
+from modules.conversation.characters.books import as_card_book, read_lorebook
 from modules.conversation.lorebook import Lorebook, LoreEntry, Needs, scan_depth, triggered
-from modules.conversation.macros import example_blocks, fill
 
 
 def fires(text, *keys, **options):
@@ -97,14 +98,44 @@ def test_no_pattern_holds_up_a_reply_or_the_plain_keys():
     assert time.monotonic() - started < 3
 
 
-def test_placeholders_in_every_spelling():
-    text = "{{char}} {{Char}} <BOT> <char>; {{user}} <USER>; {{original}}{{// unseen}} {{7*7}}"
-    assert fill(text, char="A", user="B", original="C") == "A A A A; B B; C {{7*7}}"
+@pytest.mark.parametrize(
+    ("content", "messages", "expected"),
+    [
+        ("@@activate\nlore", ["dog"], ["lore"]),
+        ("@@dont_activate\r\nlore", ["cat"], []),
+        ("@@depth 2\n@@@role system\n\nlore\n@@stays", ["cat"], ["lore\n@@stays"]),
+        ("@@activate_only_after 2\nlore", ["cat"] * 3, []),
+        ("@@activate_only_after 2\nlore", ["cat"] * 4, ["lore"]),
+        ("@@scan_depth 1\nlore", ["cat", "dog"], []),
+        ("@@scan_depth many\nlore", ["cat", "dog"], ["lore"]),
+    ],
+)
+def test_decorators(content, messages, expected):
+    assert contents(Lorebook(entries=(LoreEntry(("cat",), content),)), *messages) == expected
 
 
-def test_a_name_is_not_read_as_a_placeholder():
-    assert fill("{{char}} {{user}}", char="{{user}}", user="\\1") == "{{user}} \\1"
+def test_entries_are_drawn_by_probability_and_group_and_wait_for_their_delay():
+    entries = (
+        LoreEntry((), "rare", constant=True, probability=10),
+        LoreEntry((), "late", constant=True, delay=400),
+        *(LoreEntry(("gate",), state, groups=("gate",)) for state in ("open", "shut")),
+    )
+
+    def drawn():
+        return [one.content for turn in range(1000) for one in triggered([Lorebook("", entries)], ["gate"], turn, "a")]
+
+    counts = Counter(drawn())
+    assert 70 < counts["rare"] < 130 and 450 < counts["open"] < 550
+    assert (counts["open"] + counts["shut"], counts["late"]) == (1000, 600)
+    assert drawn() == drawn()
 
 
-def test_examples_split_at_start():
-    assert example_blocks("<START>\r\none\r\n<start>\ntwo\n<START>") == ["one", "two"]
+@pytest.mark.parametrize(
+    "place", [lambda x: x, lambda x: {"extensions": x}, lambda x: {"other_fields": {"extensions": x}}]
+)
+def test_the_odds_are_read_wherever_they_are_kept_and_exported(place):
+    odds = {"probability": 0, "useProbability": True, "group": "a, b", "delay": 3}
+    book = read_lorebook([{"content": "lore"} | place(odds), {"content": "odd"} | place({"delay": "soon"})])
+
+    assert book.entries == (LoreEntry((), "lore", probability=0, groups=("a", "b"), delay=3), LoreEntry((), "odd"))
+    assert as_card_book(book)["entries"][0]["extensions"].items() >= odds.items()

@@ -78,7 +78,9 @@ def as_card_book(book: Lorebook) -> dict[str, Any]:
 def _read_entry(document: Any, number: int) -> LoreEntry:
     entry = Fields(document, f"Lorebook entry {number}")
     is_sillytavern = "uid" in entry.rest
-    extensions = entry.part("extensions")
+    extensions, kept = entry.part("extensions"), entry.part("other_fields")
+    kept_extensions = kept.part("extensions")
+    odds = _take_odds(entry, extensions, kept, kept_extensions)
     for name, own_name in _EXTENSIONS.items():
         values = [extensions.take(name), entry.take(own_name), entry.take(name)]
         entry.rest[name] = next((value for value in values if value is not None), None)
@@ -100,8 +102,22 @@ def _read_entry(document: Any, number: int) -> LoreEntry:
         priority=entry.number("priority"),
         exclude_recursion=entry.flag("exclude_recursion"),
         prevent_recursion=entry.flag("prevent_recursion"),
-        other_fields=entry.part("other_fields").rest | _leftovers(entry.rest, extensions.rest, is_sillytavern),
+        other_fields=_leftovers(kept.rest, kept_extensions.rest)
+        | _leftovers(entry.rest, extensions.rest, is_sillytavern),
+        **odds,
     )
+
+
+def _take_odds(*places: Fields) -> dict[str, Any]:
+    """The first release kept these unread under `other_fields`, so a value that makes no sense must not be a fault."""
+    names = ("probability", "useProbability", "groups", "group", "delay")
+    odds = Fields({name: place.rest.pop(name) for place in places[::-1] for name in names if name in place.rest}, "")
+    try:
+        probability = odds.number("probability") if odds.flag("useProbability", default=True) else None
+        values = {"probability": probability, "groups": odds.words("groups", "group"), "delay": odds.number("delay")}
+    except BadInput:
+        return {}
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _needs(entry: Fields, number: int) -> Needs:
@@ -111,7 +127,7 @@ def _needs(entry: Fields, number: int) -> Needs:
     return Needs(word) if word else dict(enumerate(Needs)).get(place or 0, Needs.ANY)
 
 
-def _leftovers(rest: dict[str, Any], extensions: dict[str, Any], is_sillytavern: bool) -> dict[str, Any]:
+def _leftovers(rest: dict[str, Any], extensions: dict[str, Any], is_sillytavern: bool = False) -> dict[str, Any]:
     if is_sillytavern:  # a card has these under `extensions`
         rest, extensions = {}, rest | extensions
     return rest | ({"extensions": extensions} if extensions else {})
@@ -139,5 +155,9 @@ def _as_card_entry(entry: LoreEntry) -> dict[str, Any]:
             "scan_depth": entry.scan_depth,
             "exclude_recursion": entry.exclude_recursion,
             "prevent_recursion": entry.prevent_recursion,
+            "probability": entry.probability,
+            "useProbability": True,
+            "group": ", ".join(entry.groups),
+            "delay": entry.delay,
         },
     }
