@@ -18,6 +18,8 @@ from ..contracts.plan import CPU, DISK, Wishes
 SERVER_BYTES = 250 << 20
 # What a CUDA build of torch takes of main memory beyond the CPU build, used or not. Not measured.
 CUDA_LIBRARY_BYTES = 300 << 20
+# How much of the free main memory a GPU with unified memory may have. The processes need the rest.
+UNIFIED_SHARE = 0.75
 # (the limit, what is in use, the part of that which is only file cache), for cgroups 2 and 1.
 CGROUP_FILES = (
     ("memory.max", "memory.current", r"^(?:in)?active_file (\d+)"),
@@ -25,7 +27,7 @@ CGROUP_FILES = (
 )
 
 
-def free_memory(disk_folder: Path, loader: str) -> dict[str, int]:
+def free_memory(disk_folder: Path, loader: str, wishes: Wishes) -> dict[str, int]:
     """Bytes by device that this loader can use, cards first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
     if loader == "gguf":  # the llama.cpp that comes with Longtalk is built without CUDA
@@ -33,7 +35,7 @@ def free_memory(disk_folder: Path, loader: str) -> dict[str, int]:
     else:
         can_use_cards = _torch_has_cuda()
         main -= CUDA_LIBRARY_BYTES * can_use_cards
-    return {**(_cards() if can_use_cards else {}), CPU: main, DISK: shutil.disk_usage(disk_folder).free}
+    return {**_divided(main, _cards() if can_use_cards else {}, wishes), DISK: shutil.disk_usage(disk_folder).free}
 
 
 def has_own_llama_server() -> bool:
@@ -72,13 +74,24 @@ def container_room(root: Path) -> Iterator[int]:
                 yield int((folder / limit).read_text()) - int((folder / used).read_text()) + cache
 
 
-def visible_cards(report: str, visible: str | None) -> dict[str, int]:
-    """`report` has a line of "index, uuid, free MiB" for each card; `visible` is CUDA_VISIBLE_DEVICES."""
-    cards = re.findall(r"^(\d+), (\S+), (\d+)", report, re.MULTILINE)
+def visible_cards(report: str, visible: str | None) -> dict[str, int | None]:
+    """`report` has a line of "index, uuid, free MiB" for each card; `visible` is CUDA_VISIBLE_DEVICES.
+
+    A card with unified memory, such as a DGX Spark's, reports "[N/A]" and gets None.
+    """
+    cards = re.findall(r"^(\d+), (\S+), (\d*)", report, re.MULTILINE)
     if visible is not None:
         names = [name.strip() for name in visible.split(",") if name.strip()]
         cards = [card for name in names for card in cards if name == card[0] or card[1].startswith(name)]
-    return {f"cuda:{index}": int(free) << 20 for index, (_, _, free) in enumerate(cards)}
+    return {f"cuda:{index}": int(free) << 20 if free else None for index, (_, _, free) in enumerate(cards)}
+
+
+def _divided(main: int, cards: Mapping[str, int | None], wishes: Wishes) -> dict[str, int]:
+    """What a card with unified memory will use is taken out of main memory, so that no byte is planned twice."""
+    unified = [card for card, size in cards.items() if size is None]
+    free = {card: int(main * UNIFIED_SHARE / len(unified)) if size is None else size for card, size in cards.items()}
+    used = as_wished({**free, CPU: main, DISK: 0}, wishes)
+    return {**free, CPU: main - sum(used.get(card, 0) for card in unified)}
 
 
 def _torch_has_cuda() -> bool:
@@ -87,7 +100,7 @@ def _torch_has_cuda() -> bool:
     return bool(re.search(r"^cuda.*= *'\d", version, re.MULTILINE))
 
 
-def _cards() -> dict[str, int]:
+def _cards() -> dict[str, int | None]:
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
         report = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout

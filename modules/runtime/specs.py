@@ -86,7 +86,7 @@ class Specs:
 
         as_saved = sized("as-saved")
         wishes = (recovery or Recovery()).applied_to(self._wishes(own))
-        free = free_memory(self.library.paths.root, as_saved.loader)
+        free = free_memory(self.library.paths.root, as_saved.loader, wishes)
         for device, size in (held or {}).items():
             free[device] = free.get(device, 0) + size
         return judge(

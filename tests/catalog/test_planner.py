@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import Footprint, footprint_from_config, footprint_of
-from modules.catalog.memory import as_wished, container_room, visible_cards
+from modules.catalog.memory import as_wished, container_room, free_memory, visible_cards
 from modules.catalog.planner import plan_for, with_longest_context
 from modules.config.command_line import parse_flags
 from modules.contracts.plan import Wishes, is_card
@@ -152,7 +153,25 @@ def test_cards_are_numbered_as_cuda_will_see_them():
     report = "0, GPU-aa, 100\n1, GPU-bb, 200\n"
     assert visible_cards(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
     assert visible_cards(report, "1") == visible_cards(report, "GPU-bb") == {"cuda:0": 200 << 20}
-    assert visible_cards(report, "") == {}
+    assert visible_cards(report, "") == visible_cards(report, "-1") == {}
+    assert visible_cards("0, GPU-aa, [N/A]\n1, GPU-bb, 0\n", None) == {"cuda:0": None, "cuda:1": 0}
+
+
+@pytest.mark.parametrize(
+    ("wishes", "gibs"),
+    [
+        (Wishes(), {"cuda:0": 6, "cpu": 2}),
+        (Wishes(gpu_bytes=(GIB,)), {"cuda:0": 1, "cpu": 7}),
+        (Wishes(gpu_layers=0), {"cpu": 8}),
+    ],
+)
+def test_a_card_with_unified_memory_shares_main_memory(wishes, gibs, tmp_path, monkeypatch):
+    monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": None})
+    monkeypatch.setattr("modules.catalog.memory.has_own_llama_server", lambda: True)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8 * GIB))
+    monkeypatch.setattr("modules.catalog.memory.container_room", lambda _: [])
+    free = as_wished(free_memory(tmp_path, "gguf", wishes), wishes)
+    assert {device: size / GIB for device, size in free.items() if device != "disk"} == gibs
 
 
 @pytest.mark.parametrize(
