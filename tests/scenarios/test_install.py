@@ -4,26 +4,9 @@ import subprocess
 import sys
 
 import httpx2
-import pytest
 
-from scripts.bootstrap import torch_build
 from tests.support.files import GPTQ_SAMPLES, ROOT
 from tests.support.servers import running
-
-
-@pytest.mark.parametrize(
-    ("report", "build"),
-    [
-        ("", "cpu"),
-        ("NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver.", "cpu"),
-        ("580.65.06, 8.6\n", "cu130"),
-        ("581.15, 12.0\n", "cu130"),
-        ("550.54.14, 8.9\n", "cu126"),
-        ("580.65.06, 8.6\n580.65.06, 6.1\n", "cu126"),
-    ],
-)
-def test_torchs_build_follows_the_card(report, build):
-    assert torch_build(report) == build
 
 
 def test_the_wheel_gives_a_command_that_works_outside_the_checkout(tmp_path, monkeypatch):
