@@ -3,7 +3,8 @@ import os
 
 import pytest
 
-from modules.config.command_line import build_parser, parse_flags
+from modules.config.command_line import parse_flags
+from modules.config.flag_parser import build_parser
 from modules.config.model_settings import ModelSettings
 from modules.config.paths import inside
 from modules.config.schema import Settings
