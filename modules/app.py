@@ -2,8 +2,10 @@
 
 import json
 import logging
+import os
 import sys
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 from .catalog.library import Library
@@ -11,7 +13,7 @@ from .catalog.menu import choose_model
 from .config.flags import Flags
 from .config.paths import Paths
 from .config.presets import Presets
-from .config.storage import sole_use_of
+from .config.storage import InUse, make_private, sole_use_of
 from .config.store import SettingsStore
 from .contracts.errors import BadInput
 from .contracts.signal import Signal
@@ -23,6 +25,7 @@ from .conversation.outbox import Outbox
 from .conversation.pages import PageStore
 from .conversation.service import Chats
 from .conversation.store import ChatStore
+from .conversation.upkeep import Upkeep
 from .importers.command import run_import
 from .importers.importer import Importer
 from .importers.settings import foreign_settings
@@ -55,6 +58,7 @@ def open_specs(flags: Flags, changed: Signal) -> tuple[Specs, str | None]:
 def open_characters(paths: Paths, chats: ChatStore, changed: Signal) -> Characters:
     characters = Characters(paths.characters, changed, is_known=chats.has_character)
     characters.add_starters()
+    make_private(paths)
     return characters
 
 
@@ -68,18 +72,20 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
     with ExitStack() as stack:
         stack.enter_context(sole_use_of(paths))
         stack.callback(settings.close)
+        make_private(paths)
         database = stack.enter_context(closing(Database(paths.chats)))
         store = ChatStore(database, changed)
-        store.messages.tidy()
         characters, presets = open_characters(paths, store, changed), Presets(paths.presets, settings)
         first_character = characters.find(flags.character).id if flags.character else None
         models = stack.enter_context(closing(Models(specs, launch, changed)))
 
-        def host_for(name: str) -> Host:
-            return Host(name, specs.library, settings, models, characters, store)
+        def host_for(name: str, warn: Callable[[str], object]) -> Host:
+            return Host(name, specs.library, settings, models, characters, store, warn)
 
         Facade(flags, paths, settings, models).install()
         extensions = stack.enter_context(closing(Extensions(paths, settings, host_for, changed)))
+        store.on_erase.append(extensions.erase)
+        stack.enter_context(closing(Upkeep(database, store.messages)))
         hooks = ExtensionHooks(extensions)
         chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
         outbox = stack.enter_context(closing(Outbox(DraftStore(database, changed), chats, models, changed)))
@@ -116,7 +122,13 @@ def import_files(flags: Flags) -> int:
     changed = Signal()
     specs, _ = open_specs(flags, changed)
     paths, settings = specs.library.paths, specs.settings
-    with closing(Database(paths.chats)) as database:
+    make_private(paths)
+    try:
+        with sole_use_of(paths, wait=False):
+            database = Database(paths.chats)
+    except InUse:
+        database = Database(paths.chats, is_sole_user=False)
+    with closing(database):
         store = ChatStore(database, changed)
         characters, presets = open_characters(paths, store, changed), Presets(paths.presets, settings)
         importer = Importer(characters, store, presets, settings)
@@ -147,6 +159,8 @@ def run(flags: Flags, launch: Launch = WorkerProcess) -> None:
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         listeners = [stack.enter_context(listen(flags.host, port, flag)) for flag, port in ports.items()]
         services = stack.enter_context(open_services(flags, launch))
+        # Gradio's own folder for uploads is one that every account can read.
+        os.environ.setdefault("GRADIO_TEMP_DIR", stack.enter_context(tempfile.TemporaryDirectory(prefix="longtalk-")))
         from .web.server import serve  # the model loads meanwhile
 
         serve(services, flags, listeners)

@@ -50,8 +50,9 @@ class Embedder:
             process.stdin.flush()
             answer: Vectors | str = pickle.load(process.stdout)
         except (OSError, EOFError):
-            answer = "its process ended, perhaps for lack of memory"
+            is_killed = (status := process.wait()) == -9
+            answer = f"its process ended with status {status}" + ", perhaps for lack of memory" * is_killed
         if isinstance(answer, str):
-            raise EmbedderFailed(f"the model {self.model} cannot be used ({answer})")
+            raise EmbedderFailed(f"the model {self.model} cannot be used ({answer.rstrip('.')})")
         self.is_ready = True
         return answer

@@ -32,8 +32,9 @@ def main(name: str) -> None:
             tokenizer, model, pooling = load(name, local_files_only=True)
         except (OSError, ValueError):  # the hub is asked only for a model that is not here
             tokenizer, model, pooling = load(name)
-    except (OSError, ValueError) as error:
-        pickle.dump(str(error).splitlines()[0], answers)
+    except Exception as error:  # the hub's client, its transport and the readers of weights each have their own
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        pickle.dump(reason if Path(name).is_dir() else f"it could not be downloaded or read: {reason}", answers)
         return answers.flush()
     takes_first_token = pooling and json.loads(Path(pooling).read_bytes()).get("pooling_mode_cls_token")
 

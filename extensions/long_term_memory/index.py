@@ -28,6 +28,7 @@ class Index:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._passages: list[tuple[str, str]] = []  # speaker and text
+        self.sources: dict[str, str] = {}  # the text of the message that each passage was cut from
         self._rows_of: dict[Said, range] = {}
         self._vectors: Vectors | None = None  # a row of zeros until a passage is embedded
         self._waiting: dict[str, list[int]] = {}
@@ -48,6 +49,7 @@ class Index:
                 (speaker, text), first = as_read(said), len(self._passages)
                 for row, passage in enumerate(_passages_of(text), start=first):
                     self._passages.append((speaker, passage))
+                    self.sources[passage] = said[1]
                     self._waiting.setdefault(passage, []).append(row)
                     self._words.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", [row, passage])
                 self._rows_of[said] = range(first, len(self._passages))

@@ -1,14 +1,15 @@
 """Lets the model remember turns that have left its view, when they bear on your message."""
 
+import sqlite3
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 import gradio as gr
-from longtalk.plugins import BadInput, Host, Moment, Said
+from longtalk.plugins import BadInput, Erased, Host, Moment, Said
 
 from .embedder import Embedder, EmbedderFailed, Vectors
 from .index import Index
@@ -41,6 +42,7 @@ def setup(host: Host) -> None:
     memory = Memory(host)
     host.add_context(memory.recall, heading=HEADING, share=params["share"], prepare=memory.prepare)
     host.add_route("/status", memory.status)
+    host.on_erase(memory.erase)
     host.on_close(memory.close)
 
 
@@ -63,21 +65,21 @@ def ui() -> None:
 
 class Memory:
     def __init__(self, host: Host) -> None:
-        self._host, self._store = host, VectorStore(host.data_folder() / "vectors.sqlite3")
-        self._store.forget_chats_but({chat.id for chat in host.chats()})
+        self._host, self._store = host, VectorStore(host.derived_folder() / "vectors.sqlite3")
+        for earlier in host.data_folder().glob("vectors.sqlite3*"):  # these cannot be traced to their messages
+            earlier.unlink()
         self._embedder = Embedder(model) if (model := params["model"].strip()) else None
         self._index_of = lru_cache(REMEMBERED_CHATS)(lambda _key: Index())
         self._embedding: set[Index] = set()
-        self._failure: EmbedderFailed | None = None
+        # Held to store a vector or to erase, so that none is stored after its message was erased.
+        self._storing = threading.Lock()
 
     def recall(self, moment: Moment) -> list[str]:
-        if self._failure:  # raised here, it is shown to the user
-            raise self._failure
         embedder, question = self._embedder, moment.question[-QUESTION_CHARACTERS:]
         asked = embedder.embed([question]) if embedder and embedder.is_ready else None
         index, messages = self._catch_up(moment)
         meaning: Vectors | None = None
-        with suppress(TimeoutError):
+        with suppress(TimeoutError, CancelledError), self._falling_back():
             meaning = asked.result(QUESTION_SECONDS)[0] if asked else None
         return index.search(messages, question, meaning, MAX_PASSAGES)
 
@@ -87,9 +89,29 @@ class Memory:
     def status(self) -> dict[str, int]:
         return {"waiting": sum(len(index.waiting()) or 1 for index in list(self._embedding))}
 
+    def erase(self, erased: Erased) -> None:
+        with self._storing:
+            self._index_of.cache_clear()
+            self._embedding.clear()
+            self._store.erase(erased.chat_ids, erased.texts)
+
     def close(self) -> None:
-        if self._embedder:
-            self._embedder.close()
+        embedder, self._embedder = self._embedder, None
+        if embedder:
+            embedder.close()
+        with self._storing:
+            self._embedding.clear()
+            self._store.close()
+
+    @contextmanager
+    def _falling_back(self) -> Iterator[None]:
+        try:
+            yield
+        except EmbedderFailed as failure:
+            embedder, self._embedder = self._embedder, None
+            if embedder:
+                embedder.close()
+                self._host.warn(f"{failure}. Until the next start, it recalls by keywords alone.")
 
     def _catch_up(self, moment: Moment) -> tuple[Index, Sequence[Said]]:
         messages = [*self._of_other_chats(moment.chat_id), *moment.forgotten()]
@@ -111,19 +133,16 @@ class Memory:
 
     def _embed_the_rest(self, embedder: Embedder, index: Index, chat_id: str | None, is_new: bool) -> None:
         """The API's conversations are their clients' to keep, so nothing of them is stored."""
-        try:
+        # It ends early when Longtalk stops or the disk is full, and the next message starts it again.
+        with suppress(CancelledError, RuntimeError, sqlite3.Error), self._falling_back():
             if chat_id and is_new:
                 index.set_vectors(self._store.keep_only(chat_id, embedder.model, index.waiting()))
             if not embedder.is_ready:
                 embedder.embed([""]).result()
-            while batch := index.waiting()[:BATCH_PASSAGES]:
+            while index in self._embedding and (batch := index.waiting()[:BATCH_PASSAGES]):
                 vectors = dict(zip(batch, embedder.embed(batch).result(), strict=True))
                 index.set_vectors(vectors)
-                if chat_id:
-                    self._store.add(chat_id, embedder.model, vectors)
-        except EmbedderFailed as failure:
-            self._failure = failure
-        except (CancelledError, RuntimeError):  # Longtalk is stopping
-            pass
-        finally:
-            self._embedding.discard(index)
+                with self._storing:
+                    if chat_id and index in self._embedding:
+                        self._store.add(chat_id, embedder.model, vectors, index.sources)
+        self._embedding.discard(index)

@@ -18,7 +18,10 @@ class VectorStore:
         self._db.executescript(
             """
             PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON;
-            CREATE TABLE IF NOT EXISTS vectors (chat TEXT, digest BLOB, vector BLOB, PRIMARY KEY (chat, digest));
+            CREATE TABLE IF NOT EXISTS vectors (
+                chat TEXT, digest BLOB, source BLOB, vector BLOB, PRIMARY KEY (chat, digest)
+            );
+            CREATE INDEX IF NOT EXISTS vectors_by_source ON vectors (source);
             """
         )
 
@@ -31,16 +34,27 @@ class VectorStore:
             self._db.executemany("DELETE FROM vectors WHERE chat = ? AND digest = ?", stale)
         return {wanted[digest]: np.frombuffer(vector, np.float32) for digest, vector in rows if digest in wanted}
 
-    def add(self, chat_id: str, model: str, vectors: Mapping[str, Vectors]) -> None:
-        rows = [(chat_id, _digest(model, passage), vector.tobytes()) for passage, vector in vectors.items()]
+    def add(self, chat_id: str, model: str, vectors: Mapping[str, Vectors], sources: Mapping[str, str]) -> None:
+        """`sources` has the text of the message that each passage was cut from."""
+        rows = [
+            (chat_id, _digest(model, passage), _digest(sources[passage]), vector.tobytes())
+            for passage, vector in vectors.items()
+        ]
         with self._lock, self._db:
-            self._db.executemany("REPLACE INTO vectors VALUES (?, ?, ?)", rows)
+            self._db.executemany("REPLACE INTO vectors VALUES (?, ?, ?, ?)", rows)
 
-    def forget_chats_but(self, chat_ids: Collection[str]) -> None:
-        with self._lock, self._db:
-            gone = [row for row in self._db.execute("SELECT DISTINCT chat FROM vectors") if row[0] not in chat_ids]
-            self._db.executemany("DELETE FROM vectors WHERE chat = ?", gone)
+    def erase(self, chat_ids: Collection[str], texts: Collection[str]) -> None:
+        """The vectors of these chats, and of these messages in whichever chat they were recalled."""
+        with self._lock:
+            with self._db:
+                self._db.executemany("DELETE FROM vectors WHERE chat = ?", [(chat_id,) for chat_id in chat_ids])
+                self._db.executemany("DELETE FROM vectors WHERE source = ?", [(_digest(text),) for text in texts])
+            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()
 
 
-def _digest(model: str, passage: str) -> bytes:
-    return hashlib.blake2b(f"{model}\0{passage}".encode(), digest_size=16).digest()
+def _digest(*texts: str) -> bytes:
+    return hashlib.blake2b("\0".join(texts).encode(), digest_size=16).digest()

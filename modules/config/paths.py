@@ -63,6 +63,22 @@ class Paths:
     def cache(self) -> Path:
         return self.root / "cache"
 
+    @property
+    def extension_data(self) -> Path:
+        return self.root / "extension-data"
+
+    @property
+    def derived(self) -> Path:
+        """What extensions have worked out from messages."""
+        return self.cache / "derived"
+
+    @property
+    def private(self) -> list[Path]:
+        """Whatever holds the user's words, pictures or passwords."""
+        chats = [*self.root.glob("chats.sqlite3*"), self.root / "chats-backups", self.root / "chats-erased.txt"]
+        folders = [self.characters, self.presets, self.extension_data, self.derived, self.cache / "thumbnails"]
+        return [*chats, *folders, self.settings, self.root / "CMD_FLAGS.txt"]
+
     def create(self) -> None:
         try:
             for folder in (self.models, self.loras):

@@ -96,7 +96,8 @@ class DraftStore:
 
     def open_edits(self, chat_id: str | None) -> dict[int, OpenEdit]:
         """By the position of the message."""
-        query = "SELECT place, id, text FROM open_edits CROSS JOIN messages ON id = message_id WHERE chat_id = ?"
+        query = """SELECT place, id, text FROM open_edits CROSS JOIN messages ON id = message_id
+            WHERE chat_id = ? AND NOT deleted"""
         with self._database.transaction() as db:
             return {position: OpenEdit(*edit) for position, *edit in db.execute(query, [chat_id])}
 

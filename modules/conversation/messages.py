@@ -1,10 +1,12 @@
 """The messages of a chat: a row of places, each with one or more versions. Only a reply's growth alters a text."""
 
 import json
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
+from functools import lru_cache
 from itertools import groupby, zip_longest
 from sqlite3 import Connection
 from typing import Any
@@ -12,8 +14,11 @@ from typing import Any
 from ..contracts.errors import StorageError
 from ..contracts.signal import Signal
 from .database import Database
+from .erased_ids import Ids
 from .hooks import Said
+from .quotes import without_quotes
 from .records import Attachment, Ending, NewMessage, StoredMessage
+from .titles import TEXTS, hide_titles, name_if_unnamed, opening_of
 
 SHOWN = "chosen AND NOT deleted"
 _BEYOND_THE_END = 1 << 62
@@ -26,6 +31,8 @@ _MESSAGES = """
         for_model, recalled, attachments
     FROM messages AS this
 """
+# While a reply is written, a tab asks for the same messages again and again.
+_without_quotes = lru_cache(8)(without_quotes)
 
 
 class MessageStore:
@@ -77,8 +84,10 @@ class MessageStore:
     def add_turn(self, chat_id: str, question: NewMessage, reply: NewMessage) -> int:
         """Save the user's message and the beginning of a reply together, and return the reply's id."""
         with self._changing(chat_id) as db:
-            place = _next_place(db, chat_id)
+            place, is_first = _next_place(db, chat_id), opening_of(db, chat_id) is None
             insert(db, chat_id, place, [question])
+            if is_first:
+                name_if_unnamed(db, chat_id)
             return _add_version(db, chat_id, place + 1, reply, ending=None)
 
     def set_greeting(self, chat_id: str, greeting: Sequence[NewMessage]) -> None:
@@ -138,21 +147,43 @@ class MessageStore:
             db.execute(f"UPDATE messages SET pinned = ?3 WHERE {_AT_PLACE}", [message.chat_id, message.place, pinned])
 
     def set_deleted(self, message: StoredMessage, deleted: bool) -> None:
+        """Hide it and whatever quotes it, or bring them back."""
+        values = [message.chat_id, message.place, time.time() if deleted else 0]
+        quoting = "SELECT chat_id FROM messages WHERE id > (SELECT min(id) FROM messages WHERE {}) AND recalled != ''"
         with self._changing(message.chat_id) as db:
-            db.execute(f"UPDATE messages SET deleted = ?3 WHERE {_AT_PLACE}", [message.chat_id, message.place, deleted])
+            db.execute(f"UPDATE messages SET deleted = ?3 WHERE {_AT_PLACE}", values)
+            db.execute(
+                f"UPDATE chats SET revision = revision + 1 WHERE id IN ({quoting.format(_AT_PLACE)})", values[:2]
+            )
+            hide_titles(db)
 
-    def tidy(self) -> None:
-        """At the start: end the replies that a crash cut short, and erase what was kept for Undo."""
+    def erase_removed(self, message: StoredMessage | None = None, before: float = math.inf) -> None:
+        """Erase this message if it is removed, or all that were removed `before` a time."""
+        where, values = (_AT_PLACE, [message.chat_id, message.place]) if message else ("deleted < ?", [before])
+        query = f"SELECT chat_id, id FROM messages WHERE deleted AND {where}"
+        self._database.erase(lambda db: Ids(messages=db.execute(query, values).fetchall()))
+
+    def end_interrupted(self) -> None:
+        """At the start: the replies that a crash cut short."""
         with self._database.transaction() as db:
-            db.execute("UPDATE messages SET ending = 'interrupted' WHERE ending IS NULL")
-            erased = db.execute("DELETE FROM messages WHERE deleted").rowcount
-        if erased:
-            self._database.erase_traces()
+            unfinished = [reply_id for (reply_id,) in db.execute("SELECT id FROM messages WHERE ending IS NULL")]
+        try:
+            if unfinished:
+                with self._database.transaction() as db:
+                    db.execute("UPDATE messages SET ending = 'interrupted' WHERE ending IS NULL")
+        except StorageError:
+            self._unsaved_endings |= dict.fromkeys(unfinished, ("interrupted", None))
 
     def _select(self, where: str, *values: object) -> list[StoredMessage]:
         with self._database.transaction() as db:
-            rows = db.execute(f"{_MESSAGES} WHERE {where}", values).fetchall()
-        return [self._from_row(list(row)) for row in rows]
+            messages = [self._from_row(list(row)) for row in db.execute(f"{_MESSAGES} WHERE {where}", values)]
+            if not (last_quoting := max((message.id for message in messages if message.recalled), default=0)):
+                return messages
+            removed = tuple(text for (text,) in db.execute(TEXTS.format("deleted AND id < ?"), [last_quoting]))
+        if not removed:
+            return messages
+        recalled = _without_quotes(tuple(message.recalled for message in messages), removed)
+        return [replace(message, recalled=rest) for message, rest in zip(messages, recalled, strict=True)]
 
     def _from_row(self, row: list[Any]) -> StoredMessage:
         row[-1] = tuple(Attachment(**file) for file in json.loads(row[-1]))

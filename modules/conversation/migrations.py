@@ -1,5 +1,7 @@
 """The schema of the chats' database, as the steps that led to it."""
 
+from sqlite3 import Connection
+
 # Entry N takes a database from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
     """
@@ -115,4 +117,20 @@ MIGRATIONS = (
     CREATE INDEX chats_by_character ON chats (character_id);
     CREATE INDEX messages_with_nul ON messages (id) WHERE instr(content, char(0));  -- for search
     """,
+    # From here on, `deleted` is the time of the removal.
+    """
+    ALTER TABLE chats ADD hidden_title TEXT;  -- one that quotes a removed message, for Undo
+    CREATE INDEX messages_removed ON messages (id) WHERE deleted;
+    CREATE INDEX messages_unfinished ON messages (id) WHERE ending IS NULL;
+    """,
 )
+
+
+def version_of(db: Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: Connection, to: int = len(MIGRATIONS)) -> None:
+    version = version_of(db)
+    for number, script in enumerate(MIGRATIONS[version:to], start=version + 1):
+        db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")

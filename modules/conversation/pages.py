@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 from ..contracts.signal import Signal
 from .database import Database
-from .store import MAX_TITLE_CHARACTERS, as_title, new_id
+from .erased_ids import Ids
+from .store import new_id
+from .titles import MAX_TITLE_CHARACTERS, UNTITLED, as_title
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class PageStore:
 
     def save(self, page: Page) -> Page:
         """`page.revision` is the one that was edited. If that is no longer the latest, this becomes a new page."""
-        title = as_title(page.text.lstrip()[: 2 * MAX_TITLE_CHARACTERS].partition("\n")[0]) or "Untitled"
+        title = as_title(page.text.lstrip()[: 2 * MAX_TITLE_CHARACTERS].partition("\n")[0]) or UNTITLED
         with self._database.transaction() as db:
             latest = db.execute("SELECT revision FROM pages WHERE id = ?", [page.id]).fetchone()
             saved = Page(page.id if latest == (page.revision,) else new_id(), page.revision + 1, page.memory, page.text)
@@ -73,7 +75,6 @@ class PageStore:
             db.execute("UPDATE pages SET revision = revision + 1 WHERE id = ?", [page_id])
 
     def delete(self, page_id: str) -> None:
-        with self._database.transaction() as db:
-            db.execute("DELETE FROM pages WHERE id = ?", [page_id])
+        if self.page(page_id):
+            self._database.erase(lambda _: Ids(pages=[page_id]), at_any_cost=True)
         self._changed.send()
-        self._database.erase_traces(of_messages=False)

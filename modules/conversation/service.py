@@ -19,6 +19,7 @@ from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check
 from .replies import expect_reply, plan_reply
 from .ruler import Ruler
 from .store import ChatStore
+from .titles import branch_title
 from .writers import Sink, Writers
 
 
@@ -106,10 +107,7 @@ class Chats:
             prompter, beginning = self._prompter(chat, model), beginning.rstrip(" ")
             plan = plan_reply(prompter, self._hooks, typed=text, attachments=attachments, beginning=beginning)
             assert plan.question
-            title = text.strip() or attachments[0].name
-            chat_id = chat.id if chat else self.store.create(NewChat(title))
-            if chat and chat.title == chat.character_name and not self._messages.shown(chat_id, start=1, last=1):
-                self.store.rename(chat_id, title)
+            chat_id = chat.id if chat else self.store.create(NewChat(""))
             self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
         return chat_id
 
@@ -168,7 +166,13 @@ class Chats:
 
     def set_deleted(self, message_id: int, deleted: bool) -> None:
         with self._at_rest(message_id) as message:
+            self._last_sent = None
             self._messages.set_deleted(message, deleted)
+
+    def erase_removed(self, message_id: int) -> None:
+        """Undo is no longer on offer for this message."""
+        if message := self._messages.find(message_id):
+            self._messages.erase_removed(message)
 
     def set_pinned(self, message_id: int, pinned: bool) -> None:
         self._messages.set_pinned(self.message(message_id), pinned)
@@ -178,13 +182,13 @@ class Chats:
         message = self.message(message_id)
         chat = self.chat(message.chat_id)
         copies = self._messages.with_versions(chat.id, end=message.place + 1)
-        title = f"Branch of {chat.title.removeprefix('Branch of ')}"
-        copy = NewChat(title, copies, chat.character_id, chat.character_name, chat.note)
+        copy = NewChat(branch_title(chat.title), copies, chat.character_id, chat.character_name, chat.note)
         return self.store.create(replace(copy, character_nickname=chat.character_nickname))
 
     def delete(self, chat_id: str) -> None:
         with self._writers.turn:
             self.stop(chat_id)
+            self._last_sent = None
             self.store.delete(chat_id)
 
     def stop(self, chat_id: str) -> None:

@@ -8,11 +8,11 @@ from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from .characters import Character
 from .database import Database
+from .erased_ids import Ids
 from .messages import MessageStore, insert
 from .records import Chat, NewChat, check_length
 from .search import Hit, search
-
-MAX_TITLE_CHARACTERS = 80
+from .titles import UNTITLED, as_title
 
 _CHATS = "SELECT id, title, character_id, character_name, note, revision, updated_at, character_nickname FROM chats"
 # A title that is no more than the character's name goes with the name.
@@ -27,6 +27,8 @@ class ChatStore:
     def __init__(self, database: Database, changed: Signal) -> None:
         self.messages = MessageStore(database, changed)
         self._database, self._changed = database, changed
+        self.on_erase = database.on_erase
+        self.on_erase.append(lambda _: changed.send())
 
     @property
     def problem(self) -> str | None:
@@ -99,7 +101,7 @@ class ChatStore:
         if not title.strip():
             raise BadInput("A chat needs a name; type one.")
         with self._database.transaction() as db:
-            db.execute("UPDATE chats SET title = ? WHERE id = ?", [as_title(title), chat_id])
+            db.execute("UPDATE chats SET title = ?, hidden_title = NULL WHERE id = ?", [as_title(title), chat_id])
         self._changed.send()
 
     def set_character(self, chat_id: str, character: Character | None) -> None:
@@ -116,10 +118,8 @@ class ChatStore:
         self._changed.send()
 
     def delete(self, chat_id: str) -> None:
-        with self._database.transaction() as db:
-            db.execute("DELETE FROM chats WHERE id = ?", [chat_id])
-        self._changed.send()
-        self._database.erase_traces()
+        if self.chat(chat_id):
+            self._database.erase(lambda _: Ids(chats=[chat_id]), at_any_cost=True)
 
     def _name_character(self, character: Character | None, where: str, **values: str) -> None:
         names = (character.id, character.name, character.nickname) if character else (None, None, "")
@@ -135,18 +135,13 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-def as_title(text: str) -> str:
-    line = " ".join(text.split())
-    return line if len(line) <= MAX_TITLE_CHARACTERS else line[: MAX_TITLE_CHARACTERS - 1].rstrip() + "…"
-
-
 def _insert_chat(db: Connection, chat: NewChat, fingerprint: str | None) -> str:
     chat_id, now = new_id(), time.time()
     db.execute(
         "INSERT INTO chats (id, title, character_id, character_name, character_nickname, note, fingerprint, "
         "created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
-            *(chat_id, as_title(chat.title) or "Untitled", chat.character_id, chat.character_name),
+            *(chat_id, as_title(chat.title) or UNTITLED, chat.character_id, chat.character_name),
             *(chat.character_nickname, chat.note, fingerprint, chat.created_at or now, chat.updated_at or now),
         ],
     )

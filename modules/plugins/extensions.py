@@ -2,10 +2,11 @@
 
 import inspect
 import logging
+import shutil
 import threading
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -15,11 +16,15 @@ from ..config.paths import Paths
 from ..config.store import SettingsStore
 from ..contracts.errors import NoModel, PromptTooLong
 from ..contracts.signal import Signal
+from ..conversation.erasure import Erased
 from .host import Host
 from .params import SavedParams
 from .scripts import BUILT_IN, Script, find_scripts, import_script
 
 log = logging.getLogger(__name__)
+
+# (the extension's name, where its warnings go)
+HostFor = Callable[[str, Callable[[str], object]], Host]
 
 
 @dataclass(eq=False)
@@ -34,8 +39,9 @@ class Extension:
 
 
 class Extensions:
-    def __init__(self, paths: Paths, settings: SettingsStore, host_for: Callable[[str], Host], changed: Signal) -> None:
+    def __init__(self, paths: Paths, settings: SettingsStore, host_for: HostFor, changed: Signal) -> None:
         self._user_folder, self._settings, self._host_for, self._changed = paths.extensions, settings, host_for, changed
+        self._derived = paths.derived
         self._started: list[Extension] = []
         self._problems: dict[str, str] = {}
         self._starting = threading.Lock()
@@ -87,6 +93,18 @@ class Extensions:
                     self._started[index] = self._start(name, scripts)
         self._changed.send()
 
+    def erase(self, erased: Erased) -> None:
+        """An extension that is off, or fails at it, loses all that it has derived from messages."""
+        for extension in self.running:
+            with self.guarding(extension, "while it erased"):
+                for forget in extension.host.erasers:
+                    forget(erased)
+        told = {extension.host.name for extension in self.running if extension.host.erasers}
+        for folder in self._derived.glob("*"):
+            for file in () if folder.name in told else folder.glob("*"):
+                with suppress(OSError):
+                    shutil.rmtree(file) if file.is_dir() else file.unlink()
+
     def close(self) -> None:
         for extension in self._started:
             self._turn_off(extension)
@@ -123,7 +141,7 @@ class Extensions:
         return self._report(extension.host.name, f"failed {when}: {_cause(error, extension.host.name)}", error)
 
     def _start(self, name: str, scripts: dict[str, Script]) -> Extension:
-        extension = Extension(self._host_for(name))
+        extension = Extension(self._host_for(name, lambda words: self._report(name, f"says: {words}")))
         if name not in scripts:
             wanted = self._user_folder / name / "script.py"
             self._report(name, f"is not installed: there is no {wanted}. Installed: {', '.join(scripts) or 'none'}.")

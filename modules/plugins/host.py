@@ -13,10 +13,12 @@ from markupsafe import Markup
 from ..catalog.library import Library
 from ..config.paths import inside
 from ..config.schema import Settings
+from ..config.storage import PRIVATE_FOLDER
 from ..config.store import SettingsStore, validated
 from ..contracts.models import Message
 from ..conversation.cast import Brief, Cast
 from ..conversation.characters import Character, Characters
+from ..conversation.erasure import Erased
 from ..conversation.given import GivenMessages, split_system_text
 from ..conversation.hooks import ContextSource, Moment, Said, Scene, Turn
 from ..conversation.job import Job, text_of
@@ -48,11 +50,14 @@ class Host:
         models: Models,
         characters: Characters,
         chats: ChatStore,
+        warn: Callable[[str], object],
     ) -> None:
         self.name = name
         self.address = f"/extensions/{quote(name)}"  # where its routes are
         self.routes: list[Route] = []
         self.sources: list[ContextSource] = []
+        self.erasers: list[Callable[[Erased], object]] = []
+        self.warn = warn  # says on the page that something is amiss, and leaves the extension on
         self._library, self._settings, self._models = library, settings, models
         self._characters, self._chats, self._closing = characters, chats, ExitStack()
 
@@ -142,6 +147,17 @@ class Host:
 
     def data_folder(self) -> Path:
         """A folder of its own among the user's files, which outlasts an update of the extension."""
-        folder = inside(self._library.paths.root / "extension-data", self.name)
-        folder.mkdir(parents=True, exist_ok=True)
+        return self._own_folder(self._library.paths.extension_data)
+
+    def derived_folder(self) -> Path:
+        """A folder for what it works out from messages. An erasure that `on_erase` does not handle empties it."""
+        return self._own_folder(self._library.paths.derived)
+
+    def on_erase(self, forget: Callable[[Erased], object]) -> None:
+        """Call `forget` when messages or chats have been erased, to erase whatever it has made of them."""
+        self.erasers.append(forget)
+
+    def _own_folder(self, parent: Path) -> Path:
+        parent.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        (folder := inside(parent, self.name)).mkdir(PRIVATE_FOLDER, exist_ok=True)
         return folder

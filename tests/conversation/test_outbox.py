@@ -26,6 +26,20 @@ def test_queued_messages_are_sent_in_order_with_their_files(app, model):
     wait_until(lambda: not app.outbox.drafts.queued(chat))
 
 
+def test_a_chat_that_begins_while_the_model_loads_is_named_after_its_first_message(start_app, model):
+    def slow_launch(*arguments, **named):
+        gate.wait()
+        return model.launch(*arguments, **named)
+
+    gate = threading.Event()
+    with start_app("--model", "tiny", load=False, launch=slow_launch) as app:
+        chat = app.outbox.send(None, "First")
+        was_queued = app.outbox.drafts.queued(chat)
+        gate.set()
+        wait_until(lambda: texts_of(app, chat) == ["First", "Very well."])
+        assert was_queued and app.chats.chat(chat).title == "First"
+
+
 def test_stop_returns_the_queue_to_the_box_before_what_was_typed_since(app, model):
     chat, _ = slow_reply(app, model)
     app.outbox.send(chat, "Second")

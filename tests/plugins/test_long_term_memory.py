@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 
 from modules.conversation.records import NewChat, NewMessage
-from tests.support.files import hub_folder
+from tests.support.files import files_holding, hub_folder
 from tests.support.scripted import messages_of, say, wait_until
 from tests.support.servers import client_of
 
@@ -45,11 +45,28 @@ def test_a_fact_is_found_by_its_meaning_and_the_prompt_before_it_stays_cached(st
             with_fact.partition("<system> From earlier")[0] == model.last_prompt.partition("<system> From earlier")[0]
         )
         assert max(len(request.ids) for request in model.requests) <= 200
+
+        kept = sqlite3.connect(tmp_path / "cache/derived/long_term_memory/vectors.sqlite3")
+        (vector,) = kept.execute("SELECT vector FROM vectors ORDER BY rowid").fetchone()  # the first message's
+        assert files_holding(tmp_path, vector)
+        app.chats.set_deleted(fact := messages_of(app, chat)[0].id, True)
+        app.chats.erase_removed(fact)
+        assert not files_holding(tmp_path, vector) and kept.execute("SELECT 1 FROM vectors").fetchall()
         app.chats.delete(chat)
+        assert not kept.execute("SELECT 1 FROM vectors").fetchall()
+        kept.close()
     with start("") as app:
         assert FACT not in recalled(app, chat_with(app, FACT), question)
-    kept = sqlite3.connect(tmp_path / "extension-data/long_term_memory/vectors.sqlite3")
-    assert kept.execute("SELECT count(*) FROM vectors").fetchone() == (0,)
+
+
+def test_an_embedder_that_cannot_be_downloaded_is_named_and_keywords_go_on(start, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with start("nobody/no-such-embedder") as app:
+        chat = chat_with(app, FACT)
+        app.chats.expect(chat, "Wh")
+        (problem,) = wait_until(lambda: app.extensions.problems, seconds=180)
+        assert "could not be downloaded" in problem and "keywords" in problem and "lack of memory" not in problem
+        assert FACT in recalled(app, chat, "And the cello?")
 
 
 def test_only_what_this_chat_now_shows_is_recalled(start):

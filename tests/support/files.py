@@ -1,4 +1,4 @@
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +19,16 @@ def shared(name):
 def hub_folder(name):
     patterns = ["*.json", "*.txt", "model.safetensors"]
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+def files_holding(folder, secret):
+    secret = secret.encode() if isinstance(secret, str) else secret
+    found = []
+    for file in folder.rglob("*"):
+        with suppress(FileNotFoundError, IsADirectoryError):  # a backup may be on its way
+            if file.name != "reserve" and secret in file.read_bytes():  # random bytes hold every short word
+                found.append(file.name)
+    return found
 
 
 @contextmanager
