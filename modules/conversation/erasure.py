@@ -7,15 +7,15 @@ from sqlite3 import Connection
 from typing import Any
 
 from .erased_ids import Ids
-from .quotes import without_quotes
-from .titles import TEXTS, erase_titles
+from .quotes import texts_of, without_quotes
+from .titles import erase_titles
 
 
 @dataclass(frozen=True)
 class Erased:
     chat_ids: Sequence[str] = ()  # of the chats that go whole
     message_ids: Sequence[int] = ()  # theirs too, the oldest first
-    texts: Sequence[str] = ()  # of those messages: as shown, as the model read them, and their files
+    texts: Sequence[str] = ()  # of those messages: as shown, as the model read them, and with their files
 
 
 def _erase_recalled(db: Connection, erased: Erased) -> None:
@@ -52,7 +52,7 @@ def erase(db: Connection, ids: Ids) -> Erased | None:
     erased = Erased(
         column(f"SELECT id FROM chats WHERE id IN ({_CHATS})"),
         column(f"SELECT id FROM messages WHERE {_MESSAGES} ORDER BY id"),
-        column(TEXTS.format(_MESSAGES)),
+        texts_of(db, _MESSAGES, values),
     )
     if erased.message_ids:
         db.execute(f"UPDATE messages SET deleted = 1 WHERE {_MESSAGES} AND NOT deleted", values)

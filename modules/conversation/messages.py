@@ -16,9 +16,9 @@ from ..contracts.signal import Signal
 from .database import Database
 from .erased_ids import Ids
 from .hooks import Said
-from .quotes import without_quotes
+from .quotes import texts_of, without_quotes
 from .records import Attachment, Ending, NewMessage, StoredMessage
-from .titles import TEXTS, hide_titles, name_if_unnamed, opening_of
+from .titles import hide_titles, name_if_unnamed, opening_of
 
 SHOWN = "chosen AND NOT deleted"
 _BEYOND_THE_END = 1 << 62
@@ -179,7 +179,7 @@ class MessageStore:
             messages = [self._from_row(list(row)) for row in db.execute(f"{_MESSAGES} WHERE {where}", values)]
             if not (last_quoting := max((message.id for message in messages if message.recalled), default=0)):
                 return messages
-            removed = tuple(text for (text,) in db.execute(TEXTS.format("deleted AND id < ?"), [last_quoting]))
+            removed = texts_of(db, "deleted AND id < ?", [last_quoting])
         if not removed:
             return messages
         recalled = _without_quotes(tuple(message.recalled for message in messages), removed)

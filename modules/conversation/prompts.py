@@ -17,7 +17,7 @@ from .given import GivenMessages
 from .hooks import ContextSource, Moment, Said, Scene
 from .layout import Budget, Lore, Material, as_many_as_fit, lay_out
 from .messages import MessageStore
-from .records import Attachment, StoredMessage
+from .records import StoredMessage, with_attachments
 from .ruler import Ruler
 from .window import Encode, History, Limits, fit_tail, prompt_tokens
 
@@ -40,11 +40,6 @@ class Prompt:
 
 def limits_for(model: LoadedModel, settings: Settings) -> Limits:
     return Limits(settings.max_prompt_tokens, settings.max_new_tokens, model.info.context_tokens)
-
-
-def with_attachments(text: str, attachments: Sequence[Attachment]) -> str:
-    files = [f'Attached file "{file.name}":\n"""\n{file.text}\n"""' for file in attachments]
-    return "\n\n".join(filter(None, [*files, text]))
 
 
 @dataclass(frozen=True)

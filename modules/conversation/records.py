@@ -25,6 +25,11 @@ class Attachment:
     text: str
 
 
+def with_attachments(text: str, attachments: Sequence[Attachment]) -> str:
+    files = [f'Attached file "{file.name}":\n"""\n{file.text}\n"""' for file in attachments]
+    return "\n\n".join(filter(None, [*files, text]))
+
+
 @dataclass(frozen=True)
 class Chat:
     id: str

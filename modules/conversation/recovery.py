@@ -26,7 +26,6 @@ _MENDING = """
     UPDATE messages SET chosen = 1 WHERE id IN (
         SELECT max(id) FROM messages WHERE NOT deleted GROUP BY chat_id, place HAVING NOT total(chosen)
     );
-    UPDATE messages SET attachments = '[]' WHERE NOT json_valid(attachments);
     DELETE FROM passages WHERE page_id NOT IN (SELECT id FROM pages);
     INSERT OR IGNORE INTO passages SELECT id, '', NULL FROM pages;
     DELETE FROM drafts WHERE chat_id NOT IN (SELECT id FROM chats);
@@ -51,6 +50,7 @@ def recover(damaged: Path, backups: Sequence[Path], erased: Ids) -> Recovered:
     db.execute("CREATE TEMP TABLE removed AS SELECT chat_id, place FROM messages WHERE deleted")
     tables = [table for table in TABLES if table not in DRAFT_TABLES]
     readable = [backup for backup in backups if _add_file(db, backup, tables)]
+    db.execute("UPDATE messages SET attachments = '[]' WHERE NOT json_valid(attachments)")
     erase(db, erased)
     db.executescript(_MENDING)
     erase_traces(db)

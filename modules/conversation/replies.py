@@ -11,8 +11,8 @@ from ..contracts.tokens import shared_length
 from ..runtime.models import LoadedModel
 from .hooks import Hooks, Scene, Turn
 from .job import Job
-from .prompts import Prompt, Prompter, limits_for, with_attachments
-from .records import Attachment, NewMessage, check_length
+from .prompts import Prompt, Prompter, limits_for
+from .records import Attachment, NewMessage, check_length, with_attachments
 from .window import fit_text
 
 

@@ -14,8 +14,8 @@ from .cast import Cast
 from .characters import Character, Characters
 from .hooks import Hooks, Scene, Turn
 from .job import Job
-from .prompts import Prompt, Prompter, with_attachments
-from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length
+from .prompts import Prompt, Prompter
+from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length, with_attachments
 from .replies import expect_reply, plan_reply
 from .ruler import Ruler
 from .store import ChatStore

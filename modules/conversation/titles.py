@@ -3,15 +3,11 @@
 from collections.abc import Collection
 from sqlite3 import Connection
 
+from .quotes import texts_of
+
 MAX_TITLE_CHARACTERS = 80
 UNTITLED, BRANCH = "Untitled", "Branch of "
 
-# Whatever holds the words of the messages, files' names included.
-TEXTS = """
-    WITH these AS (SELECT * FROM messages WHERE {})
-    SELECT content FROM these UNION SELECT for_model FROM these WHERE for_model NOT NULL
-    UNION SELECT atom FROM these, json_tree(attachments) WHERE atom NOT NULL
-"""
 _OPENING = """
     SELECT iif(trim(content, char(32, 9, 10, 13)) = '', json_extract(attachments, '$[0].name'), content) FROM messages
     WHERE chat_id = ? AND role = 'user' AND chosen AND NOT deleted ORDER BY place LIMIT 1
@@ -67,7 +63,7 @@ def erase_titles(db: Connection, texts: Collection[str]) -> None:
 
 
 def _titles_from(db: Connection, where: str, *values: object) -> set[str]:
-    return _titles([text for (text,) in db.execute(TEXTS.format(where), values)])
+    return _titles(texts_of(db, where, values))
 
 
 def _titles(texts: Collection[str]) -> set[str]:

@@ -142,6 +142,7 @@ def test_an_extension_that_is_off_loses_what_it_derived(start_app, install, tmp_
         ("金庫の番号は一二三四です。誰にも言うな。", "金庫の番号は一二三四です。 誰にも言うな。"),
         ("One.\n\nPIN: 4711\nand then a good deal more", "PIN: 4711 and then"),
         ("<think>Hm.</think>4711", "4711"),
+        ("The key is " + "0a1b" * 100, "1b0a" * 20),
     ],
 )
 def test_a_quote_is_known_however_it_was_cut_or_filled(text, line):

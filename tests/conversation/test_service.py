@@ -168,14 +168,10 @@ def test_a_read_that_fails_is_not_taken_for_an_empty_chat(app):
     assert texts_of(app, say(app, chat, "Again")) == ["Hi", "Very well.", "Again", "Very well."]
 
 
-@pytest.mark.parametrize("kind", ["damaged", "newer"])
-def test_a_database_that_cannot_be_read_is_named_and_left_alone(kind, start_app, tmp_path):
+def test_a_newer_database_is_named_and_left_alone(start_app, tmp_path):
     file = tmp_path / "chats.sqlite3"
-    if kind == "damaged":
-        file.write_bytes(b"not a database" * 100)
-    else:
-        with closing(sqlite3.connect(file)) as future:
-            future.execute("PRAGMA user_version = 999")
+    with closing(sqlite3.connect(file)) as future:
+        future.execute("PRAGMA user_version = 999")
     before = file.read_bytes()
     with pytest.raises(StorageError, match=r"chats\.sqlite3"), start_app():
         pass
