@@ -2,6 +2,7 @@
 
 import math
 import time
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -157,7 +158,8 @@ class _Text:
 
     def __init__(self, parts: Sequence[str], deadline: float) -> None:
         self._text = "\n".join(parts)
-        self._folded = self._text.casefold()
+        self._plain = _plain(self._text)
+        self._folded = self._plain.casefold()
         self._deadline = deadline
 
     def calls_for(self, entry: LoreEntry) -> bool:
@@ -172,7 +174,7 @@ class _Text:
     def _holds(self, key: str, entry: LoreEntry) -> bool:
         if written := _PATTERN_KEY.fullmatch(key):
             return self._matches(written["pattern"], written["flags"])
-        text, key = (self._text, key) if entry.case_sensitive else (self._folded, key.casefold())
+        text, key = (self._plain, _plain(key)) if entry.case_sensitive else (self._folded, _plain(key).casefold())
         start = text.find(key) if key else -1
         while start >= 0:
             if not entry.whole_words or (_is_word_edge(text, start) and _is_word_edge(text, start + len(key))):
@@ -188,6 +190,11 @@ class _Text:
             return bool(regex.search(pattern, self._text, options, timeout=PATTERN_SECONDS))
         except (regex.error, TimeoutError, RecursionError, MemoryError):
             return False
+
+
+def _plain(text: str) -> str:
+    """An accent may be a character of its own, a space a no-break one, and a letter a full-width one."""
+    return unicodedata.normalize("NFKC", text)
 
 
 def _is_word_edge(text: str, place: int) -> bool:

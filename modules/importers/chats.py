@@ -222,6 +222,7 @@ def _last_of(messages: Sequence[NewMessage]) -> str:
 
 def _time(text: str) -> float | None:
     """A date in an unknown form is not worth refusing a chat for."""
+    text = text.strip()
     if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
         return float(text) / (1000 if float(text) > _YEAR_3000 else 1)
     with suppress(ValueError, OverflowError, OSError):

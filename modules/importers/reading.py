@@ -9,7 +9,7 @@ from ..contracts.errors import BadInput
 from ..conversation.characters import Character
 from ..conversation.characters.books import has_foreign_entries, is_lorebook, read_lorebook
 from ..conversation.characters.cards import is_card, packed_card, read_card, without_wrapping
-from ..conversation.characters.documents import DOCUMENTS, parse_document, read_text
+from ..conversation.characters.documents import DOCUMENTS, as_text, code_block, parse_document, read_bytes
 from ..conversation.lorebook import Lorebook
 from . import chats
 from .chats import Log
@@ -31,16 +31,16 @@ def read_item(path: Path, reply_tokens: int) -> Item:
     """The suffix decides only which fault is named."""
     if path.is_file() and (card := packed_card(path)) is not None:
         return read_lorebook(card, path.stem) if is_lorebook(card) else read_card(card, path.stem)
-    suffix, text = path.suffix.lower(), ""
+    data, suffix, text = read_bytes(path), path.suffix.lower(), ""
     try:
-        text = read_text(path)
-        if chats.is_lines(text):
+        if chats.is_lines(text := as_text(data)):
             return _titled(chats.read_lines(text), path)
         return _from_document(without_wrapping(parse_document(text, suffix)), path, reply_tokens)
     except BadInput as error:
-        if suffix == ".jsonl" and text:
-            return _titled(chats.read_lines(text), path)
-        if suffix in _TEXT_SUFFIXES or not path.is_file() or text.lstrip().startswith(("{", "[")) or "```" in text:
+        block = code_block(text)
+        if (suffix == ".jsonl" and text) or (block and chats.is_lines(block)):
+            return _titled(chats.read_lines(block or text), path)
+        if suffix in _TEXT_SUFFIXES or block or text.lstrip().startswith(("{", "[")):
             raise
         if is_preset(assignments := parse_assignments(text)):
             return read_preset(assignments)

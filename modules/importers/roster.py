@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..config.paths import as_disks_compare
 from ..contracts.errors import BadInput
 from ..conversation.characters import Character, Characters, pictures
 from ..conversation.characters.cards import as_card, read_card
 from ..conversation.characters.charx import charx_extras, charx_picture, holds_archive
 from ..conversation.characters.documents import DOCUMENTS, read_bytes
 from ..conversation.characters.library import fingerprint
+from ..conversation.lorebook import LoreEntry
 from ..conversation.records import check_length
 from .left_behind import unused_in
 from .results import Result, Verdict, counted, imported_if
@@ -31,7 +33,7 @@ class Roster:
         for greeting in card.greetings:
             check_length(greeting, "A greeting")
         mark = fingerprint(card)
-        known = self._known.get(mark) or self._exported_as(mark, card.name)
+        known = self._known.get(mark) or self._exported_as(mark, card.name) or self._imported_by_the_first_release(card)
         character, notes = known or replace(card, origin=mark), [*unused_in(card)]
         if holds_archive(path) and (extras := charx_extras(path)):
             notes.append(f"Beside the card and its main picture it holds {counted(extras, 'file')}, left behind.")
@@ -64,6 +66,11 @@ class Roster:
             self._known.setdefault(fingerprint(read_card(card, name)), one)
         return self._known.get(mark)
 
+    def _imported_by_the_first_release(self, card: Character) -> Character | None:
+        """Its `origin` leaves out what that release did not read, so that is compared by itself."""
+        known = self._known.get(fingerprint(card, without=("character_note", "probability", "groups", "delay")))
+        return known if known and _note_and_odds(known) == _note_and_odds(card) else None
+
     def as_picture(self, path: Path) -> Result | None:
         """A picture without a card is no fault where a file of the same name comes with it."""
         if not pictures.is_picture(path) or not (owner := self._documents.get(path.with_suffix(""))):
@@ -82,11 +89,16 @@ class Roster:
             return exported
         if file_stem in self._by_file_stem:
             return self._by_file_stem[file_stem]
-        names = [word.casefold() for word in (name, file_stem) if word]
+        names = [as_disks_compare(word) for word in (name, file_stem) if word]
         candidates = (*self._by_file_stem.values(), *self._known.values())
-        by_name = (one for word in names for one in candidates if one.name.casefold() == word)
-        by_nickname = (one for one in candidates if one.nickname.casefold() in names)
+        by_name = (one for word in names for one in candidates if as_disks_compare(one.name) == word)
+        by_nickname = (one for one in candidates if as_disks_compare(one.nickname) in names)
         return next(by_name, None) or next(by_nickname, None)
+
+
+def _note_and_odds(card: Character) -> object:
+    odds = {(entry.probability, entry.groups, entry.delay) for entry in (LoreEntry(), *card.lorebook.entries)}
+    return card.character_note, odds
 
 
 def _picture_of(path: Path, card: Character) -> bytes | None:

@@ -24,6 +24,8 @@ def contents(book, *messages):
         ("cat", "Concatenate", {"whole_words": False}, True),
         ("cat", "_cat_", {}, True),
         ("Rose", "a rose", {"case_sensitive": True}, False),
+        ("cafe\u0301 noir", "Café\xa0noir", {"case_sensitive": False}, True),
+        ("café", "cafe\u0301", {"case_sensitive": True}, True),
         ("C++", "I like c++!", {}, True),
         ("кот", "Это Кот.", {}, True),
         ("кот", "который", {}, False),

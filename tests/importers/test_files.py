@@ -54,6 +54,7 @@ def jsonl(*lines):
         ("pygmalion.json", {"char_name": "Amy", "char_persona": "Tall", "char_greeting": "Привет 🙂", "name": ""}),
         ("textgen.yaml", "\ufeffname: Amy\r\ncontext: |-\r\n  Tall\r\ngreeting: Привет 🙂\r\nyour_name:\r\n"),
         ("merged.yaml", "---\nx: &x {context: Tall, name: Stale}\nname: Amy\n<<: *x\ngreeting: Привет 🙂\n---"),
+        ("anchors.yaml", "1: &a Stale\n2: &a Tall\nname: Amy\ncontext: *a\ngreeting: Привет 🙂\ntags: [No, <<]"),
         ("Amy.yml", "context: Tall\ngreeting: Привет 🙂"),
         ("v3.png", png(chara={"name": "Stale"}, ccv3={"data": AMY})),
         ("packed.png", png(compressed=True, Chara=AMY)),
@@ -104,6 +105,8 @@ def test_a_card_is_known_again_after_an_edit_and_a_namesake_overwrites_nothing(h
 ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12))
 BAD_FILES = {
     "empty.json": ("", "empty"),
+    "empty.txt": ("", "empty"),
+    "pasted.yaml": ("name:\xa0Amy\ncontext: Tall", "no-break space"),
     "null.json": ("null", "not a character card"),
     "other.json": ({"name": "a-package", "version": "1"}, "not a character card"),
     "package.json": ({"name": "a", "description": "A program", "version": "1"}, "not a character card"),

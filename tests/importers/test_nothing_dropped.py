@@ -27,14 +27,14 @@ def said(home):
     return [(one.role, one.versions, one.chosen) for one in home.chats.messages.with_versions(chat.id)]
 
 
-@pytest.mark.parametrize("name", ["chub.jsonl", "chub.json", "chub.txt"])
-def test_chub_wraps_its_texts(home, name):
+@pytest.mark.parametrize(("name", "frame"), [("a.jsonl", "{}"), ("a.json", "{}"), ("a.md", "```json\n{}\n```")])
+def test_chub_wraps_its_texts(home, name, frame):
     lines = [
         {"user_name": "Sam", "character_name": "Bram"},
         {"is_user": True, "mes": {"message": "May I?"}},
         {"mes": "Yes", "swipe_id": 1, "swipes": [{"message": text} for text in ("No", "Yes", "Swim")]},
     ]
-    assert not home.bring(name, "\n".join(map(json.dumps, lines))).notes
+    assert not home.bring(name, frame.format("\n".join(map(json.dumps, lines)))).notes
     assert said(home) == [("user", ["May I?"], 0), ("assistant", ["No", "Yes", "Swim"], 1)]
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from modules.conversation.cast import Cast
 from modules.conversation.characters import Character
+from modules.conversation.characters.library import fingerprint
 from modules.conversation.export import as_json_lines
 from modules.conversation.lorebook import Lorebook, LoreEntry, triggered
 from modules.conversation.records import Attachment, NewChat, NewMessage
@@ -87,3 +88,19 @@ def test_a_card_with_a_shared_lorebook_is_known_and_calls_for_the_same_lore(home
 
     found = triggered([again.lorebook], ["the mill", *["Hm"] * 8])
     assert [entry.content for entry in found] == ["by the ford and the weir", "deep"]
+
+
+def test_a_card_that_the_first_release_imported_is_known_after_an_edit_unless_its_note_differs(home):
+    def card(note):
+        return {"name": "Amy", "first_mes": "Hi", "extensions": {"depth_prompt": {"prompt": note}}}
+
+    origin, kept = fingerprint(Character("Amy", greeting="Hi")), {"extensions": card("Asks")["extensions"]}
+    home.characters.save(Character("Amy", greeting="Edited", origin=origin, other_fields=kept))
+
+    assert [home.bring("a.json", card(note)).verdict for note in ("Asks", "Sings")] == [Verdict.KNOWN, Verdict.IMPORTED]
+
+
+def test_a_chat_finds_its_character_however_the_accent_is_written(home):
+    home.characters.save(Character("Zoë"))
+    home.bring("chats/Zoe\u0308/a.jsonl", {"mes": "Hi"})
+    assert home.chats.chats()[0].character_id == "Zoë"

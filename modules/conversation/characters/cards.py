@@ -32,7 +32,10 @@ _COMMONPLACE = frozenset(
     {"name", "bot", "nickname", "description", "context", "creator", "system_prompt", "tags", "extensions", "data"}
     | {"user", "your_name", "avatar", "lorebook", "linked_lorebooks", "origin", "other_fields", "outer_fields"}
 )
-_TELLTALE = (_SPELLINGS | {"char_name", "alternate_greetings", "character_book", "character_note"}) - _COMMONPLACE
+_TELLTALE = (_SPELLINGS - _COMMONPLACE) | {
+    *("char_name", "alternate_greetings", "character_book", "character_note", "character_version", "talkativeness"),
+    *("removed_greeting_ids", "removed_entry_ids"),
+}
 _NOTE_DEFAULTS = {"depth": 4, "role": "system"}
 
 

@@ -33,8 +33,7 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def read_text(path: Path) -> str:
-    data = read_bytes(path)
+def as_text(data: bytes) -> str:
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:
@@ -42,7 +41,7 @@ def read_text(path: Path) -> str:
 
 
 def read_document(path: Path) -> Any:
-    return parse_document(read_text(path), path.suffix)
+    return parse_document(as_text(read_bytes(path)), path.suffix)
 
 
 def parse_document(text: str, suffix: str) -> Any:
@@ -50,12 +49,19 @@ def parse_document(text: str, suffix: str) -> Any:
     try:
         return _parse_bare(text, suffix.lower())
     except BadInput:
-        if not (fences := list(_FENCE.finditer(text))):
+        if (block := code_block(text)) is None:
             raise
+    return _parse_bare(block, "")
+
+
+def code_block(text: str) -> str | None:
+    """What is inside a Markdown fence. Its lines keep their numbers."""
+    if not (fences := list(_FENCE.finditer(text))):
+        return None
     if len(fences) > 2:
         raise BadInput("It holds more than one code block; save each in a file of its own.")
     start, end = fences[0].end(), fences[1].start() if fences[1:] else None
-    return _parse_bare("\n" * text.count("\n", 0, start) + text[start:end], "")  # the lines keep their numbers
+    return "\n" * text.count("\n", 0, start) + text[start:end]
 
 
 def _parse_bare(text: str, suffix: str) -> Any:
@@ -95,6 +101,8 @@ def _parse_yaml(text: str) -> Any:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         remedy = "check its indent, and quote text that starts with * or {"
+        if ":\N{NO-BREAK SPACE}" in text:
+            remedy = "a colon has a no-break space after it, as text from a web page may; type a plain space there"
         raise BadInput(f"Line {line} is not valid YAML ({error.problem}); {remedy}.") from error
     except yaml.YAMLError as error:
         raise BadInput("It is not UTF-8 text, or holds control characters; save it as UTF-8.") from error

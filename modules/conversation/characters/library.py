@@ -148,10 +148,10 @@ class Lorebooks:
         self._changed.send()
 
 
-def fingerprint(item: Character | Lorebook) -> str:
+def fingerprint(item: Character | Lorebook, without: tuple[str, ...] = ()) -> str:
     """Of what it says. Other programs rewrite their own fields, such as the date of the last chat, all the time."""
     local = ("id", "picture", "origin", "removed_greeting_ids", "removed_entry_ids")
-    content = as_document(item, without=(*local, "other_fields", "outer_fields"))
+    content = as_document(item, without=(*without, *local, "other_fields", "outer_fields"))
     return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:20]
 
 
