@@ -106,7 +106,7 @@ class _Filler:
     def _roll(self, formula: str) -> str | None:
         if not (dice := _DICE.fullmatch(formula)) or (count := int(dice["dice"] or 1)) > MAX_DICE:
             return None
-        return str(sum(self._chance().randint(1, int(dice["sides"])) for _ in range(count)) + int(dice["bonus"] or 0))
+        return str(sum(self._chance().choices(range(1, int(dice["sides"]) + 1), k=count)) + int(dice["bonus"] or 0))
 
     def _chance(self) -> Random:
         self._random = self._random or Random(self.seed.encode(errors="replace"))

@@ -105,7 +105,10 @@ class Jobs:
         if body.character:
             character = characters.find(body.character)
             cast = Cast(
-                Speakers(body.user_name or settings.user_name or Speakers.user, character.called), True, character
+                Speakers(body.user_name or settings.user_name or Speakers.user, character.called),
+                True,
+                character,
+                settings.user_persona,
             )
             brief = cast.brief(settings.model_copy(update={"system_prompt": ""}), note="")
             brief = replace(brief, instructions="\n\n".join(filter(None, [instructions, brief.instructions])))
