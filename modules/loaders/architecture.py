@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub.errors import StrictDataclassError
 from transformers import (
     CONFIG_MAPPING,
     MODEL_FOR_CAUSAL_LM_MAPPING,
@@ -37,8 +38,12 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
             f"{spec.name} needs to run its own Python code; "
             "if you trust its author, start Longtalk with --trust-remote-code."
         )
-    with without_byte_order_marks(spec.location) as folder:
-        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
+    try:
+        with without_byte_order_marks(spec.location) as folder:
+            config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
+    except StrictDataclassError as error:
+        cause = str(error.__cause__ or error).partition("\n")[0]
+        raise BadModel(f"The config.json of {spec.name} has a wrong value ({cause}); download it again.") from error
     config.name_or_path = spec.location  # where a model's own code is looked for
     override_rope(config, spec.rope)
     return config

@@ -1,5 +1,6 @@
 """llama.cpp takes what the plan says, and is started again only when it must be."""
 
+import json
 import threading
 
 import psutil
@@ -8,10 +9,11 @@ import pytest
 from modules.catalog.describe import Description, describe
 from modules.catalog.footprint import footprint_of
 from modules.catalog.planner import plan_for
-from modules.contracts.generation import Request
+from modules.contracts.generation import Request, Token
 from modules.contracts.models import Message, ModelSpec
 from modules.contracts.plan import CPU, Wishes
 from modules.loaders.gguf import GgufModel
+from modules.web.api.schemas import MAX_DEPTH, check_depth
 from tests.support.gguf_models import save_tiny_gemma
 
 MB = 1 << 20
@@ -74,3 +76,12 @@ def test_long_and_short_replies_in_turn_cost_one_restart(start):
 
     reply(model, [65], 8, reserve_tokens=256)
     assert model._server.http.get("/props")["default_generation_settings"]["n_ctx"] < 1024
+
+
+def test_the_deepest_schema_that_is_allowed_is_enforced(start):
+    schema = {"type": "null"}
+    for _ in range((MAX_DEPTH - 1) // 2):
+        schema = {"type": "object", "properties": {"a": schema}, "required": ["a"]}
+    check_depth(schema)
+    events = start(512)[1].generate(Request([65], 1, json_schema=json.dumps(schema)), threading.Event())
+    assert Token("{") in list(events)

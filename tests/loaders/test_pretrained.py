@@ -148,3 +148,10 @@ def test_a_model_that_also_takes_pictures_chats(family, tmp_path):
     stock.save_pretrained(save_tiny(tmp_path, "llama"))
     with torch.no_grad():
         assert relative_error(logits_of(load(tmp_path)[1], IDS), stock(torch.tensor([IDS])).logits[0]) < 2e-3
+
+
+def test_a_wrong_value_in_the_config_is_named(tmp_path):
+    file = save_tiny(tmp_path, "llama") / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"hidden_act": None}))
+    with pytest.raises(BadModel, match=r"config\.json .* wrong value .*hidden_act"):
+        load(tmp_path)

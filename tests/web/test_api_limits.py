@@ -53,7 +53,7 @@ def test_a_long_chain_of_refs_never_reaches_the_model(client, model, schema):
     tool = {"function": {"name": "f", "parameters": schema}}
     for asked in ({"json_schema": schema}, {"tools": [tool], "tool_choice": "required"}):
         answer = client.post("/v1/chat/completions", json={"messages": [HI], **asked})
-        assert answer.status_code == 400 and "200 levels" in answer.text
+        assert answer.status_code == 400 and "120 levels" in answer.text
     assert not model.requests
 
 

@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 from ...contracts.errors import BadInput
 
-MAX_DEPTH = 200
+# From 128 levels on, llguidance cannot read a schema and llama.cpp may ignore it without a word.
+MAX_DEPTH = 120
 
 Schema = dict[str, Any]
 
