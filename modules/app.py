@@ -158,9 +158,9 @@ def run(flags: Flags, launch: Launch = WorkerProcess) -> None:
         ports["--api-port"] = flags.api_port
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         listeners = [stack.enter_context(listen(flags.host, port, flag)) for flag, port in ports.items()]
-        services = stack.enter_context(open_services(flags, launch))
         # Gradio's own folder for uploads is one that every account can read.
         os.environ.setdefault("GRADIO_TEMP_DIR", stack.enter_context(tempfile.TemporaryDirectory(prefix="longtalk-")))
+        services = stack.enter_context(open_services(flags, launch))
         from .web.server import serve  # the model loads meanwhile
 
         serve(services, flags, listeners)

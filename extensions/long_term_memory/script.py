@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import gradio as gr
@@ -59,8 +59,20 @@ def ui() -> None:
             info="A sentence-transformers model on huggingface.co, from the next start. Empty uses keywords alone.",
         ),
     }
+    refusal = gr.Markdown()
     for key, control in controls.items():
-        control.change(lambda value, key=key: params.update({key: value}), control, trigger_mode="always_last")
+        # The slider's own check would answer a typed 0.6 with an error of Gradio's.
+        control.change(
+            partial(_save, key), control, refusal, trigger_mode="always_last", preprocess=False, show_progress="hidden"
+        )
+
+
+def _save(key: str, value: Any) -> str:
+    try:
+        params[key] = value
+    except BadInput as error:
+        return f"**Not saved.** {error}"
+    return ""
 
 
 class Memory:

@@ -37,6 +37,7 @@ class Database:
         self._erasing = path.with_name(f".{path.stem}-erasing")
         self._lock, self._erasing_lock = threading.Lock(), threading.RLock()
         self._read_only_because: str | None = None
+        self._backup_fault: str | None = None
         with self._explained():
             self._connection = self._open_or_recover() if is_sole_user else self._open(may_migrate=False)
 
@@ -111,7 +112,12 @@ class Database:
             with closing(connect(self._path)) as own:  # so that the chat does not wait for it
                 self.backups.add(own)
         except _FAULTS as error:
-            log.warning("The chats could not be backed up: %s", self._in_words(error))
+            fault = f"The chats could not be backed up ({str(error).rstrip('.')}); {_remedy(error)}."
+            if fault != self._backup_fault:
+                log.warning("%s", fault)
+                if is_damage(error):  # the sooner they are recovered, the more of it the last backup holds
+                    self.notice = fault
+            self._backup_fault = fault
 
     def _erase(self, select: Callable[[sqlite3.Connection], Ids]) -> Erased | None:
         with self.transaction() as db:
@@ -230,16 +236,16 @@ class Database:
         try:
             yield
         except (sqlite3.Error, OSError) as error:
-            self.problem = self._read_only_because or self._in_words(error)
+            self.problem = (
+                self._read_only_because or f"The chats in {self._path} cannot be used ({error}); {_remedy(error)}."
+            )
             raise StorageError(self.problem) from error
 
-    def _in_words(self, error: Exception) -> str:
-        remedy = (
-            "close Longtalk and start it again, which recovers them"
-            if is_damage(error)
-            else "check that the disk has room and can be written to"
-        )
-        return f"The chats in {self._path} cannot be used ({error}); {remedy}."
+
+def _remedy(error: Exception) -> str:
+    if is_damage(error):
+        return "close Longtalk and start it again, which recovers them"
+    return "check that the disk has room and can be written to"
 
 
 class _Newer(StorageError):

@@ -49,7 +49,7 @@ class Notebook:
         """What was typed over an older state of the page becomes a new page, so neither is lost."""
         check_length(page.memory)
         check_length(page.text, "A page", MAX_PAGE_CHARACTERS)
-        with self._writers.turn:
+        with self._writers.lock(page.id or None):
             saved = self.store.save(replace(page, id="") if page.id in self._writers else page)
         if (model := self._models.status.model) and not self._hooks.shape_prompts:
             settings = self._settings.current
@@ -59,7 +59,7 @@ class Notebook:
     def write(self, page_id: str, *, again: bool = False) -> None:
         """Add a passage, or with `again` write the last one anew."""
         model, settings = self._models.require(), self._settings.current
-        with self._writers.turn:
+        with self._writers.lock(page_id):
             self._writers.end(page_id)
             page, passage = self.store.page(page_id), self.store.passage(page_id)
             if not (page and passage and (page.text or page.memory).strip()):
@@ -79,7 +79,7 @@ class Notebook:
 
     def take_back(self, page_id: str) -> None:
         """Remove the last passage."""
-        with self._writers.turn:
+        with self._writers.lock(page_id):
             self._writers.end(page_id)
             if page := self.store.page(page_id):
                 self.store.save(page)

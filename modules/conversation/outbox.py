@@ -1,9 +1,7 @@
 """Sends what is in a chat's box: at once, or from a queue when the model is loading or still writing."""
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ..contracts.errors import BadInput, Cancelled, StorageError, in_words
 from ..contracts.signal import Signal
@@ -11,13 +9,6 @@ from ..runtime.models import Models
 from .drafts import Draft, DraftStore
 from .records import NewChat, check_length
 from .service import Chats
-
-
-@dataclass(frozen=True)
-class _Unless:
-    """A Cancel that asks at the last moment."""
-
-    is_set: Callable[[], bool]
 
 
 class Outbox:
@@ -94,16 +85,18 @@ class Outbox:
             return None
 
     def _send_queued(self, chat_id: str, draft: Draft) -> None:
-        def was_taken_back() -> bool:
+        def is_still_wanted() -> bool:
             with self._lock:
                 if self._is_closed or draft not in self._waiting(chat_id):
-                    return True
+                    return False
                 self._on_their_way.add(draft.id)
-                return False
+                return True
 
         try:
             files, beginning = self.drafts.attachments(draft), draft.beginning_in_use
-            self._chats.send(chat_id, draft.text, _Unless(was_taken_back), attachments=files, beginning=beginning)
+            self._chats.send(
+                chat_id, draft.text, attachments=files, beginning=beginning, is_still_wanted=is_still_wanted
+            )
             self.drafts.discard(draft.id)
         finally:
             self._on_their_way.discard(draft.id)

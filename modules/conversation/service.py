@@ -1,9 +1,10 @@
 """Everything that can be done in a chat. Commands name messages by id, so a stale tab cannot hit the wrong one."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 
 from ..config.store import SettingsStore
 from ..contracts.errors import BadInput, Cancelled, StorageError
@@ -14,10 +15,10 @@ from .cast import Cast
 from .characters import Character, Characters
 from .hooks import Hooks, Scene, Turn
 from .job import Job
+from .prompters import prompter_for
 from .prompts import Prompt, Prompter
 from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length, with_attachments
 from .replies import expect_reply, plan_reply
-from .ruler import Ruler
 from .store import ChatStore
 from .titles import branch_title
 from .writers import Sink, Writers
@@ -38,7 +39,8 @@ class Chats:
         self._hooks, self._writers = hooks, Writers(changed)
         # What extensions made of a prompt cannot be worked out again, so the newest is kept, with its reply's id.
         self._last_sent: tuple[int, Prompt] | None = None
-        self._ruler_of = lru_cache(1)(Ruler)
+        # Held while chats are matched with characters, and taken before any chat's own lock.
+        self._naming = threading.RLock()
 
     def chat(self, chat_id: str) -> Chat:
         if not (chat := self.store.chat(chat_id)):
@@ -53,7 +55,7 @@ class Chats:
     def with_character(self, character_id: str, *, fresh: bool = False) -> str:
         """The latest chat with this character, or a new one that holds its greetings as versions."""
         character = self._character(character_id)
-        with self._writers.turn:
+        with self._naming:
             self._catch_up_with(character)
             if not fresh and (latest := self.store.chats(1, character_id)):
                 return latest[0].id
@@ -63,17 +65,20 @@ class Chats:
     def give_to(self, chat_id: str, character_id: str | None) -> None:
         """From now on the chat is with this character, or with none. What has been said stays."""
         character = None if character_id is None else self._character(character_id)
-        with self._writers.turn:
-            self.store.set_character(self.chat(chat_id).id, character)
+        with self._naming:
+            with self._writers.lock(chat_id):
+                self.store.set_character(self.chat(chat_id).id, character)
             if character:
                 self.remember_names(character)
 
     def remember_names(self, character: Character) -> None:
         """Bring its chats up to date: its names, which outlast its file, and the greetings of those not yet begun."""
-        with self._writers.turn:
+        with self._naming:
             self.store.remember_names(character)
             for chat_id in self.store.untouched(character.id):
-                self._renew_greeting(chat_id, character)
+                with self._writers.lock(chat_id):
+                    if chat_id in self.store.untouched(character.id):  # a message may have been on its way
+                        self._renew_greeting(chat_id, character)
 
     def catch_up(self) -> None:
         """At the start: characters' files may have been edited by hand."""
@@ -85,36 +90,38 @@ class Chats:
         self,
         chat_id: str | None,
         text: str,
-        withdrawn: Cancel | None = None,
         *,
         attachments: Sequence[Attachment] = (),
         beginning: str = "",
+        is_still_wanted: Callable[[], bool] = lambda: True,
     ) -> str:
         """Save `text` and start the reply from `beginning`; return the chat's id, which is new if there was no chat.
 
-        It waits for the model and for the reply before it, and meanwhile can be `withdrawn`.
+        It waits for the model and for the reply before it, and then asks whether the message `is_still_wanted`.
         Nothing is saved if this raises, so the caller still has the only copy of the text.
         """
         if not check_length(with_attachments(text, attachments)).strip():
             raise BadInput("Type a message first.")
         self.wait(chat_id)
         model = self._models.require()
-        with self._writers.turn:
+        with self._writers.lock(chat_id):
             self.wait(chat_id)
-            if withdrawn and withdrawn.is_set():
+            if not is_still_wanted():
                 raise Cancelled
             chat = self.store.chat(chat_id)
             prompter, beginning = self._prompter(chat, model), beginning.rstrip(" ")
             plan = plan_reply(prompter, self._hooks, typed=text, attachments=attachments, beginning=beginning)
             assert plan.question
             chat_id = chat.id if chat else self.store.create(NewChat(""))
-            self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
+            with self._writers.lock(chat_id):  # a new chat's, which other tabs can now see
+                self.wait(chat_id)
+                self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
         return chat_id
 
     def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
         """Write another version of a reply: the newest, unless one is named. If the user spoke last, answer that."""
         model = self._models.require()
-        with self._writers.turn:
+        with self._writers.lock(chat_id):
             self._writers.end(chat_id)
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
@@ -125,7 +132,7 @@ class Chats:
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
         model = self._models.require()
-        with self._writers.turn:
+        with self._writers.lock(chat_id):
             if chat_id in self._writers:
                 return None
             chat, newest = self.chat(chat_id), self._messages.shown(chat_id, last=1)
@@ -186,7 +193,7 @@ class Chats:
         return self.store.create(replace(copy, character_nickname=chat.character_nickname))
 
     def delete(self, chat_id: str) -> None:
-        with self._writers.turn:
+        with self._writers.lock(chat_id):
             self.stop(chat_id)
             self._last_sent = None
             self.store.delete(chat_id)
@@ -238,11 +245,8 @@ class Chats:
             self._messages.set_greeting(chat_id, greeting)
 
     def _prompter(self, chat: Chat | None, model: LoadedModel) -> Prompter:
-        cast, settings = self.cast_of(chat), self._settings.current
-        books = self._characters.lore_of(cast.character) if cast.character else []
-        brief, chat_id = cast.brief(settings, chat.note if chat else ""), chat.id if chat else ""
-        ruler = self._ruler_of(model)
-        return Prompter(model, ruler, settings, self._messages, cast, brief, books, chat_id, self._hooks.sources)
+        settings, cast, sources = self._settings.current, self.cast_of(chat), self._hooks.sources
+        return prompter_for(model, settings, self._messages, cast, self._characters, chat=chat, sources=sources)
 
     def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> Turn:
         names = self.cast_of(self.store.chat(chat_id)).names
@@ -262,8 +266,8 @@ class Chats:
     @contextmanager
     def _at_rest(self, message_id: int) -> Iterator[StoredMessage]:
         """The message, once no version of it is being written."""
-        with self._writers.turn:
-            message = self.message(message_id)
+        message = self.message(message_id)
+        with self._writers.lock(message.chat_id):
             shown = self._messages.shown(message.chat_id, start=message.place, end=message.place + 1)
             if shown and shown[0].ending is None:
                 self._writers.end(message.chat_id)

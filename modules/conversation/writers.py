@@ -3,12 +3,15 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
+from weakref import WeakValueDictionary
 
 from ..contracts.errors import StorageError, in_words
 from ..contracts.generation import Token
 from ..contracts.signal import Signal
 from ..runtime.reply import Finished
+from .group_commit import GroupCommit
 from .job import Job, Rewritten
 from .records import Ending
 
@@ -28,13 +31,20 @@ class Writers:
     """At most one for each key."""
 
     def __init__(self, changed: Signal) -> None:
-        # Held to make a change that depends on whether something is being written. `wait` lets go of it meanwhile.
-        self.turn = threading.Condition()
+        self._locks = WeakValueDictionary[str, threading.Condition]()
+        self._making_a_lock = threading.Lock()
         self._changed = changed
         self._cancels: dict[str, threading.Event] = {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._cancels
+
+    def lock(self, key: str | None) -> threading.Condition:
+        """Held to make a change that depends on whether `key` is being written. `wait` lets go of it meanwhile."""
+        if key is None:  # a chat that has not begun is nobody else's
+            return threading.Condition()
+        with self._making_a_lock:
+            return self._locks.setdefault(key, threading.Condition())
 
     def start(self, key: str, job: Job, sink: Sink) -> None:
         self._cancels[key] = threading.Event()
@@ -46,8 +56,8 @@ class Writers:
             cancel.set()
 
     def wait(self, key: str | None) -> None:
-        with self.turn:
-            self.turn.wait_for(lambda: key not in self._cancels)
+        with (lock := self.lock(key)):
+            lock.wait_for(lambda: key not in self._cancels)
 
     def end(self, key: str) -> None:
         self.stop(key)
@@ -61,22 +71,24 @@ class Writers:
         ending: Ending = "error"
         problem = None
         try:
-            for event in job.run(self._cancels[key]):
-                if isinstance(event, Token) and event.text:
-                    sink.extend(event.text)
-                elif isinstance(event, Rewritten):
-                    sink.rewrite(event.text, event.for_model)
-                elif isinstance(event, Finished):
-                    ending = event.reason
+            with closing(GroupCommit(sink.extend)) as tokens:
+                for event in job.run(self._cancels[key]):
+                    if isinstance(event, Token) and event.text:
+                        tokens.add(event.text)
+                    elif isinstance(event, Rewritten):
+                        tokens.flush()
+                        sink.rewrite(event.text, event.for_model)
+                    elif isinstance(event, Finished):
+                        ending = event.reason
         except Exception as error:
-            problem = in_words(error)
+            ending, problem = "error", in_words(error)
             log.error("%s", problem)
         finally:
             try:
                 sink.finish(ending, problem)
             except StorageError as error:
                 log.error("%s", error)
-            with self.turn:
+            with (lock := self.lock(key)):
                 del self._cancels[key]
-                self.turn.notify_all()
+                lock.notify_all()
             self._changed.send()

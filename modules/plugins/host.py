@@ -16,17 +16,16 @@ from ..config.schema import Settings
 from ..config.storage import PRIVATE_FOLDER
 from ..config.store import SettingsStore, validated
 from ..contracts.models import Message
-from ..conversation.cast import Brief, Cast
+from ..conversation.cast import Cast
 from ..conversation.characters import Character, Characters
 from ..conversation.erasure import Erased
 from ..conversation.given import GivenMessages, split_system_text
 from ..conversation.hooks import ContextSource, Moment, Said, Scene, Turn
 from ..conversation.job import Job, text_of
 from ..conversation.macros import fill
-from ..conversation.prompts import Prompter
+from ..conversation.prompters import prompter_for
 from ..conversation.records import Chat, StoredMessage
 from ..conversation.replies import fitted_text
-from ..conversation.ruler import Ruler
 from ..conversation.store import ChatStore
 from ..runtime.chat_format import Speakers
 from ..runtime.models import Models
@@ -101,9 +100,8 @@ class Host:
             fitted = fitted_text(model, turn, model.process.encode(prompt))
         else:
             instructions, rest = split_system_text(prompt)
-            fitted = Prompter(
-                model, Ruler(model), own, GivenMessages(rest), Cast(Speakers()), Brief(instructions)
-            ).reply()
+            messages, cast = GivenMessages(rest), Cast(Speakers())
+            fitted = prompter_for(model, own, messages, cast, self._characters, instructions=instructions).reply()
         job = Job(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
         return text_of(job.run(threading.Event()))
 

@@ -139,6 +139,17 @@ def test_backups_are_made_meanwhile_rotate_and_expire(start_app, written, file, 
     assert len(kept()) == 1 and not kept() & old
 
 
+def test_damage_in_mid_run_is_said_and_gets_into_no_backup(start_app, written, file, monkeypatch):
+    monkeypatch.setattr(upkeep, "ROUND_SECONDS", 0.01)
+    with start_app() as app:
+        zero_page_with(file, "Question 30.")
+        app.outbox.drafts.set(None, "text", "A change")
+        monkeypatch.setattr(upkeep, "BACKUP_SECONDS", 0)
+        assert "start it again" in wait_until(lambda: app.chats.store.notice)
+    with start_app() as app:
+        assert everything(app) == written
+
+
 def test_an_import_beside_a_running_longtalk_recovers_nothing(start_app, written, file, tmp_path):
     flags = parse_flags(["--user-data-dir", str(tmp_path), "--import", str(ROOT / "characters" / "Quill.yaml")])
     with start_app():

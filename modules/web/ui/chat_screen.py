@@ -67,7 +67,11 @@ class ChatScreen:
             case {"do": "send", "chat": str() | None as chat_id, "text": str(text)}:
                 shown = view.stretch.chat_id
                 chat_id = chats.send(
-                    chat_id, text, self._closed, attachments=_attachments(command), beginning=beginning
+                    chat_id,
+                    text,
+                    attachments=_attachments(command),
+                    beginning=beginning,
+                    is_still_wanted=lambda: not self._closed.is_set(),
                 )
                 if view.stretch.chat_id == shown:  # unless the user has moved on while it waited
                     view.open(chat_id)
