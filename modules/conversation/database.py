@@ -121,7 +121,7 @@ class Database:
 
     def _erase(self, select: Callable[[sqlite3.Connection], Ids]) -> Erased | None:
         with self.transaction() as db:
-            if (ids := select(db)) == Ids():
+            if not (ids := select(db)):
                 return None
             self._erasing.touch(PRIVATE_FILE)
             with self._erased_ids.adding(ids):

@@ -15,6 +15,9 @@ class Ids:
     pages: Sequence[str] = ()
     messages: Sequence[tuple[str, int]] = ()  # with its chat's id, since a new database counts from 1 again
 
+    def __bool__(self) -> bool:
+        return bool(self.chats or self.pages or self.messages)
+
 
 class ErasedIds:
     """A line for each, such as `chat 3f0c…` or `message 3f0c… 17`."""

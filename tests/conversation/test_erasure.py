@@ -130,7 +130,8 @@ def test_an_extension_that_is_off_loses_what_it_derived(start_app, install, tmp_
     install("digest", f"def setup(host): (host.derived_folder() / 'notes').write_bytes({SECRET.encode()})")
     with start_app("--extensions", "digest") as app:
         app.extensions.use([])
-        assert files_holding(tmp_path, MARK)
+    with start_app() as app:
+        assert files_holding(tmp_path, MARK) and not [*tmp_path.glob("*chats-eras*")]  # nothing is erased yet
         app.chats.delete(say(app, None, SECRET))
         assert not files_holding(tmp_path, MARK) and texts_of(app, say(app, None, "Hi"))
 
