@@ -44,7 +44,7 @@ def milliseconds_until(page: Page, end: str, action: Callable[[], object]) -> fl
 
 def measure(page: Page, services: Services, model: ScriptedModel, length: int, number: int) -> list[float]:
     """On a chat that has never been opened."""
-    link = page.locator(f'[data-chat="{add_chat(services, length, number)}"]')
+    link = page.locator(f'.chat-link[data-key="{add_chat(services, length, number)}"]')
     link.wait_for()
     opening = milliseconds_until(page, f"#{length - 1}.{number}", link.click)
     model.script = ["first", gate := threading.Event(), *[" word"] * (REPLY_TOKENS - 2), " last"]

@@ -40,8 +40,8 @@ def write_files(folder: Path, times: int) -> tuple[Path, Path]:
     return log, cards
 
 
-def command(socket: ClientConnection, verb: str, **values: Any) -> None:
-    socket.send(json.dumps({"do": verb, "id": 1, **values}))
+def command(socket: ClientConnection, screen: str, verb: str, **values: Any) -> None:
+    socket.send(json.dumps({"screen": screen, "do": verb, "arguments": values, "watch": True, "id": 1}))
     while "answers" not in (message := json.loads(socket.recv())):
         pass
     assert "error" not in message, message
@@ -62,10 +62,9 @@ def steps(folder: Path, times: int) -> Iterator[Step]:
         open_services(Flags(model=str(tiny), user_data_dir=folder), ScriptedModel().launch) as app,
         serving(app) as url,
         httpx2.Client(base_url=url, timeout=None, event_hooks={"response": [httpx2.Response.raise_for_status]}) as http,
-        connect(f"ws{url[4:]}/live", max_size=None) as chat_tab,
-        connect(f"ws{url[4:]}/live/notebook", max_size=None) as notebook_tab,
+        connect(f"ws{url[4:]}/live", max_size=None) as tab,
     ):
-        do, chat = partial(command, chat_tab), app.chats.store.chats()[0].id
+        do, chat = partial(command, tab, "chat"), app.chats.store.chats()[0].id
         do("open", chat=None)
         yield "Open the chat", partial(do, "open", chat=chat)
         yield "Send a message", partial(do, "send", chat=chat, text="Go on.")
@@ -84,7 +83,10 @@ def steps(folder: Path, times: int) -> Iterator[Step]:
         yield "Send a message with the lorebook", partial(do, "send", chat=with_lore, text="What of key7?")
 
         text = " ".join(passages(PAGE_WORDS * times // 100, words=100))
-        yield "Save a Notebook page", partial(command, notebook_tab, "save", page="", revision=0, memory="", text=text)
+        yield (
+            "Save a Notebook page",
+            partial(command, tab, "notebook", "save", page="", revision=0, memory="", text=text),
+        )
 
         roles = ("assistant", "user")
         messages = [

@@ -32,7 +32,7 @@ WATCH_THE_REPLY = """() => {
   new MutationObserver(() => requestAnimationFrame(() => {
     const text = document.querySelector(".newest.assistant .text")?.textContent ?? "";
     frames_.push([Date.now() / 1000, text.match(/[a-z]/g)?.length ?? 0]);
-  })).observe(document.querySelector(".cards"), { subtree: true, childList: true, characterData: true });
+  })).observe(document.querySelector(".turns"), { subtree: true, childList: true, characterData: true });
 }"""
 HAS_A_REPLY = """() => document.querySelector(".newest.assistant .text")?.textContent.trim()"""
 

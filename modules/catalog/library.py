@@ -61,13 +61,13 @@ class Library:
         short_names = (path.relative_to(root).as_posix() for root in self._roots() if root in path.parents)
         return next((short for short in short_names if self.find(short) == path), str(path))
 
-    def needs_download(self, name: str) -> HubSource | None:
-        """The hub's copy of a model that is not here, or of one of our downloads that is not whole."""
+    def needs_download(self, name: str, *, recheck: bool = False) -> HubSource | None:
+        """The hub's copy of a model that is not here, or of one of our downloads that is not whole or is rechecked."""
         source, path = HubSource.parse(name), self.find(name)
         if source and path and path == inside(self.paths.models, source.name):
             with suppress(BadModel):
                 describe(path)
-                return None
+                return source if recheck else None
             return source
         return None if path else source
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
-from ..catalog.download import download
+from ..catalog.download import download as download_from_hub
 from ..catalog.source import HubSource
 from ..catalog.verdict import Verdict
 from ..contracts.errors import BadModel, Cancelled, NoModel, OutOfMemory, WorkerFault, in_words
@@ -23,6 +23,9 @@ from .recovery import Recovery
 from .specs import Specs, memory_of
 
 log = logging.getLogger(__name__)
+
+# "recheck" also compares an earlier download of ours with the hub, and fetches what differs.
+Download = Literal["never", "if missing", "recheck"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,17 +103,17 @@ class Models:
         with self._settled:
             old = self.status.model if afresh else None
             if afresh or name not in (self.status.model and self.status.model.name, self.status.loading):
-                self.load(name, may_download=False)
+                self.load(name, download="never")
             self._settled.wait_for(lambda: not self.status.loading)
             if not (model := self.status.model) or model.name != name or (old and model.spec is old.spec):
                 raise NoModel(self.status.problem or f"Another model was chosen while {name} loaded; ask again.")
             return model
 
-    def load(self, name: str, recovery: Recovery | None = None, *, may_download: bool = True) -> None:
-        """Return at once; `status` tells how it goes. A hub model that is not here is downloaded."""
+    def load(self, name: str, recovery: Recovery | None = None, *, download: Download = "if missing") -> None:
+        """Return at once; `status` tells how it goes."""
         with self._settled:
             superseded = self._take_over(loading=name, progress=Progress("Starting"))
-            self._in_background(partial(self._load, name, recovery or Recovery(), superseded, may_download), superseded)
+            self._in_background(partial(self._load, name, recovery or Recovery(), superseded, download), superseded)
 
     def verdict(self, name: str) -> Verdict | None:
         """How the model would fit if it were loaded now, in place of the present one."""
@@ -194,8 +197,8 @@ class Models:
         superseded = self._take_over(loading=earlier.name, progress=progress, problem=problem, is_restoring=True)
         self._in_background(partial(self._start, earlier.name, earlier.recovery, superseded, earlier), superseded)
 
-    def _load(self, name: str, recovery: Recovery, superseded: threading.Event, may_download: bool) -> None:
-        source = self._library.needs_download(name) if may_download else None
+    def _load(self, name: str, recovery: Recovery, superseded: threading.Event, download: Download) -> None:
+        source = None if download == "never" else self._library.needs_download(name, recheck=download == "recheck")
         if model_name := self._download(source, superseded) if source else name:
             self._start(self._library.own_name(model_name), recovery, superseded)
             return
@@ -206,7 +209,7 @@ class Models:
     def _download(self, source: HubSource, superseded: threading.Event) -> str | None:
         """The name of the model that has arrived; None if it was a LoRA."""
         try:
-            fetched = download(
+            fetched = download_from_hub(
                 source, self._library.paths, lambda now: self._set_unless(superseded, progress=now), superseded
             )
         except BadModel:

@@ -11,8 +11,8 @@ LOOPBACK = re.compile(r"\A(?:localhost|127\.0\.0\.1|\[::1\])(?=(?::\d+)?\Z)")
 # Gradio fetches whatever address is named in these routes.
 FETCHING_ROUTES = re.compile(r"/gradio_api/+(proxy=|file[=/]\s*[a-z][a-z0-9+.-]+:)", re.IGNORECASE)
 MAX_BODY_BYTES = 32 << 20
-# Gradio writes an upload to the disk as it arrives, and sends up to a thousand files in one.
-UPLOAD_ROUTE, MAX_UPLOAD_BYTES = "/gradio_api/upload", 4096 << 20
+# These write an upload to the disk as it arrives, and take up to a thousand files in one.
+UPLOAD_ROUTES, MAX_UPLOAD_BYTES = ("/imports", "/gradio_api/upload"), 4096 << 20
 
 PAGE_HEADERS = {
     # Gradio needs inline scripts and eval; what matters is that nothing loads from elsewhere.
@@ -36,7 +36,7 @@ class Guard:
             return await self._app(scope, receive, send)
         if reason := refusal(scope, self._is_public):
             return await PlainTextResponse(reason, status_code=403)(scope, receive, send)
-        received_bytes, limit = 0, MAX_UPLOAD_BYTES if scope["path"] == UPLOAD_ROUTE else MAX_BODY_BYTES
+        received_bytes, limit = 0, MAX_UPLOAD_BYTES if scope["path"] in UPLOAD_ROUTES else MAX_BODY_BYTES
 
         async def receive_within_limit() -> Message:
             nonlocal received_bytes

@@ -1,6 +1,7 @@
 """What the page and the API are given to work with."""
 
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 
 from ..catalog.library import Library
 from ..config.presets import Presets
@@ -33,3 +34,5 @@ class Services:
     changed: Signal
     # The id of the character whose chat a new tab opens.
     first_character: str | None
+    # Held while a tab's edit is compared with the saved text and replaces it.
+    editing: threading.Lock = field(default_factory=threading.Lock)

@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.browser import Tab
+from tests.support.network import SlowLink
 from tests.support.servers import serving
 
 
@@ -46,3 +47,17 @@ def url(app):
 @pytest.fixture
 def tab(url, open_tab):
     return open_tab(url)
+
+
+@pytest.fixture
+def link(url):
+    with SlowLink(url) as slow:
+        yield slow
+
+
+@pytest.fixture
+def slow_tab(link, open_tab):
+    """Everything takes a quarter of a second each way, once the page is there."""
+    tab = open_tab(link.url)
+    link.delay_seconds = 0.25
+    return tab

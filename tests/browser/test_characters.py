@@ -40,7 +40,7 @@ def create_edit_export_delete_and_bring_back(app, tab, tmp_path):
     field(tab, "Description").press_sequentially("Talll")
     field(tab, "Description").press("Backspace")
     tab.button("Add greeting").click()
-    expect(tab.page.get_by_role("combobox", name="Greetings")).to_have_value("2. New greeting")
+    expect(tab.chosen("Greetings")).to_have_text("2. New greeting")
     field(tab, "Greeting").fill("Yo")
     tab.button("Add entry").click()
     field(tab, "Keywords").fill("inn, pub")
@@ -94,8 +94,5 @@ def import_by_upload_and_by_path(tab, tmp_path):
 
 
 def pick_with_the_keyboard(tab):
-    picker = tab.page.get_by_role("combobox", name="Character", exact=True)
-    picker.fill("Qui")
-    picker.press("ArrowDown")
-    picker.press("Enter")
+    tab.picker("Character").press_sequentially("Qui")
     expect(field(tab, "Tags")).to_have_value("writing, editor, helper")

@@ -4,8 +4,9 @@ from playwright.sync_api import expect
 
 from modules.contracts.errors import BadModel
 from modules.conversation.characters import Character
+from tests.support.browser import PHONE
 from tests.support.files import full_disk
-from tests.support.scripted import say, texts_of
+from tests.support.scripted import messages_of, say, texts_of, wait_until
 from tests.support.servers import serving
 
 
@@ -35,7 +36,7 @@ def test_the_chat_shows_what_the_model_sees(tab, app, model):
         tab.say(f"Question {turn}.")
     expect(tab.text(f"{len(model.requests[-1].ids)} of 50 tokens")).to_be_visible()
     first_seen = next(turn for turn in range(8) if f"Question {turn}." in model.last_prompt)
-    expect(tab.page.locator(".card:has(.horizon) article")).to_have_text(f"Question {first_seen}.")
+    expect(tab.page.locator(".turns > :has(.horizon) article")).to_have_text(f"Question {first_seen}.")
     expect(tab.page.locator(".horizon")).to_contain_text(f"{2 * first_seen} earlier messages")
     tab.button("Show prompt").click()
     expect(tab.page.locator("dialog pre")).to_be_visible()
@@ -81,19 +82,6 @@ def test_a_reply_outlives_its_tab_and_a_second_tab_follows_it(tab, url, open_tab
     tab.page.close()
     gate.set()
     expect(other.messages).to_have_text(["Hi", "Slow reply"])
-
-
-def test_a_waiting_message_returns_to_the_box_after_a_reload_and_is_not_sent(tab, model):
-    model.script = ["Slow", gate := threading.Event()]
-    tab.send("First")
-    expect(tab.messages).to_have_text(["First", "Slow"])
-    tab.send("Second")
-    expect(tab.text("will be sent as soon as")).to_be_visible()
-    tab.reload()
-    gate.set()
-    expect(tab.box).to_have_value("Second")
-    tab.say("Third")
-    expect(tab.messages).to_have_text(["First", "Slow", "Third", "Slow"])
 
 
 def test_a_tab_from_before_a_restart_carries_on(start_app, open_tab):
@@ -194,10 +182,10 @@ def test_a_full_disk_ends_the_reply_with_its_cause_and_keeps_the_next_message_in
         gate.set()
         expect(tab.page.locator("article .alert")).to_contain_text("disk has room")
         tab.send("Still there?")
-        expect(tab.page.locator("#chat .notice")).to_contain_text("disk has room")
+        expect(tab.page.locator("#chat .refusals").first).to_contain_text("disk has room")
     tab.button("Send").click()
     expect(tab.messages).to_have_text(["Hi", "Once", "Still there?", "Once more"])
-    expect(tab.page.locator("#problem")).to_be_hidden()
+    expect(tab.page.locator("#problems .alert:visible")).to_be_hidden()
 
 
 def test_a_fault_that_nobody_foresaw_is_shown_and_the_tab_goes_on(tab, app, model, monkeypatch):
@@ -217,3 +205,41 @@ def test_copying_needs_no_https(url, open_tab):
     tab.button("Copy the text").last.click()
     tab.box.press("Control+V")
     expect(tab.box).to_have_value("Very well.")
+
+
+def test_the_keyboard_keeps_its_place_and_undo_outlasts_a_refused_message(tab, app):
+    tab.say("Hi")
+    for name in ("Regenerate", "Remove", "Undo"):
+        tab.button(name).last.press("Enter")
+        expect(tab.box).to_be_focused()
+    tab.button("Pin in the model's view").last.press("Enter")
+    expect(tab.button("Unpin")).to_be_focused()
+
+    tab.button("Start reply").click()
+    tab.page.keyboard.type("Aye,")
+    tab.button("Show prompt").click()
+    expect(tab.page.locator("dialog pre")).to_contain_text("<assistant>Aye,")
+    tab.button("Close").click()
+
+    removed = messages_of(app, app.chats.store.chats()[0].id)[-1].id
+    tab.button("Remove").last.click()
+    app.models.unload()
+    tab.send("Again")
+    refusal = tab.refusal("No model is loaded; choose one")
+    expect(tab.button("Undo")).to_be_visible()
+    app.models.load("tiny")
+    expect(refusal).to_have_count(0)
+    expect(tab.box).to_have_value("Again")
+    assert app.chats.store.messages.find(removed)
+    tab.button("Send").click()
+    wait_until(lambda: not app.chats.store.messages.find(removed), 20)
+
+
+def test_on_a_touch_screen_enter_starts_a_line_and_buttons_fit_a_finger(url, open_tab):
+    tab = open_tab(url, **PHONE)
+    tab.box.press_sequentially("One\nTwo")
+    expect(tab.box).to_have_value("One\nTwo")
+    tab.button("Send").tap()
+    expect(tab.button("Regenerate")).to_be_visible()
+    sizes = [button.bounding_box() for button in tab.page.locator("#chat button:visible").all()]
+    assert len(sizes) > 15 and min(min(size["width"], size["height"]) for size in sizes) >= 44

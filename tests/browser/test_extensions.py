@@ -32,4 +32,6 @@ def test_a_fault_in_an_extensions_own_control_is_named(start_app, install, open_
         tab = open_tab(url)
         tab.go("Extensions")
         tab.button("Press").click()
-        expect(tab.page.locator("#problem")).to_contain_text("brittle failed in one of its controls: ZeroDivisionError")
+        expect(tab.page.locator("#problems")).to_contain_text(
+            "brittle failed in one of its controls: ZeroDivisionError"
+        )

@@ -5,15 +5,12 @@ import threading
 from playwright.sync_api import expect
 
 from modules.conversation.characters.pictures import blank_png, with_cards
+from tests.support.browser import upload
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
 
 NAME = "<img src=x onerror=window.flag=1> Odile"
 CARD = {"name": NAME, "description": "Runs the ferry.", "first_mes": "Hello.", "alternate_greetings": ["Hi, {{user}}."]}
-
-
-def upload(name, data):
-    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
 
 
 def test_a_card_is_imported_and_played_and_all_of_it_outlasts_a_restart(start_app, open_tab, model):
@@ -31,9 +28,9 @@ def test_a_card_is_imported_and_played_and_all_of_it_outlasts_a_restart(start_ap
 
         tab.button("Author's note").click()
         page.get_by_label("Note", exact=True).fill("It rains.")
-        tab.button("Save").click()
+        tab.button("Done").click()
         page.locator(".composer [type=file]").set_input_files(upload("<b>times.txt", b"Ferry at noon"))
-        expect(tab.text("<b>times.txt")).to_have_text("<b>times.txt")
+        expect(page.locator(".composer .file")).to_have_text("<b>times.txt")
         tab.box.fill("When")
         wait_until(lambda: any("When" in model.decode(ids) for ids in model.read_ahead))
         tab.say("When?")

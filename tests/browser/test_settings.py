@@ -1,11 +1,10 @@
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from modules.config.schema import Settings
 from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
-from modules.web.ui.parameters_tab import FOLDED_UNDER_WORDING
+from modules.web.ui.parameters.screen import FOLDED_UNDER_WORDING
 from tests.config.test_store import CHANGED
 from tests.support.browser import SLIDER
 from tests.support.files import GPTQ_SAMPLES
@@ -14,10 +13,7 @@ from tests.support.servers import serving
 from tests.support.torch_models import save_tiny
 
 TICKED = {"theme": "Dark", "chat_mode": "Plain transcript", "mirostat_mode": "Version 2"}
-# Of the folded sliders one stands for all, since each edit takes the browser a while.
-LIKE_DRY = {key for key, each in Settings.controls().items() if each.step and each.section in FOLDED_UNDER_WORDING}
-UNTYPED = {key: CHANGED[key] for key in LIKE_DRY - {"dry_multiplier"}}
-TYPED = {key: value for key, value in CHANGED.items() if key not in [*TICKED, *UNTYPED, "sampler_priority"]} | {
+TYPED = {key: value for key, value in CHANGED.items() if key not in [*TICKED, "sampler_priority"]} | {
     "stop_strings": "\\nYou:\n no \n1\nyes: #",
     "model_folders": CHANGED["model_folders"][0],
     "dry_sequence_breakers": "\\n\n#",
@@ -33,7 +29,7 @@ def control(tab, key):
 def unfold(tab):
     tab.go("Parameters")
     for title in FOLDED_UNDER_WORDING:
-        tab.page.get_by_role("button", name=title).click()
+        tab.page.locator("summary", has_text=title).click()
 
 
 def expect_changed(tab):
@@ -45,14 +41,12 @@ def expect_changed(tab):
             expect(control(tab, key)).to_have_value(str(value))
     for label in TICKED.values():
         expect(tab.page.get_by_role("radio", name=label)).to_be_checked()
-    expect(tab.page.locator(".order li").last).to_contain_text("Min-p")
+    expect(tab.page.locator("#sampler_priority li").last).to_contain_text("Min-p")
     expect(tab.page.locator("body.dark")).to_be_visible()
 
 
-@pytest.mark.soak
 def test_every_control_is_saved_at_once_and_holds_in_a_second_tab_a_reload_and_a_restart(start_app, open_tab):
     with start_app() as app, serving(app) as url:
-        app.settings.update(**UNTYPED)
         tab = open_tab(url)
         unfold(tab)
         for key, value in TYPED.items():
@@ -88,7 +82,7 @@ def test_presets_are_chosen_changed_saved_and_deleted(tab, app):
     expect(tab.text("You have another preset of this name")).to_be_visible()
     assert app.presets.read("Mine")["top_k"] == 9
     tab.button("Replace it").click()
-    expect(tab.page.get_by_role("combobox", name="Preset")).to_have_value("Mine")
+    expect(tab.chosen("Preset")).to_have_text("Mine")
     assert app.presets.read("Mine") == app.presets.read("Precise")
 
     tab.button("Delete…").click()
@@ -123,7 +117,7 @@ def test_typing_dragging_and_resetting_all_save(tab, app):
     saved("max_prompt_tokens", 8192)
 
     tab.number(SLIDER).fill("100000")
-    expect(tab.number(SLIDER)).to_have_attribute("max", "100000")
+    expect(tab.page.get_by_label(f"range slider for {SLIDER}")).to_have_attribute("max", "100000")
     tab.number(SLIDER).blur()
     saved("max_prompt_tokens", 100_000)
 
@@ -183,7 +177,6 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
     tab.button("Rescan").click()
     tab.page.get_by_role("checkbox", name="pirate").check()
     applied({"pirate": 1})
-    tab.page.wait_for_timeout(1000)  # every tab now redraws its list of LoRAs
     tab.number("Weight of pirate").fill("0.5")
     applied({"pirate": 0.5})
     assert app.settings.for_model("tiny").loras == {"pirate": 0.5}
@@ -215,14 +208,11 @@ def test_a_preset_and_a_model_are_picked_with_the_keyboard(app, url, open_tab, t
     app.settings.update_model("zed", disk=True)
     tab = open_tab(url)
     tab.go("Parameters")
-    expect(picker := tab.page.get_by_role("combobox", name="Preset", exact=True)).to_have_value("Balanced")
-    for key in ("ArrowDown", "ArrowDown", "Enter"):
-        picker.press(key)
-    wait_until(lambda: app.settings.current.preset != "Balanced", seconds=20)
+    expect(tab.chosen("Preset")).to_have_text("Balanced")
+    tab.picker("Preset").press("ArrowDown")
+    wait_until(lambda: app.settings.current.preset == "Precise", seconds=20)
 
     tab.go("Model")
-    expect(picker := tab.page.get_by_role("combobox", name="Model", exact=True)).not_to_have_value("")
-    picker.fill("zed")
-    for key in ("ArrowDown", "Enter"):
-        picker.press(key)
+    expect(tab.chosen("Model")).to_contain_text("tiny")
+    tab.picker("Model").press("z")
     expect(tab.page.get_by_label("Use the disk")).to_be_checked()

@@ -306,3 +306,13 @@ def test_ways_to_name_a_hub_model(text, source):
 )
 def test_only_the_files_that_are_needed(offered, wanted):
     assert needed_files(HubSource("a/b"), offered.split()) == wanted.split()
+
+
+def test_download_mends_a_model_whose_headers_read_but_whose_weights_do_not(hub, start_app, tmp_path):
+    with start_app(load=False) as app:
+        app.models.load("owner/name")
+        settle(app)
+        weights, whole = tmp_path / "models/owner/name/model.safetensors", FILES["model.safetensors"]
+        weights.write_bytes(whole[:-1000] + bytes(1000))
+        app.models.load("owner/name", download="recheck")
+        assert settle(app).model.name == "owner/name" and weights.read_bytes() == whole

@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 
 from modules.contracts.errors import PromptTooLong
 from modules.conversation.export import as_json_lines, as_markdown
-from modules.web.ui.view import View
+from modules.web.ui.chat.view import ChatView
 from tests.support.damage import with_odd_bytes, with_odd_values
 from tests.support.scripted import say
 
@@ -128,7 +128,7 @@ def import_and_use(app, file, content):
         assert as_markdown(*parts) and as_json_lines(*parts)
         with suppress(PromptTooLong):
             say(app, chat.id, "The ford by the river?")
-        (view := View(app)).open(chat.id)
+        (view := ChatView(app)).open(chat.id)
         assert view.changes()["chat"] == chat.id
         app.chats.delete(chat.id)
     if result.character_id:

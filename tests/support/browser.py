@@ -1,6 +1,11 @@
 from playwright.sync_api import expect
 
 SLIDER = "Maximum prompt size in tokens"
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+
+
+def upload(name, data):
+    return {"name": name, "mimeType": "application/octet-stream", "buffer": data}
 
 
 class Tab:
@@ -14,6 +19,7 @@ class Tab:
 
     def wait_until_live(self):
         expect(self.page.locator(".badge")).to_be_visible()
+        expect(self.page.locator(".composer textarea[data-field]")).to_be_attached()
 
     def reload(self):
         self.page.reload()
@@ -35,8 +41,25 @@ class Tab:
         return self.page.get_by_label(f"number input for {label}")
 
     def choose(self, label, option):
-        self.page.get_by_role("combobox", name=label, exact=True).click()
-        self.page.get_by_role("option", name=option).click()
+        value = self.picker(label).locator("option", has_text=option).first.get_attribute("value")
+        self.picker(label).select_option(value)
+
+    def picker(self, label):
+        return self.page.get_by_role("combobox", name=label, exact=True)
+
+    def chosen(self, label):
+        return self.picker(label).locator("option:checked")
+
+    def field(self, label):
+        return self.page.get_by_role("textbox", name=label, exact=True)
+
+    def refusal(self, words):
+        """It counts only if it is seen without scrolling."""
+        expect(line := self.page.locator(".alert", has_text=words).locator("visible=true")).to_be_in_viewport(ratio=0.9)
+        return line
+
+    def wait_until_saved(self):
+        expect(self.page.locator("[data-unsaved]")).to_have_count(0)
 
     def send(self, text):
         self.box.fill(text)

@@ -1,72 +1,95 @@
 """Puts the tabs together, and mounts them with every outside connection of Gradio's turned off."""
 
-from pathlib import Path
-
 import gradio as gr
-from fastapi import FastAPI, WebSocket
+from fastapi import FastAPI, HTTPException, Request, Response, WebSocket
+from fastapi.responses import FileResponse, JSONResponse
 
+from ...contracts.errors import LongtalkError
 from ...conversation.characters.documents import MAX_FILE_BYTES
 from ..services import Services
-from .card_route import card_route
-from .characters_tab import CharactersTab
-from .chat_files import file_routes
-from .chat_screen import ChatScreen
-from .controls import slot
-from .extensions import ExtensionsInPage
-from .fragments import fragment
-from .live import LiveTab
-from .model_tab import ModelTab
-from .notebook_screen import NotebookScreen
-from .parameters_tab import ParametersTab
-from .pictures import picture_route
-from .theme import theme
+from .characters.imports import Imports
+from .characters.routes import character_routes
+from .characters.screen import CharactersScreen
+from .characters.thumbnails import thumbnail_route
+from .chat.routes import chat_routes
+from .chat.screen import ChatScreen
+from .extensions.own_controls import OwnControls
+from .extensions.screen import ExtensionsScreen
+from .gradio_internals import poll_queue_slowly
+from .live.tab import LiveTab
+from .live.templates import UI_FOLDER, render
+from .model.screen import ModelScreen
+from .notebook.screen import NotebookScreen
+from .parameters.screen import ParametersScreen
+from .shell.screen import ShellScreen
+from .shell.theme import theme
 
-STATIC = Path(__file__).parent / "static"
 
-
-def build_page(services: Services, extensions: ExtensionsInPage) -> gr.Blocks:
-    with extensions.blocks(title="Longtalk", analytics_enabled=False, fill_width=True) as page:
-        gr.HTML(fragment("masthead"), js_on_load=None, apply_default_css=False, elem_id="masthead")
-        slot("problem")
+def build_page(own_controls: OwnControls) -> gr.Blocks:
+    """Gradio draws the tab bar and extensions' controls. Its own lose typing to late answers, so ours are frames."""
+    with own_controls.blocks(title="Longtalk", analytics_enabled=False, fill_width=True) as page:
         with gr.Tabs(elem_id="tabs"):
             with gr.Tab("Chat", elem_id="chat-tab"):
-                # gr.Chatbot sends and redraws the whole history for each token, and alters white space.
-                chat = _screen("chat", "transcript", "composer", "chat", "actions", "shortcuts", "every_edit")
-            with gr.Tab("Characters", render_children=True) as tab:
+                _frame("chat")
+            with gr.Tab("Characters", render_children=True):
                 with gr.Column(elem_classes="form-page"):
-                    extensions.draw_in("Characters")
-                CharactersTab(services.characters, services.importer, tab)
-            with gr.Tab("Notebook", elem_id="notebook-tab"):
-                _screen("notebook", "notebook")
+                    own_controls.draw_in("Characters")
+                _frame("characters")
+            with gr.Tab("Notebook", elem_id="notebook-tab", render_children=True):
+                _frame("notebook")
             with gr.Tab("Parameters", render_children=True):
-                ParametersTab(services.settings, page_changes=chat, presets=services.presets)
+                _frame("parameters")
             with gr.Tab("Model", render_children=True):
-                ModelTab(services, page_changes=chat)
-            extensions.draw_the_rest()
+                _frame("model")
+            own_controls.draw_own_tabs()
+            with gr.Tab("Extensions"):
+                _frame("extensions")
+                with gr.Column(elem_classes="form-page", elem_id="own-controls"):
+                    own_controls.draw_the_rest()
+        _frame("shell")
     return page  # type: ignore[no-any-return]
 
 
 def mount_page(app: FastAPI, services: Services) -> None:
+    paths, imports = services.library.paths, Imports(services.importer, services.changed)
+    own_controls = OwnControls(services.extensions)
+    scripts = {file.relative_to(UI_FOLDER).as_posix(): file for file in UI_FOLDER.rglob("*.js")}
+
     @app.websocket("/live")
-    async def chat(socket: WebSocket) -> None:
-        await LiveTab(ChatScreen(services), services.changed, socket).run()
+    async def live(socket: WebSocket) -> None:
+        screens = [
+            ShellScreen(services),
+            ChatScreen(services),
+            CharactersScreen(services, imports),
+            NotebookScreen(services),
+            ParametersScreen(services),
+            ModelScreen(services),
+            ExtensionsScreen(services, own_controls.drawn),
+        ]
+        await LiveTab(screens, services.changed, socket).run()
 
-    @app.websocket("/live/notebook")
-    async def notebook(socket: WebSocket) -> None:
-        await LiveTab(NotebookScreen(services), services.changed, socket).run()
+    @app.get("/ui/{name:path}")
+    def script(name: str) -> Response:
+        if name not in scripts:
+            raise HTTPException(404)
+        return FileResponse(scripts[name], media_type="text/javascript", headers={"Cache-Control": "no-cache"})
 
-    paths, extensions = services.library.paths, ExtensionsInPage(services.extensions, services.settings)
-    page = build_page(services, extensions)
-    app.include_router(file_routes(services.chats))
-    app.include_router(card_route(services.characters))
-    app.include_router(picture_route(services.characters, paths.cache / "thumbnails"))
+    @app.exception_handler(LongtalkError)
+    def refuse(_: Request, error: LongtalkError) -> Response:
+        return JSONResponse({"detail": str(error)}, status_code=422)
+
+    page = build_page(own_controls)
+    app.include_router(chat_routes(services.chats, services.outbox.drafts))
+    app.include_router(character_routes(services.characters, imports))
+    app.include_router(thumbnail_route(services.characters, paths.cache / "thumbnails"))
     gr.mount_gradio_app(
         app,
         page,
         path="/",
         theme=theme(),
-        css_paths=[*sorted(STATIC.glob("*.css"))],
-        favicon_path=str(STATIC / "icon.svg"),
+        # What every tab shares comes first, so that a tab's own rules win.
+        css_paths=sorted(UI_FOLDER.rglob("*.css"), key=lambda file: (file.parent.name not in ("shell", "live"), file)),
+        favicon_path=str(UI_FOLDER / "shell" / "icon.svg"),
         blocked_paths=[str(paths.chats), str(paths.settings)],
         max_file_size=MAX_FILE_BYTES,
         footer_links=[],
@@ -75,13 +98,16 @@ def mount_page(app: FastAPI, services: Services) -> None:
         ssr_mode=False,
         mcp_server=False,
         pwa=False,
-        **extensions.styles_and_scripts(),
+        **own_controls.styles_and_scripts(),
     )
-    # Left alone, Gradio looks at its empty queue a thousand times a second, on the cores that write the reply.
-    page._queue.sleep_when_free, page._queue.progress_update_sleep_when_free = 0.05, 0.2
+    poll_queue_slowly(page)
 
 
-def _screen(name: str, *scripts: str) -> gr.HTML:
-    """A tab that the server draws over a WebSocket. Its scripts run once, in this order and in one scope."""
-    texts = [(STATIC / f"{script}.js").read_text(encoding="utf-8") for script in ("connection", "dom", *scripts)]
-    return gr.HTML(html_template=fragment(name), js_on_load="\n".join(texts), apply_default_css=False, elem_id=name)
+def _frame(screen: str) -> None:
+    """The fixed part of a screen. The rest comes over the WebSocket."""
+    gr.HTML(
+        html_template=render(f"{screen}/frame.html"),
+        js_on_load='import(location.origin + "/ui/page.js").then(({ start }) => start(element));',
+        apply_default_css=False,
+        elem_id=screen,
+    )

@@ -1,0 +1,34 @@
+"""The addresses at which files enter a chat and a chat leaves as a file."""
+
+import re
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from ....conversation.attachments import read_attachment
+from ....conversation.drafts import DraftStore
+from ....conversation.export import as_json_lines, as_markdown
+from ....conversation.service import Chats
+from ..live.downloads import as_download
+
+WRITERS = {"md": as_markdown, "jsonl": as_json_lines}
+
+
+def chat_routes(chats: Chats, drafts: DraftStore) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/attachments", status_code=204)
+    async def attach(request: Request, name: str, chat: str = "") -> None:
+        """The file's text joins the chat's draft, and never goes back to the browser."""
+        data = await request.body()
+        await run_in_threadpool(lambda: drafts.attach(chat or None, read_attachment(name, data)))
+
+    @router.get("/chats/{chat_id}.{suffix}")
+    def export(chat_id: str, suffix: Literal["md", "jsonl"]) -> Response:
+        chat = chats.chat(chat_id)
+        text = WRITERS[suffix](chat, chats.cast_of(chat), chats.store.messages.with_versions(chat.id))
+        name = " ".join(re.findall(r"\w+", chat.title)) or "Chat"
+        return as_download(text, f"{name}.{suffix}")
+
+    return router

@@ -1,0 +1,179 @@
+"""The commands and fields of the Chat tab. Each names its chat or message, so a stale tab cannot hit another."""
+
+import threading
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from ...services import Services
+from ..live.fields import Field, FieldPath
+from ..live.screen import Screen, command
+from .view import PAGE_CHATS, ChatView
+
+
+class ChatScreen(Screen):
+    name = "chat"
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._chats, self._outbox, self._drafts = services.chats, services.outbox, services.outbox.drafts
+        self._view = ChatView(services)
+        self._impersonation = threading.Event()  # set to end it
+
+    def changes(self) -> dict[str, Any]:
+        return self._view.changes()
+
+    def close(self) -> None:
+        self._impersonation.set()
+
+    def field(self, path: FieldPath) -> Field:
+        match path:
+            case ("draft", str() | None as chat_id, "text" | "beginning" | "uses_beginning" as part):
+                return Field(getattr(self._drafts.in_box(chat_id), part), partial(self._drafts.set, chat_id, part))
+            case ("edit", int(message_id)):
+                message = self._chats.message(message_id)
+                edit = self._drafts.open_edits(message.chat_id).get(message.place)
+                return Field(edit.text if edit else None, partial(self._drafts.set_edit, message_id))
+            case ("note", str(chat_id)):
+                return Field(self._chats.chat(chat_id).note, partial(self._chats.store.set_note, chat_id))
+        return super().field(path)
+
+    # Finding a chat
+
+    @command
+    def resume(self, chat: str | None = None, latest: bool = False) -> None:
+        self.open(self._first_chat() if latest else chat)
+
+    @command
+    def open(self, chat: str | None, position: int | None = None) -> None:
+        self._impersonation.set()
+        self._view.open(chat, position)
+
+    @command
+    def open_character(self, character: str, fresh: bool = False) -> None:
+        self.open(self._chats.with_character(character, fresh=fresh))
+
+    @command
+    def earlier(self) -> None:
+        self._view.window.add_earlier()
+
+    @command
+    def later(self) -> None:
+        self._view.window.add_later()
+
+    @command
+    def more_chats(self) -> None:
+        self._view.chats_shown += PAGE_CHATS
+
+    @command
+    def search(self, query: str) -> str:
+        return self._slots.draw("hits", hits=self._chats.store.search(query))
+
+    # The box
+
+    @command
+    def typing(self, chat: str | None) -> None:
+        draft = self._drafts.in_box(chat)
+        self._chats.expect(chat, draft.text, self._drafts.attachments(draft))
+
+    @command
+    def send(self, chat: str | None, text: str) -> None:
+        window = self._view.window
+        chat = self._outbox.send(chat, text)
+        if self._view.window is window:  # unless the user has moved on meanwhile
+            self._view.open(chat)
+
+    @command
+    def take_back(self, chat: str, draft: int, discard: bool = False) -> None:
+        self._outbox.take_back(chat, draft, discard=discard)
+
+    @command
+    def detach(self, file: int) -> None:
+        self._drafts.detach(file)
+
+    @command
+    def impersonate(self, chat: str | None, text: str) -> Iterator[str]:
+        self._impersonation = threading.Event()
+        return self._chats.impersonate(chat, text, self._impersonation)
+
+    @command
+    def stop(self, chat: str | None) -> None:
+        self._impersonation.set()
+        if chat:
+            self._outbox.stop(chat)
+
+    # A message
+
+    @command
+    def regenerate(self, chat: str, message: int | None = None) -> None:
+        self._chats.regenerate(chat, message, self._drafts.in_box(chat).beginning_in_use)
+
+    @command
+    def continue_reply(self, chat: str) -> None:
+        self._chats.continue_reply(chat)
+
+    @command
+    def open_edit(self, message: int) -> None:
+        if (edit := self.field(("edit", message))).value is None:
+            edit.save(self._chats.message(message).content)
+
+    @command
+    def save_edit(self, message: int, text: str) -> None:
+        self._chats.edit(message, text)
+        self._drafts.close_edit(message)
+
+    @command
+    def close_edit(self, message: int) -> None:
+        self._drafts.close_edit(message)
+
+    @command
+    def version(self, message: int, version: int) -> None:
+        self._chats.choose_version(message, version)
+
+    @command
+    def pin(self, message: int, pinned: bool) -> None:
+        self._chats.set_pinned(message, pinned)
+
+    @command
+    def remove(self, message: int, removed: bool = True) -> None:
+        self._chats.set_deleted(message, removed)
+
+    @command
+    def erase(self, message: int) -> None:
+        self._chats.erase_removed(message)
+
+    @command
+    def branch(self, message: int) -> None:
+        self.open(self._chats.branch(message))
+
+    # The chat
+
+    @command
+    def rename(self, chat: str, title: str) -> None:
+        self._chats.store.rename(self._chats.chat(chat).id, title)
+
+    @command
+    def delete(self, chat: str) -> None:
+        self._chats.delete(chat)
+
+    @command
+    def characters(self, chat: str) -> str:
+        current = self._chats.chat(chat).character_id
+        return self._slots.draw("characters", characters=self._services.characters.all(), current=current)
+
+    @command
+    def give_to(self, chat: str, character: str) -> None:
+        self._chats.give_to(chat, character or None)
+
+    @command
+    def prompt(self, chat: str) -> str:
+        model, beginning = self._services.models.require(), self._drafts.in_box(chat).beginning_in_use
+        return model.process.decode(self._chats.prompt_for(self._chats.chat(chat), model, beginning).ids)
+
+    def _first_chat(self) -> str | None:
+        wanted = self._services.first_character
+        if wanted and self._services.characters.get(wanted):
+            return self._chats.with_character(wanted)
+        if (unsent := self._drafts.in_box(None)).text or unsent.files:
+            return None
+        return next((chat.id for chat in self._chats.store.chats(limit=1)), None)

@@ -1,0 +1,1 @@
+"""The Extensions tab, and the extensions' own controls."""
