@@ -28,8 +28,8 @@ from modules.catalog.footprint import footprint_of
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request, Token
 from modules.contracts.models import ModelSpec
-from modules.contracts.plan import CPU, DISK, Plan, Wishes
-from modules.loaders import gptq
+from modules.contracts.plan import CPU, DISK, MemoryOptions, Plan
+from modules.loaders.checkpoints import gptq
 
 from .bandwidth import read_bandwidth
 
@@ -70,7 +70,7 @@ def our_speed(folder: Path, plan: Plan) -> float:
         "gptq",
         str(folder),
         describe(folder).weights,
-        wishes=Wishes(CONTEXT_TOKENS),
+        memory_options=MemoryOptions(CONTEXT_TOKENS),
         plan=plan,
         speculate=False,
     )
@@ -143,7 +143,9 @@ def main() -> None:
                     if has_card
                     else {}
                 )
-                plan = plan_for(model, Wishes(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0})
+                plan = plan_for(
+                    model, MemoryOptions(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0}
+                )
                 on_card = plan.usage.get(CARD)
                 cap_card(
                     free[CARD] - on_card.runtime if on_card else None

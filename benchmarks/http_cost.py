@@ -9,7 +9,7 @@ import time
 from modules.config.paths import Paths
 from modules.contracts.generation import Request
 from modules.contracts.sampling import Sampling
-from modules.loaders import hf
+from modules.loaders.checkpoints import hf
 
 from .common import add_folder_option, print_row, spec_for
 from .servers import Program, serve

@@ -12,7 +12,7 @@ from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request
-from modules.contracts.plan import CPU, DISK, Wishes
+from modules.contracts.plan import CPU, DISK, MemoryOptions
 from modules.runtime.process import WorkerProcess
 
 from .common import peak_bytes, print_row, prose, spec_for
@@ -25,15 +25,17 @@ def main() -> None:
     parser.add_argument("models", nargs="+", metavar="MODEL[=PRECISION]")
     parser.add_argument("--context", type=int, default=2048)
     options = parser.parse_args()
-    wishes = Wishes(options.context)
+    memory_options = MemoryOptions(options.context)
 
     print_row("Model", "Plan MB", "Peak MB", "Peak / plan", "Plan's weights, cache, scratch, runtime")
     for argument in options.models:
         name, _, precision = argument.partition("=")
         with tempfile.TemporaryDirectory() as cache:
-            spec = spec_for(name, precision=precision or "as-saved", cache_folder=Path(cache), wishes=wishes)
+            spec = spec_for(
+                name, precision=precision or "as-saved", cache_folder=Path(cache), memory_options=memory_options
+            )
             model = footprint_of(describe(spec.weights[0]), spec.precision)
-            plan = plan_for(model, wishes, {CPU: psutil.virtual_memory().available, DISK: 0})
+            plan = plan_for(model, memory_options, {CPU: psutil.virtual_memory().available, DISK: 0})
             worker, never = WorkerProcess(on_death=print), threading.Event()
             try:
                 worker.load(replace(spec, plan=plan, loader=model.loader), lambda progress: None, never)

@@ -18,21 +18,21 @@ from .config.store import SettingsStore
 from .contracts.errors import BadInput
 from .contracts.signal import Signal
 from .conversation.characters import Characters
-from .conversation.database import Database
-from .conversation.drafts import DraftStore
 from .conversation.notebook import Notebook
 from .conversation.outbox import Outbox
-from .conversation.pages import PageStore
 from .conversation.service import Chats
-from .conversation.store import ChatStore
-from .conversation.upkeep import Upkeep
+from .conversation.storage.chats import ChatStore
+from .conversation.storage.database import Database
+from .conversation.storage.drafts import DraftStore
+from .conversation.storage.maintenance import Maintenance
+from .conversation.storage.pages import PageStore
 from .importers.command import run_import
 from .importers.importer import Importer
 from .importers.settings import foreign_settings
 from .plugins.extensions import Extensions
-from .plugins.facade import Facade
 from .plugins.hooks import ExtensionHooks
 from .plugins.host import Host
+from .plugins.textgen.facade import Facade
 from .runtime.models import Models
 from .runtime.process import Launch, WorkerProcess
 from .runtime.specs import Specs
@@ -85,7 +85,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         Facade(flags, paths, settings, models).install()
         extensions = stack.enter_context(closing(Extensions(paths, settings, host_for, changed)))
         store.on_erase.append(extensions.erase)
-        stack.enter_context(closing(Upkeep(database, store.messages)))
+        stack.enter_context(closing(Maintenance(database, store.messages)))
         hooks = ExtensionHooks(extensions)
         chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
         outbox = stack.enter_context(closing(Outbox(DraftStore(database, changed), chats, models, changed)))
@@ -139,10 +139,10 @@ def print_plan(flags: Flags) -> None:
     specs, name = open_specs(flags, Signal())
     if name is None:
         raise BadInput("--plan needs a model; name one with --model.")
-    verdict = specs.verdict(specs.library.own_name(name))
-    if verdict is None:
+    fit_report = specs.fit_report(specs.library.own_name(name))
+    if fit_report is None:
         raise BadInput(f"There is no plan for {name}: its own server or loader fits it to the memory.")
-    print(json.dumps(verdict.as_json()) if flags.json else verdict.as_text())
+    print(json.dumps(fit_report.as_json()) if flags.json else fit_report.as_text())
 
 
 def run(flags: Flags, launch: Launch = WorkerProcess) -> None:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 import psutil
 
-from .contracts.errors import BadModel, CardOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
+from .contracts.errors import BadModel, GpuOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
 from .contracts.plan import is_card
@@ -121,7 +121,7 @@ def explain(error: Exception) -> LongtalkError:
     """Libraries' exceptions stay here: unpickling one would import torch into the server."""
     summary = str(error).strip().partition("\n")[0][:300] or type(error).__name__
     if re.search("(cuda|mps backend).*out of memory|alloc_failed", summary, re.IGNORECASE):
-        return CardOutOfMemory("The graphics card ran out of memory; another program may have taken some.")
+        return GpuOutOfMemory("The graphics card ran out of memory; another program may have taken some.")
     if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory|not enough memory", summary):
         return OutOfMemory("The computer ran out of memory; another program may have taken some.")
     if re.search("CUDA error|CUBLAS_STATUS|cuDNN error", summary):  # after one, no result can be trusted

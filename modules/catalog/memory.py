@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from ..contracts.plan import CPU, DISK, Wishes
+from ..contracts.plan import CPU, DISK, MemoryOptions
 
 # --cpu-memory is for all of Longtalk, and this much of it is the server's.
 SERVER_BYTES = 250 << 20
@@ -27,7 +27,7 @@ CGROUP_FILES = (
 )
 
 
-def free_memory(disk_folder: Path, loader: str, wishes: Wishes) -> dict[str, int]:
+def free_memory(disk_folder: Path, loader: str, memory_options: MemoryOptions) -> dict[str, int]:
     """Bytes by device that this loader can use, cards first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
     if loader == "gguf":  # the llama.cpp that comes with Longtalk is built without CUDA
@@ -35,28 +35,34 @@ def free_memory(disk_folder: Path, loader: str, wishes: Wishes) -> dict[str, int
     else:
         can_use_cards = _torch_has_cuda()
         main -= CUDA_LIBRARY_BYTES * can_use_cards
-    return {**_divided(main, _cards() if can_use_cards else {}, wishes), DISK: shutil.disk_usage(disk_folder).free}
+    return {
+        **_divided(main, _cards() if can_use_cards else {}, memory_options),
+        DISK: shutil.disk_usage(disk_folder).free,
+    }
 
 
 def has_own_llama_server() -> bool:
     return shutil.which("llama-server") is not None
 
 
-def as_wished(free: Mapping[str, int], wishes: Wishes, *, suppose: bool = False) -> dict[str, int]:
+def as_wished(free: Mapping[str, int], memory_options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:
     """The user's caps on `free`. With `suppose` they describe a computer, whatever this one has."""
     cards = {device: size for device, size in free.items() if device not in (CPU, DISK)}
-    if wishes.gpu_bytes is not None:
-        wished = {f"cuda:{index}": size for index, size in enumerate(wishes.gpu_bytes)}
+    if memory_options.gpu_bytes is not None:
+        wished = {f"cuda:{index}": size for index, size in enumerate(memory_options.gpu_bytes)}
         if suppose:
             cards = wished
         elif sys.platform == "darwin":  # its memory is shared, so only the user can say how to divide it
-            cards = {"mps": wishes.gpu_bytes[0]}
+            cards = {"mps": memory_options.gpu_bytes[0]}
         else:
             cards = {card: min(size, wished[card]) for card, size in cards.items() if card in wished}
     main = free[CPU] - cards.get("mps", 0)
-    if wishes.cpu_bytes is not None:
-        main = max(0, wishes.cpu_bytes - SERVER_BYTES if suppose else min(main, wishes.cpu_bytes - SERVER_BYTES))
-    return {**(cards if wishes.gpu_layers != 0 else {}), CPU: main, DISK: free[DISK]}
+    if memory_options.cpu_bytes is not None:
+        main = max(
+            0,
+            memory_options.cpu_bytes - SERVER_BYTES if suppose else min(main, memory_options.cpu_bytes - SERVER_BYTES),
+        )
+    return {**(cards if memory_options.gpu_layers != 0 else {}), CPU: main, DISK: free[DISK]}
 
 
 def container_room(root: Path) -> Iterator[int]:
@@ -86,11 +92,11 @@ def visible_cards(report: str, visible: str | None) -> dict[str, int | None]:
     return {f"cuda:{index}": int(free) << 20 if free else None for index, (_, _, free) in enumerate(cards)}
 
 
-def _divided(main: int, cards: Mapping[str, int | None], wishes: Wishes) -> dict[str, int]:
+def _divided(main: int, cards: Mapping[str, int | None], memory_options: MemoryOptions) -> dict[str, int]:
     """What a card with unified memory will use is taken out of main memory, so that no byte is planned twice."""
     unified = [card for card, size in cards.items() if size is None]
     free = {card: int(main * UNIFIED_SHARE / len(unified)) if size is None else size for card, size in cards.items()}
-    used = as_wished({**free, CPU: main, DISK: 0}, wishes)
+    used = as_wished({**free, CPU: main, DISK: 0}, memory_options)
     return {**free, CPU: main - sum(used.get(card, 0) for card in unified)}
 
 

@@ -10,9 +10,9 @@ from ..contracts.plan import (
     DISK,
     LLAMA_CPP_BATCH_TOKENS,
     LLAMA_CPP_CHECKPOINTS,
+    MemoryOptions,
     Plan,
     Usage,
-    Wishes,
     is_card,
     is_split,
 )
@@ -30,60 +30,66 @@ CARD_HOST_BYTES = 700 * MB
 SPARE_MEMORY_SHARE = 0.5
 
 
-def plan_for(model: Footprint, wishes: Wishes, free: Mapping[str, int]) -> Plan:
+def plan_for(model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int]) -> Plan:
     """Fill the cards in order, then main memory, then the disk if that is allowed.
 
     The result does not fit if nothing does. Precision is never lowered.
     """
-    context = min(wishes.context_tokens or wishes.reserve_tokens, model.longest_context)
+    context = min(memory_options.context_tokens or memory_options.reserve_tokens, model.longest_context)
     count = len(model.block_bytes)
 
     def plan_with(blocks: list[str]) -> Plan:
-        return _priced(model, wishes, free, tuple(blocks), context)
+        return _priced(model, memory_options, free, tuple(blocks), context)
 
     blocks: list[str] = []
-    on_cards = count if wishes.gpu_layers is None else min(count, wishes.gpu_layers)
+    on_cards = count if memory_options.gpu_layers is None else min(count, memory_options.gpu_layers)
     for card in filter(is_card, free):
         while len(blocks) < on_cards and plan_with([*blocks, card]).usage[card].total <= free[card]:
             blocks.append(card)
 
     rest = count - len(blocks)
-    for on_disk in range(rest + 1 if wishes.disk else 1):
+    for on_disk in range(rest + 1 if memory_options.disk else 1):
         plan = plan_with(blocks + [CPU] * (rest - on_disk) + [DISK] * on_disk)
         if plan.usage[CPU].total <= free[CPU]:
             break
     return plan
 
 
-def with_longest_context(plan: Plan, model: Footprint, wishes: Wishes) -> Plan:
+def with_longest_context(plan: Plan, model: Footprint, memory_options: MemoryOptions) -> Plan:
     """The same placement, with the memory that no layer needs given to the cache."""
-    if wishes.context_tokens or not plan.fits or DISK in plan.blocks:
+    if memory_options.context_tokens or not plan.fits or DISK in plan.blocks:
         return plan
     used = plan.usage[CPU].total
     room = plan.free | {CPU: used + int((plan.free[CPU] - used) * SPARE_MEMORY_SHARE)}
     lengths = range(plan.context_tokens, model.longest_context + 1)
-    too_long = bisect_left(lengths, True, key=lambda length: not _priced(model, wishes, room, plan.blocks, length).fits)
-    return _priced(model, wishes, plan.free, plan.blocks, lengths[too_long - 1])
+    too_long = bisect_left(
+        lengths, True, key=lambda length: not _priced(model, memory_options, room, plan.blocks, length).fits
+    )
+    return _priced(model, memory_options, plan.free, plan.blocks, lengths[too_long - 1])
 
 
 def longest_that_fits(
-    model: Footprint, wishes: Wishes, free: Mapping[str, int], *, on_cards_alone: bool = False
+    model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int], *, on_cards_alone: bool = False
 ) -> int:
     """The largest context below the wished one for which there is a plan; 0 if there is none."""
 
     def fails(length: int) -> bool:
-        plan = plan_for(model, replace(wishes, context_tokens=length), free)
+        plan = plan_for(model, replace(memory_options, context_tokens=length), free)
         return not plan.fits or (on_cards_alone and not all(map(is_card, plan.blocks)))
 
-    lengths = range(256, min(wishes.context_tokens or wishes.reserve_tokens, model.longest_context), 256)
+    lengths = range(
+        256, min(memory_options.context_tokens or memory_options.reserve_tokens, model.longest_context), 256
+    )
     too_long = bisect_left(lengths, True, key=fails)
     return lengths[too_long - 1] if too_long else 0
 
 
-def _priced(model: Footprint, wishes: Wishes, free: Mapping[str, int], blocks: tuple[str, ...], context: int) -> Plan:
+def _priced(
+    model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int], blocks: tuple[str, ...], context: int
+) -> Plan:
     outer = blocks[0] if is_card(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
-    bytes_per_value = 2 if wishes.cache_bits == 16 else 1 + 1 / 16
+    bytes_per_value = 2 if memory_options.cache_bits == 16 else 1 + 1 / 16
     window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
     state_bytes = model.window_values * window_tokens * bytes_per_value + model.recurrent_bytes
 

@@ -52,7 +52,7 @@ class OutOfMemory(WorkerFault):
     on_card = False
 
 
-class CardOutOfMemory(OutOfMemory):
+class GpuOutOfMemory(OutOfMemory):
     on_card = True
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from .generation import Cancel, Event, Request
-from .plan import Plan, Wishes
+from .plan import MemoryOptions, Plan
 from .sampling import Sampling
 
 Role = Literal["system", "user", "assistant"]
@@ -63,7 +63,7 @@ class ModelSpec:
     metadata: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = "as-saved"
     rope: Rope = Rope()
-    wishes: Wishes = field(default_factory=Wishes)
+    memory_options: MemoryOptions = field(default_factory=MemoryOptions)
     # For the torch loaders; without one they use the CPU. llama.cpp makes its own.
     plan: Plan | None = None
     threads: int | None = None

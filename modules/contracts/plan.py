@@ -21,7 +21,7 @@ LLAMA_CPP_BATCH_TOKENS = 512
 
 
 @dataclass(frozen=True)
-class Wishes:
+class MemoryOptions:
     """What the user has asked of the planner. None leaves a choice to it."""
 
     reserve_tokens: int = 2048  # the longest prompt plus the longest reply

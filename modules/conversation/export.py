@@ -5,42 +5,42 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from . import reasoning
-from .cast import Cast
+from .prompt import reasoning
+from .prompt.participants import Participants
 from .records import Chat, NewMessage
 
 
-def as_markdown(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
+def as_markdown(chat: Chat, participants: Participants, messages: Sequence[NewMessage]) -> str:
     sections = [f"# {chat.title}"]
     for message in messages:
-        text = cast.spoken(message.versions[message.chosen])
+        text = participants.spoken(message.versions[message.chosen])
         sections += [
-            f"## {_speaker(message, cast)}",
+            f"## {_speaker(message, participants)}",
             *(f"*Attached: {file.name}*" for file in message.attachments),
             reasoning.part(text).answer if message.role == "assistant" else text,
         ]
     return "\n\n".join(sections) + "\n"
 
 
-def as_json_lines(chat: Chat, cast: Cast, messages: Sequence[NewMessage]) -> str:
+def as_json_lines(chat: Chat, participants: Participants, messages: Sequence[NewMessage]) -> str:
     # What SillyTavern's form has no place for. Its `character_name` is whatever the replies are signed with.
     own = {
         "id": chat.id,
         "title": chat.title,
         "character_id": chat.character_id,
-        "character_name": cast.character.name if cast.character else chat.character_name,
-        "character_nickname": cast.character.nickname if cast.character else chat.character_nickname,
+        "character_name": participants.character.name if participants.character else chat.character_name,
+        "character_nickname": participants.character.nickname if participants.character else chat.character_nickname,
     }
     header = {
-        "user_name": cast.names.user,
-        "character_name": cast.names.assistant,
+        "user_name": participants.names.user,
+        "character_name": participants.names.assistant,
         "chat_metadata": {"note_prompt": chat.note, "longtalk": own},
     }
-    lines = [header, *(_line(message, cast) for message in messages)]
+    lines = [header, *(_line(message, participants) for message in messages)]
     return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines)
 
 
-def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
+def _line(message: NewMessage, participants: Participants) -> dict[str, Any]:
     extra = {
         "model": message.model,
         "pinned": message.pinned,
@@ -48,7 +48,7 @@ def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],
     }
     return {
-        "name": _speaker(message, cast),
+        "name": _speaker(message, participants),
         "is_user": message.role == "user",
         "is_system": False,  # SillyTavern's word for hidden
         "send_date": datetime.fromtimestamp(message.created_at or 0, UTC).isoformat(timespec="milliseconds"),
@@ -59,5 +59,5 @@ def _line(message: NewMessage, cast: Cast) -> dict[str, Any]:
     }
 
 
-def _speaker(message: NewMessage, cast: Cast) -> str:
-    return cast.names.user if message.role == "user" else cast.names.assistant
+def _speaker(message: NewMessage, participants: Participants) -> str:
+    return participants.names.user if message.role == "user" else participants.names.assistant

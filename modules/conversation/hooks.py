@@ -12,7 +12,7 @@ Said = tuple[Role, str]
 
 
 @dataclass(frozen=True)
-class Scene:
+class HookContext:
     """What a reply is written in."""
 
     settings: Settings
@@ -48,14 +48,14 @@ class ContextSource:
 
 
 # (the scene, the question) -> the text of the prompt that Longtalk would build
-OwnPrompt = Callable[[Scene, str], str]
+OwnPrompt = Callable[[HookContext, str], str]
 
 
-class Turn:
+class ReplyHooks:
     """One reply. Its methods are called in the order in which they stand."""
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, hook_context: HookContext) -> None:
+        self.hook_context = hook_context
 
     def said(self, text: str) -> tuple[str, str]:
         """The user's text as it is to be shown, and as the model is to read it."""
@@ -95,10 +95,10 @@ class Hooks:
     def sources(self) -> Sequence[ContextSource]:
         return ()
 
-    def begin(self, scene: Scene) -> Turn:
+    def begin(self, hook_context: HookContext) -> ReplyHooks:
         """The turn's scene may differ from the one that is given."""
-        return Turn(scene)
+        return ReplyHooks(hook_context)
 
-    def outside_a_reply(self, scene: Scene) -> Turn:
+    def outside_a_reply(self, hook_context: HookContext) -> ReplyHooks:
         """For a greeting or an edit, of which only `said` or `shown` is asked."""
-        return Turn(scene)
+        return ReplyHooks(hook_context)

@@ -8,13 +8,13 @@ from ..config.store import SettingsStore
 from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
-from .hooks import Hooks, Scene
-from .pages import Page, PageStore
-from .prompts import Prompt, limits_for
+from .generation.replies import plan_text
+from .generation.tasks import GenerationTasks, Sink
+from .hooks import HookContext, Hooks
+from .prompt.builder import Prompt, limits_for
+from .prompt.window import fit_tail
 from .records import check_length
-from .replies import plan_text
-from .window import fit_tail
-from .writers import Sink, Writers
+from .storage.pages import Page, PageStore
 
 MAX_PAGE_CHARACTERS = 4_000_000
 
@@ -43,14 +43,14 @@ class Notebook:
     ) -> None:
         self.store = store
         self._models, self._settings = models, settings
-        self._hooks, self._writers = hooks, Writers(changed)
+        self._hooks, self._tasks = hooks, GenerationTasks(changed)
 
     def save(self, page: Page) -> Page:
         """What was typed over an older state of the page becomes a new page, so neither is lost."""
         check_length(page.memory)
         check_length(page.text, "A page", MAX_PAGE_CHARACTERS)
-        with self._writers.lock(page.id or None):
-            saved = self.store.save(replace(page, id="") if page.id in self._writers else page)
+        with self._tasks.lock(page.id or None):
+            saved = self.store.save(replace(page, id="") if page.id in self._tasks else page)
         if (model := self._models.status.model) and not self._hooks.shape_prompts:
             settings = self._settings.current
             model.ahead.expect(lambda more: page_prompt(model, settings, page.memory, f"{page.text} {more}").ids)
@@ -59,15 +59,18 @@ class Notebook:
     def write(self, page_id: str, *, again: bool = False) -> None:
         """Add a passage, or with `again` write the last one anew."""
         model, settings = self._models.require(), self._settings.current
-        with self._writers.lock(page_id):
-            self._writers.end(page_id)
+        with self._tasks.lock(page_id):
+            self._tasks.end(page_id)
             page, passage = self.store.page(page_id), self.store.passage(page_id)
             if not (page and passage and (page.text or page.memory).strip()):
                 raise BadInput("Write a few words first, for the model to go on from.")
             page = page if again else replace(page, text=page.text + passage.text)
-            turn = self._hooks.begin(Scene(settings, context=page.memory))
+            turn = self._hooks.begin(HookContext(settings, context=page.memory))
             job = plan_text(
-                model, turn, page.text, partial(page_prompt, model, turn.scene.settings, turn.scene.context)
+                model,
+                turn,
+                page.text,
+                partial(page_prompt, model, turn.hook_context.settings, turn.hook_context.context),
             )
             self.store.save(page)
             sink = Sink(
@@ -75,24 +78,24 @@ class Notebook:
                 lambda text, _: self.store.rewrite_passage(page_id, text),
                 lambda _, problem: self.store.finish_passage(page_id, problem),
             )
-            self._writers.start(page_id, job, sink)
+            self._tasks.start(page_id, job, sink)
 
     def take_back(self, page_id: str) -> None:
         """Remove the last passage."""
-        with self._writers.lock(page_id):
-            self._writers.end(page_id)
+        with self._tasks.lock(page_id):
+            self._tasks.end(page_id)
             if page := self.store.page(page_id):
                 self.store.save(page)
 
     def delete(self, page_id: str) -> None:
-        self._writers.end(page_id)
+        self._tasks.end(page_id)
         self.store.delete(page_id)
 
     def stop(self, page_id: str) -> None:
-        self._writers.stop(page_id)
+        self._tasks.stop(page_id)
 
     def is_writing(self, page_id: str) -> bool:
-        return page_id in self._writers
+        return page_id in self._tasks
 
     def close(self) -> None:
-        self._writers.close()
+        self._tasks.close()

@@ -6,9 +6,9 @@ from contextlib import suppress
 from ..contracts.errors import BadInput, Cancelled, StorageError, in_words
 from ..contracts.signal import Signal
 from ..runtime.models import Models
-from .drafts import Draft, DraftStore
 from .records import NewChat, check_length
 from .service import Chats
+from .storage.drafts import Draft, DraftStore
 
 
 class Outbox:

@@ -11,17 +11,17 @@ from ..contracts.errors import BadInput, Cancelled, StorageError
 from ..contracts.generation import Cancel, Token
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
-from .cast import Cast
 from .characters import Character, Characters
-from .hooks import Hooks, Scene, Turn
-from .job import Job
-from .prompters import prompter_for
-from .prompts import Prompt, Prompter
+from .generation.generation import Generation
+from .generation.replies import expect_reply, plan_reply
+from .generation.tasks import GenerationTasks, Sink
+from .hooks import HookContext, Hooks, ReplyHooks
+from .prompt.builder import Prompt, PromptBuilder
+from .prompt.factory import builder_for
+from .prompt.participants import Participants
 from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length, with_attachments
-from .replies import expect_reply, plan_reply
-from .store import ChatStore
-from .titles import branch_title
-from .writers import Sink, Writers
+from .storage.chats import ChatStore
+from .storage.titles import branch_title
 
 
 class Chats:
@@ -36,7 +36,7 @@ class Chats:
     ) -> None:
         self.store, self._messages = store, store.messages
         self._characters, self._models, self._settings = characters, models, settings
-        self._hooks, self._writers = hooks, Writers(changed)
+        self._hooks, self._tasks = hooks, GenerationTasks(changed)
         # What extensions made of a prompt cannot be worked out again, so the newest is kept, with its reply's id.
         self._last_sent: tuple[int, Prompt] | None = None
         # Held while chats are matched with characters, and taken before any chat's own lock.
@@ -66,7 +66,7 @@ class Chats:
         """From now on the chat is with this character, or with none. What has been said stays."""
         character = None if character_id is None else self._character(character_id)
         with self._naming:
-            with self._writers.lock(chat_id):
+            with self._tasks.lock(chat_id):
                 self.store.set_character(self.chat(chat_id).id, character)
             if character:
                 self.remember_names(character)
@@ -76,7 +76,7 @@ class Chats:
         with self._naming:
             self.store.remember_names(character)
             for chat_id in self.store.untouched(character.id):
-                with self._writers.lock(chat_id):
+                with self._tasks.lock(chat_id):
                     if chat_id in self.store.untouched(character.id):  # a message may have been on its way
                         self._renew_greeting(chat_id, character)
 
@@ -104,16 +104,16 @@ class Chats:
             raise BadInput("Type a message first.")
         self.wait(chat_id)
         model = self._models.require()
-        with self._writers.lock(chat_id):
+        with self._tasks.lock(chat_id):
             self.wait(chat_id)
             if not is_still_wanted():
                 raise Cancelled
             chat = self.store.chat(chat_id)
-            prompter, beginning = self._prompter(chat, model), beginning.rstrip(" ")
-            plan = plan_reply(prompter, self._hooks, typed=text, attachments=attachments, beginning=beginning)
+            builder, beginning = self._builder(chat, model), beginning.rstrip(" ")
+            plan = plan_reply(builder, self._hooks, typed=text, attachments=attachments, beginning=beginning)
             assert plan.question
             chat_id = chat.id if chat else self.store.create(NewChat(""))
-            with self._writers.lock(chat_id):  # a new chat's, which other tabs can now see
+            with self._tasks.lock(chat_id):  # a new chat's, which other tabs can now see
                 self.wait(chat_id)
                 self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
         return chat_id
@@ -121,35 +121,38 @@ class Chats:
     def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
         """Write another version of a reply: the newest, unless one is named. If the user spoke last, answer that."""
         model = self._models.require()
-        with self._writers.lock(chat_id):
-            self._writers.end(chat_id)
+        with self._tasks.lock(chat_id):
+            self._tasks.end(chat_id)
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
             place = old.place if old and old.role == "assistant" else None
-            plan = plan_reply(self._prompter(chat, model), self._hooks, place=place, beginning=beginning.rstrip(" "))
+            plan = plan_reply(self._builder(chat, model), self._hooks, place=place, beginning=beginning.rstrip(" "))
             self._start(chat_id, self._messages.start_reply(chat_id, place, plan.reply), plan.job)
 
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
         model = self._models.require()
-        with self._writers.lock(chat_id):
-            if chat_id in self._writers:
+        with self._tasks.lock(chat_id):
+            if chat_id in self._tasks:
                 return None
             chat, newest = self.chat(chat_id), self._messages.shown(chat_id, last=1)
             if not newest or newest[0].role != "assistant" or not newest[0].content:
                 return self.regenerate(chat_id)
             (reply,) = newest
-            plan = plan_reply(self._prompter(chat, model), self._hooks, place=reply.place, beginning=reply.model_text)
+            plan = plan_reply(self._builder(chat, model), self._hooks, place=reply.place, beginning=reply.model_text)
             self._messages.reopen_reply(reply)
             return self._start(chat_id, reply.id, plan.job)
 
     def impersonate(self, chat_id: str | None, typed: str, cancel: Cancel) -> Iterator[str]:
         """The user's next message, piece by piece, going on from `typed`. Nothing is saved."""
         self.wait(chat_id)
-        prompter = self._prompter(self.store.chat(chat_id), self._models.require()).without_recall()
-        prompt = prompter.impersonation(check_length(typed))
-        job = Job(
-            prompter.model, Turn(Scene(prompter.settings)), prompt, goes_on=bool(typed) and not typed[-1].isspace()
+        builder = self._builder(self.store.chat(chat_id), self._models.require()).without_recall()
+        prompt = builder.impersonation(check_length(typed))
+        job = Generation(
+            builder.model,
+            ReplyHooks(HookContext(builder.settings)),
+            prompt,
+            goes_on=bool(typed) and not typed[-1].isspace(),
         )
         yield from (event.text for event in job.run(cancel) if isinstance(event, Token) and event.text)
 
@@ -157,7 +160,7 @@ class Chats:
         """Let the model read ahead, since the user is typing a message."""
         model, chat = self._models.status.model, self.store.chat(chat_id)
         if model and not (chat and self.is_writing(chat.id)):
-            expect_reply(self._prompter(chat, model), self._hooks, check_length(typed), attachments)
+            expect_reply(self._builder(chat, model), self._hooks, check_length(typed), attachments)
 
     def edit(self, message_id: int, text: str) -> None:
         with self._at_rest(message_id) as message:
@@ -193,26 +196,26 @@ class Chats:
         return self.store.create(replace(copy, character_nickname=chat.character_nickname))
 
     def delete(self, chat_id: str) -> None:
-        with self._writers.lock(chat_id):
+        with self._tasks.lock(chat_id):
             self.stop(chat_id)
             self._last_sent = None
             self.store.delete(chat_id)
 
     def stop(self, chat_id: str) -> None:
-        self._writers.stop(chat_id)
+        self._tasks.stop(chat_id)
 
     def wait(self, chat_id: str | None) -> None:
         """Return once no reply is being written in this chat."""
-        self._writers.wait(chat_id)
+        self._tasks.wait(chat_id)
 
     def is_writing(self, chat_id: str) -> bool:
-        return chat_id in self._writers
+        return chat_id in self._tasks
 
     def close(self) -> None:
-        self._writers.close()
+        self._tasks.close()
 
-    def cast_of(self, chat: Chat | None) -> Cast:
-        return Cast.of(chat, self._characters, self._settings.current)
+    def participants_of(self, chat: Chat | None) -> Participants:
+        return Participants.of(chat, self._characters, self._settings.current)
 
     def prompt_for(self, chat: Chat, model: LoadedModel, beginning: str = "") -> Prompt:
         """What the model is given to write the newest reply from `beginning`, under the present settings."""
@@ -221,7 +224,7 @@ class Chats:
             return self._last_sent[1]
         is_answered = len(latest) == 2 and latest[-1].role == "assistant"
         place, beginning = latest[-1].place if is_answered else None, check_length(beginning).rstrip(" ")
-        return self._prompter(chat, model).without_recall().reply(place=place, beginning=beginning)
+        return self._builder(chat, model).without_recall().reply(place=place, beginning=beginning)
 
     def _character(self, character_id: str) -> Character:
         if not (character := self._characters.get(character_id)):
@@ -244,16 +247,18 @@ class Chats:
             greeting = [replace(new, chosen=chosen, pinned=old.pinned) for new in self._greeting(character)]
             self._messages.set_greeting(chat_id, greeting)
 
-    def _prompter(self, chat: Chat | None, model: LoadedModel) -> Prompter:
-        settings, cast, sources = self._settings.current, self.cast_of(chat), self._hooks.sources
-        return prompter_for(model, settings, self._messages, cast, self._characters, chat=chat, sources=sources)
+    def _builder(self, chat: Chat | None, model: LoadedModel) -> PromptBuilder:
+        settings, participants, sources = self._settings.current, self.participants_of(chat), self._hooks.sources
+        return builder_for(model, settings, self._messages, participants, self._characters, chat=chat, sources=sources)
 
-    def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> Turn:
-        names = self.cast_of(self.store.chat(chat_id)).names
-        scene = Scene(self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id)
-        return self._hooks.outside_a_reply(scene)
+    def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> ReplyHooks:
+        names = self.participants_of(self.store.chat(chat_id)).names
+        hook_context = HookContext(
+            self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id
+        )
+        return self._hooks.outside_a_reply(hook_context)
 
-    def _start(self, chat_id: str, reply_id: int, job: Job) -> None:
+    def _start(self, chat_id: str, reply_id: int, job: Generation) -> None:
         self._last_sent = (reply_id, job.prompt) if self._hooks.shape_prompts or job.prompt.recalled else None
         messages = self._messages
         sink = Sink(
@@ -261,14 +266,14 @@ class Chats:
             partial(messages.rewrite_reply, reply_id),
             partial(messages.finish_reply, chat_id, reply_id),
         )
-        self._writers.start(chat_id, job, sink)
+        self._tasks.start(chat_id, job, sink)
 
     @contextmanager
     def _at_rest(self, message_id: int) -> Iterator[StoredMessage]:
         """The message, once no version of it is being written."""
         message = self.message(message_id)
-        with self._writers.lock(message.chat_id):
+        with self._tasks.lock(message.chat_id):
             shown = self._messages.shown(message.chat_id, start=message.place, end=message.place + 1)
             if shown and shown[0].ending is None:
-                self._writers.end(message.chat_id)
+                self._tasks.end(message.chat_id)
             yield self.message(message_id)

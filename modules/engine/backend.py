@@ -9,20 +9,20 @@ import torch
 from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Adapter, ModelInfo
-from .detokenize import Detokenizer, Vocabulary
-from .draft import DraftModel
-from .guessing import Guesser
-from .lora import Adapters
-from .placement import Placement
-from .reader import Reader
-from .sampling import Sampler
-from .steering import Grammars, Steering
+from .model.lora import Adapters
+from .model.placement import Placement
+from .model_runner import ModelRunner
+from .sampling.detokenizer import Detokenizer, Vocabulary
+from .sampling.logits_processors import Grammars, Steering
+from .sampling.sampler import Sampler
+from .speculative.draft_model import DraftModel
+from .speculative.proposers import Guesser
 
 
 class TorchBackend:
     def __init__(
         self,
-        reader: Reader,
+        reader: ModelRunner,
         placement: Placement,
         vocabulary: Vocabulary,
         info: ModelInfo,

@@ -1,6 +1,6 @@
 """All that the worker uses of transformers and torch beyond their public interfaces.
 
-tests/engine/test_internals.py fails when one of these moves. Numba's share is in kernels/jit.py, below this package.
+Its test fails when one of these moves. Numba's share is in kernels/cpu/jit.py, below this package.
 """
 
 from collections.abc import Collection, Iterator

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..contracts.errors import BadInput
 from ..contracts.models import Role
-from ..conversation.characters.documents import parse_json
-from ..conversation.characters.fields import Fields
+from ..conversation.characters.formats.documents import parse_json
+from ..conversation.characters.formats.fields import Fields
 from ..conversation.records import Attachment, NewChat, NewMessage, check_length
 from .left_behind import left_behind
 

@@ -24,7 +24,7 @@ def run_import(paths: Sequence[Path], importer: Importer, as_json: bool) -> int:
 
 
 def _in_words(result: Result) -> str:
-    verdict = result.verdict if result.failed else f"{result.verdict} ({result.kind})"
-    lines = [f"{result.path}: {verdict}: {result.summary}", *(f"    {note}" for note in result.notes)]
+    outcome = result.outcome if result.failed else f"{result.outcome} ({result.kind})"
+    lines = [f"{result.path}: {outcome}: {result.summary}", *(f"    {note}" for note in result.notes)]
     # A card's name must not be able to send commands to the terminal.
     return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)

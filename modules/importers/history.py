@@ -9,21 +9,21 @@ from pathlib import Path
 
 from ..config.paths import numbered
 from ..conversation.records import Chat, NewChat, NewMessage
-from ..conversation.store import ChatStore
+from ..conversation.storage.chats import ChatStore
 from ..runtime.chat_format import Speakers
+from .character_index import CharacterIndex
 from .chats import Log
-from .results import Result, Verdict, counted, imported_if
-from .roster import Roster
+from .results import Outcome, Result, counted, imported_if
 
 
 class History:
-    def __init__(self, store: ChatStore, roster: Roster) -> None:
-        self._store, self._roster = store, roster
+    def __init__(self, store: ChatStore, character_index: CharacterIndex) -> None:
+        self._store, self._roster = store, character_index
 
     def keep(self, path: Path, log: Log) -> Result:
         facts = {"messages": len(log.chat.messages), "last_message": log.last_message}
         if not log.chat.messages:
-            return Result(path, "chat", Verdict.NOTHING, "no messages", facts, log.notes)
+            return Result(path, "chat", Outcome.NOTHING, "no messages", facts, log.notes)
         filed_under = None if log.exported_id else _character_folder(path)
         chat = self._with_character(log.chat, filed_under)
         saved_at = path.stat().st_mtime

@@ -8,15 +8,15 @@ from ..config.presets import Presets
 from ..config.store import SettingsStore
 from ..contracts.errors import LongtalkError
 from ..conversation.characters import Character, Characters
-from ..conversation.lorebook import Lorebook
-from ..conversation.store import ChatStore
+from ..conversation.characters.lorebook import Lorebook
+from ..conversation.storage.chats import ChatStore
+from .character_index import CharacterIndex
 from .chats import Log
 from .history import History
-from .keeping import keep_lorebook, keep_model_folder, keep_preferences, keep_preset, keep_setup
 from .presets import Preset
 from .reading import Item, read_item
 from .results import Result
-from .roster import Roster
+from .saving import keep_lorebook, keep_model_folder, keep_preferences, keep_preset, keep_setup
 from .settings import Preferences
 from .setups import Setup
 from .sources import Source, sources_in
@@ -29,36 +29,40 @@ class Importer:
     def run(self, paths: Sequence[Path]) -> Iterator[Result]:
         """One result a file, in the order of `paths`."""
         sources = [source for path in paths for source in _sources_or_failure(path)]
-        roster = Roster(self._characters, [source.path for source in sources])
-        history = History(self._chats, roster)
+        character_index = CharacterIndex(self._characters, [source.path for source in sources])
+        history = History(self._chats, character_index)
         waiting: deque[Result | tuple[Source, Item]] = deque()
         with self._characters.batch():
             for source in sources:
-                waiting.append(source if isinstance(source, Result) else self._begin(source, roster, history))
+                waiting.append(source if isinstance(source, Result) else self._begin(source, character_index, history))
                 while waiting and isinstance(done := waiting[0], Result):
                     waiting.popleft()
                     yield done
         for step in waiting:
-            yield step if isinstance(step, Result) else self._keep(*step, roster, history)
+            yield step if isinstance(step, Result) else self._keep(*step, character_index, history)
 
-    def _begin(self, source: Source, roster: Roster, history: History) -> Result | tuple[Source, Item]:
+    def _begin(self, source: Source, character_index: CharacterIndex, history: History) -> Result | tuple[Source, Item]:
         """Chats name characters and settings name presets, so they wait until every file has been read."""
         path = source.path
         try:
             if path.is_dir():
                 return keep_model_folder(path, self._settings)
-            if result := roster.as_picture(path):
+            if result := character_index.as_picture(path):
                 return result
             item = read_item(path, self._settings.current.max_new_tokens)
         except (LongtalkError, OSError) as error:
             return _failure(path, error)
-        return (source, item) if isinstance(item, Log | Preferences) else self._keep(source, item, roster, history)
+        return (
+            (source, item)
+            if isinstance(item, Log | Preferences)
+            else self._keep(source, item, character_index, history)
+        )
 
-    def _keep(self, source: Source, item: Item, roster: Roster, history: History) -> Result:
+    def _keep(self, source: Source, item: Item, character_index: CharacterIndex, history: History) -> Result:
         try:
             match item:
                 case Character():
-                    return roster.keep(source.path, item)
+                    return character_index.keep(source.path, item)
                 case Lorebook():
                     return keep_lorebook(source.path, item, self._characters.lorebooks)
                 case Log():

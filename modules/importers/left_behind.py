@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..conversation.characters import Character
-from ..conversation.characters.fields import Fields, in_brief
+from ..conversation.characters.formats.fields import Fields, in_brief
 
 MOST_NAMES = 10
 

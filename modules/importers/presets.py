@@ -10,7 +10,7 @@ from ..config.sampler_lists import kobold_order
 from ..config.sampler_settings import PresetSettings
 from ..config.store import validated
 from ..contracts.errors import BadInput
-from ..conversation.characters.fields import Fields
+from ..conversation.characters.formats.fields import Fields
 from .left_behind import left_behind
 
 _OUR_NAMES = {

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..contracts.errors import BadInput
 from ..conversation.characters import Character
-from ..conversation.characters.books import has_foreign_entries, is_lorebook, read_lorebook
-from ..conversation.characters.cards import is_card, packed_card, read_card, without_wrapping
-from ..conversation.characters.documents import DOCUMENTS, as_text, code_block, parse_document, read_bytes
-from ..conversation.lorebook import Lorebook
+from ..conversation.characters.formats.cards import is_card, packed_card, read_card, without_wrapping
+from ..conversation.characters.formats.documents import DOCUMENTS, as_text, code_block, parse_document, read_bytes
+from ..conversation.characters.formats.lorebooks import has_foreign_entries, is_lorebook, read_lorebook
+from ..conversation.characters.lorebook import Lorebook
 from . import chats
 from .chats import Log
 from .presets import Preset, is_preset, parse_assignments, read_preset

@@ -10,7 +10,7 @@ from typing import Any, Literal
 Kind = Literal["character", "chat", "lorebook", "preset", "settings", "picture", "models", "error"]
 
 
-class Verdict(StrEnum):
+class Outcome(StrEnum):
     IMPORTED = "Imported"
     KNOWN = "Already here"
     NOTHING = "Nothing to add"
@@ -21,7 +21,7 @@ class Verdict(StrEnum):
 class Result:
     path: Path
     kind: Kind
-    verdict: Verdict
+    outcome: Outcome
     summary: str
     facts: Mapping[str, Any] = field(default_factory=dict)  # what the file holds, whether or not that was new
     notes: tuple[str, ...] = ()
@@ -29,18 +29,18 @@ class Result:
 
     @classmethod
     def failure(cls, path: Path, cause: str) -> "Result":
-        return cls(path, "error", Verdict.FAILED, cause, {"file": str(path), "error": cause})
+        return cls(path, "error", Outcome.FAILED, cause, {"file": str(path), "error": cause})
 
     @property
     def failed(self) -> bool:
-        return self.verdict is Verdict.FAILED
+        return self.outcome is Outcome.FAILED
 
     def as_json(self) -> dict[str, Any]:
         return {"kind": self.kind, **self.facts}
 
 
-def imported_if(is_new: bool) -> Verdict:
-    return Verdict.IMPORTED if is_new else Verdict.KNOWN
+def imported_if(is_new: bool) -> Outcome:
+    return Outcome.IMPORTED if is_new else Outcome.KNOWN
 
 
 def counted(number: int, one: str, many: str = "") -> str:
@@ -48,5 +48,5 @@ def counted(number: int, one: str, many: str = "") -> str:
 
 
 def tally(results: Iterable[Result]) -> str:
-    numbers = Counter(result.verdict for result in results)
-    return " ".join(f"{verdict}: {numbers[verdict]:,}." for verdict in Verdict if numbers[verdict])
+    numbers = Counter(result.outcome for result in results)
+    return " ".join(f"{outcome}: {numbers[outcome]:,}." for outcome in Outcome if numbers[outcome])

@@ -9,8 +9,8 @@ from ..config.model_settings import ModelSettings
 from ..config.sampler_lists import quoted
 from ..config.schema import Settings
 from ..contracts.errors import BadInput
-from ..conversation.characters.documents import read_document
-from ..conversation.characters.fields import Fields
+from ..conversation.characters.formats.documents import read_document
+from ..conversation.characters.formats.fields import Fields
 from .left_behind import left_behind
 from .presets import is_preset, read_samplers, usable, without_samplers
 

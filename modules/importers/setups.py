@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
-from ..conversation.characters.fields import Fields
+from ..conversation.characters.formats.fields import Fields
 from .left_behind import left_behind
 from .presets import Preset, is_preset, read_preset
 from .settings import Preferences, read_settings

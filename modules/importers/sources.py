@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..contracts.errors import BadInput
-from ..conversation.characters.documents import DOCUMENTS
+from ..conversation.characters.formats.documents import DOCUMENTS
 
 MAX_FOLDERS = 5000
 

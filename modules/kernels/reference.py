@@ -2,7 +2,7 @@
 
 import torch
 
-from .packed import BLOCK, PANEL, PLANE_WIDTHS, PackedWeight
+from .quantized import BLOCK, PANEL, PLANE_WIDTHS, PackedWeight
 
 # The most weights that exist unpacked at one time.
 TILE_WEIGHTS = 1 << 24

@@ -10,11 +10,11 @@ from ..contracts.aliases import offer_as
 from ..contracts.models import Loader, ModelSpec
 
 LOADERS = {
-    "hf": ".hf:load",
-    "bnb": ".bnb:load",
-    "gptq": ".gptq:load",
-    "gguf": ".gguf:load",
-    "remote": ".remote:load",
+    "hf": ".checkpoints.hf:load",
+    "bnb": ".checkpoints.bnb:load",
+    "gptq": ".checkpoints.gptq:load",
+    "gguf": ".servers.gguf:load",
+    "remote": ".servers.remote:load",
 }
 
 
@@ -23,7 +23,7 @@ def check(spec: ModelSpec) -> None:
     if spec.loader == "remote":
         find_loader("remote")(spec, lambda progress: None)
     elif spec.loader in ("hf", "bnb", "gptq"):
-        import_module(".checks", __package__).check(spec)
+        import_module(".checkpoints.checks", __package__).check(spec)
 
 
 def find_loader(name: str) -> Loader:

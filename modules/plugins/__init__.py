@@ -3,9 +3,9 @@
 from ..contracts.errors import BadInput
 from ..contracts.models import Message
 from ..conversation.characters import Character
-from ..conversation.erasure import Erased
 from ..conversation.hooks import Moment, Said
 from ..conversation.records import Chat, StoredMessage
+from ..conversation.storage.erasure import Erased
 from .host import Host
 
 __all__ = ["BadInput", "Character", "Chat", "Erased", "Host", "Message", "Moment", "Said", "StoredMessage"]

@@ -16,7 +16,7 @@ from ..config.paths import Paths
 from ..config.store import SettingsStore
 from ..contracts.errors import NoModel, PromptTooLong
 from ..contracts.signal import Signal
-from ..conversation.erasure import Erased
+from ..conversation.storage.erasure import Erased
 from .host import Host
 from .params import SavedParams
 from .scripts import BUILT_IN, Script, find_scripts, import_script

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..contracts.generation import AdjustLogits
-from ..conversation.hooks import ContextSource, Hooks, Moment, OwnPrompt, Scene, Turn
+from ..conversation.hooks import ContextSource, HookContext, Hooks, Moment, OwnPrompt, ReplyHooks
 from .extensions import Extension, Extensions
 from .logits import adjuster_for
-from .state import State, scene_from, state_of
+from .textgen.state import State, scene_from, state_of
 
 PROMPT_HOOKS = ("history_modifier", "state_modifier", "custom_generate_chat_prompt", "bot_prefix_modifier")
 REPLY_HOOKS = ("custom_generate_reply", "output_modifier")
@@ -33,13 +33,13 @@ class ExtensionHooks(Hooks):
     def sources(self) -> Sequence[ContextSource]:
         return [self._guarded(each, source) for each in self._extensions.running for source in each.host.sources]
 
-    def begin(self, scene: Scene) -> Turn:
-        turn = _ScriptedTurn(scene, self._extensions)
+    def begin(self, hook_context: HookContext) -> ReplyHooks:
+        turn = _ScriptedTurn(hook_context, self._extensions)
         turn.set_the_scene()
         return turn
 
-    def outside_a_reply(self, scene: Scene) -> Turn:
-        return _ScriptedTurn(scene, self._extensions)
+    def outside_a_reply(self, hook_context: HookContext) -> ReplyHooks:
+        return _ScriptedTurn(hook_context, self._extensions)
 
     def _guarded(self, extension: Extension, source: ContextSource) -> ContextSource:
         def guarded(step: Callable[[Moment], Any]) -> Callable[[Moment], list[str]]:
@@ -53,16 +53,16 @@ class ExtensionHooks(Hooks):
         return replace(source, find=guarded(source.find), prepare=guarded(source.prepare))
 
 
-class _ScriptedTurn(Turn):
+class _ScriptedTurn(ReplyHooks):
     """One `state` goes through all of a reply's hooks, which may leave notes in it for each other."""
 
-    def __init__(self, scene: Scene, extensions: Extensions) -> None:
-        super().__init__(scene)
+    def __init__(self, hook_context: HookContext, extensions: Extensions) -> None:
+        super().__init__(hook_context)
         self._extensions, self._original_text = extensions, ""
-        self._state = state_of(scene)
+        self._state = state_of(hook_context)
 
     def set_the_scene(self) -> None:
-        for extension in self._extensions.with_hook("history_modifier") if self.scene.is_chat else ():
+        for extension in self._extensions.with_hook("history_modifier") if self.hook_context.is_chat else ():
             history = self._state["history"]
             changed = self._extensions.call(extension, "history_modifier", history, returning=dict)
             self._take(extension, self._state | {"history": changed or history})
@@ -71,15 +71,15 @@ class _ScriptedTurn(Turn):
 
     def said(self, text: str) -> tuple[str, str]:
         self._original_text, visible = text, html.escape(text)
-        for extension in self._extensions.with_hook("chat_input_modifier") if self.scene.is_chat else ():
+        for extension in self._extensions.with_hook("chat_input_modifier") if self.hook_context.is_chat else ():
             both = self._extensions.call(extension, "chat_input_modifier", text, visible, self._state)
             with self._extensions.guarding(extension, "in chat_input_modifier()"):
                 text, visible = map(str, both or (text, visible))
         return html.unescape(visible), self._chained("input_modifier", text)
 
     def prompt(self, question: str, own: OwnPrompt, begun: str) -> str | None:
-        scene = self.scene
-        self._state[OWN_PROMPT] = lambda said, state: own(scene_from(state, scene), said)
+        hook_context = self.hook_context
+        self._state[OWN_PROMPT] = lambda said, state: own(scene_from(state, hook_context), said)
         named = {"history": self._state["history"], "_continue": bool(begun)}
         for extension in self._extensions.with_hook(hook := "custom_generate_chat_prompt")[:1]:
             prompt: str | None = self._extensions.call(extension, hook, question, self._state, returning=str, **named)
@@ -88,12 +88,16 @@ class _ScriptedTurn(Turn):
         return None
 
     def reply_prefix(self) -> str:
-        label = f"{self.scene.names.assistant}:"
+        label = f"{self.hook_context.names.assistant}:"
         return self._chained("bot_prefix_modifier", label).removeprefix(label).strip(" ")
 
     def write(self, prompt: Callable[[], str], stop_strings: Sequence[str]) -> Iterator[str] | None:
         for extension in self._extensions.with_hook(hook := "custom_generate_reply")[:1]:
-            named: dict[str, Any] = {"seed": self._state["seed"], "eos_token": None, "is_chat": self.scene.is_chat}
+            named: dict[str, Any] = {
+                "seed": self._state["seed"],
+                "eos_token": None,
+                "is_chat": self.hook_context.is_chat,
+            }
             arguments = (prompt(), self._original_text or prompt(), self._state, [*stop_strings])
             texts = self._each_text(extension, self._extensions.call(extension, hook, *arguments, **named))
             if (first := next(texts, None)) is not None:  # if it fails at once, the model answers after all
@@ -104,7 +108,7 @@ class _ScriptedTurn(Turn):
         return adjuster_for(self._extensions, self._state, prompt, text)
 
     def shown(self, reply: str) -> str:
-        if not self.scene.is_chat:
+        if not self.hook_context.is_chat:
             return self._chained("output_modifier", reply)
         # Scripts expect HTML here. What they return is shown as text, so no markup of theirs or the model's runs.
         return html.unescape(self._chained("output_modifier", html.escape(reply)))
@@ -112,7 +116,7 @@ class _ScriptedTurn(Turn):
     def _chained(self, hook: str, text: str) -> str:
         for extension in self._extensions.with_hook(hook):
             result = self._extensions.call(
-                extension, hook, text, self._state, returning=str, is_chat=self.scene.is_chat
+                extension, hook, text, self._state, returning=str, is_chat=self.hook_context.is_chat
             )
             text = text if result is None else result
             self._take(extension, self._state)
@@ -122,8 +126,8 @@ class _ScriptedTurn(Turn):
         """A state that cannot be used is the fault of the extension that left it."""
         with self._extensions.guarding(extension, "by leaving a state that cannot be used"):
             self._state = state or self._state
-            self.scene = scene_from(self._state, self.scene)
-        self._state |= state_of(self.scene)
+            self.hook_context = scene_from(self._state, self.hook_context)
+        self._state |= state_of(self.hook_context)
 
     def _each_text(self, extension: Extension, texts: Any) -> Iterator[str]:
         with self._extensions.guarding(extension, "in custom_generate_reply()"):

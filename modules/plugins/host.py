@@ -16,17 +16,17 @@ from ..config.schema import Settings
 from ..config.storage import PRIVATE_FOLDER
 from ..config.store import SettingsStore, validated
 from ..contracts.models import Message
-from ..conversation.cast import Cast
 from ..conversation.characters import Character, Characters
-from ..conversation.erasure import Erased
-from ..conversation.given import GivenMessages, split_system_text
-from ..conversation.hooks import ContextSource, Moment, Said, Scene, Turn
-from ..conversation.job import Job, text_of
-from ..conversation.macros import fill
-from ..conversation.prompters import prompter_for
+from ..conversation.characters.macros import fill
+from ..conversation.generation.generation import Generation, text_of
+from ..conversation.generation.replies import fitted_text
+from ..conversation.hooks import ContextSource, HookContext, Moment, ReplyHooks, Said
+from ..conversation.prompt.factory import builder_for
+from ..conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
+from ..conversation.prompt.participants import Participants
 from ..conversation.records import Chat, StoredMessage
-from ..conversation.replies import fitted_text
-from ..conversation.store import ChatStore
+from ..conversation.storage.chats import ChatStore
+from ..conversation.storage.erasure import Erased
 from ..runtime.chat_format import Speakers
 from ..runtime.models import Models
 
@@ -95,14 +95,16 @@ class Host:
         model, saved = self._models.require(), self._settings.current
         own = saved.model_copy(update={"stop_strings": [], "chat_mode": "template"} | validated(Settings, settings))
         own = own.model_copy(update={"max_prompt_tokens": min(own.max_prompt_tokens, saved.max_prompt_tokens)})
-        turn = Turn(Scene(own))
+        turn = ReplyHooks(HookContext(own))
         if isinstance(prompt, str):
             fitted = fitted_text(model, turn, model.process.encode(prompt))
         else:
             instructions, rest = split_system_text(prompt)
-            messages, cast = GivenMessages(rest), Cast(Speakers())
-            fitted = prompter_for(model, own, messages, cast, self._characters, instructions=instructions).reply()
-        job = Job(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
+            messages, participants = InMemoryHistory(rest), Participants(Speakers())
+            fitted = builder_for(
+                model, own, messages, participants, self._characters, instructions=instructions
+            ).reply()
+        job = Generation(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
         return text_of(job.run(threading.Event()))
 
     def add_context(

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..contracts.generation import AdjustLogits
 from .extensions import Extension, Extensions
-from .state import State
+from .textgen.state import State
 
 HOOK, IDS_HOOK = "logits_processor_modifier", "tokenizer_modifier"
 

@@ -8,18 +8,18 @@ from functools import partial
 from typing import Any, Literal
 
 from ..catalog.download import download as download_from_hub
+from ..catalog.fit_report import FitReport
 from ..catalog.source import HubSource
-from ..catalog.verdict import Verdict
 from ..contracts.errors import BadModel, Cancelled, NoModel, OutOfMemory, WorkerFault, in_words
 from ..contracts.models import ModelInfo, ModelSpec, Progress
 from ..contracts.plan import CPU
 from ..contracts.signal import Signal
 from .chat_format import ChatFormat
-from .line import Line
 from .loras import AppliedLoras, Weights, apply_loras, check_weights
 from .process import Launch, ModelProcess
 from .read_ahead import ReadAhead
 from .recovery import Recovery
+from .request_queue import RequestQueue
 from .specs import Specs, memory_of
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class LoadedModel:
     process: ModelProcess
     format: ChatFormat
     ahead: ReadAhead
-    line: Line
+    queue: RequestQueue
     recovery: Recovery
 
     @property
@@ -71,7 +71,7 @@ class Status:
 
 class Models:
     def __init__(self, specs: Specs, launch: Launch, changed: Signal) -> None:
-        self.status, self.line = Status(), Line()
+        self.status, self.queue = Status(), RequestQueue()
         self._specs, self._launch, self._changed = specs, launch, changed
         self._library = specs.library
         self._settled = threading.Condition()
@@ -89,7 +89,7 @@ class Models:
     def require(self) -> LoadedModel:
         """The loaded model. If there is none but one is on its way, wait for it."""
         with self._settled:
-            self.line.note_use()
+            self.queue.note_use()
             if self.status.asleep and not self.status.loading:
                 self.load(self.status.asleep, self._recovery_asleep)
             self._settled.wait_for(lambda: self.status.model or not self.status.loading)
@@ -115,9 +115,9 @@ class Models:
             superseded = self._take_over(loading=name, progress=Progress("Starting"))
             self._in_background(partial(self._load, name, recovery or Recovery(), superseded, download), superseded)
 
-    def verdict(self, name: str) -> Verdict | None:
+    def fit_report(self, name: str) -> FitReport | None:
         """How the model would fit if it were loaded now, in place of the present one."""
-        return self._specs.verdict(name, held=self._held)
+        return self._specs.fit_report(name, held=self._held)
 
     @property
     def _held(self) -> dict[str, int]:
@@ -161,10 +161,10 @@ class Models:
             self._end_worker()
 
     def _sleep_when_idle(self, seconds: float) -> None:
-        while not self._closed.wait(max(seconds - self.line.idle_seconds, min(seconds, 1))):
+        while not self._closed.wait(max(seconds - self.queue.idle_seconds, min(seconds, 1))):
             with self._switching:
                 with self._settled:
-                    if not (model := self.status.model) or self.status.loading or self.line.idle_seconds < seconds:
+                    if not (model := self.status.model) or self.status.loading or self.queue.idle_seconds < seconds:
                         continue
                     self._recovery_asleep = replace(model.recovery, words=None)
                     self._working = None
@@ -243,7 +243,7 @@ class Models:
                 process.refuse(recovery.refused)
                 chat_format = ChatFormat(process, process.info.has_template)
                 ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
-                model = LoadedModel(spec, summary, process, chat_format, ahead, self.line, recovery)
+                model = LoadedModel(spec, summary, process, chat_format, ahead, self.queue, recovery)
                 self._put_to_work(model, superseded)
             except BaseException as error:
                 process.close()
@@ -260,7 +260,7 @@ class Models:
     def _put_to_work(self, model: LoadedModel, superseded: threading.Event) -> None:
         saved = self._specs.settings.for_model(model.name).loras
         loras = self._apply_loras(model, saved, optional=saved) if saved else AppliedLoras({}, None)
-        self.line.note_use()
+        self.queue.note_use()
         with self._settled:
             if superseded.is_set():
                 raise Cancelled

@@ -19,10 +19,10 @@ from ..contracts.errors import BadInput, Cancelled, LongtalkError, NoModel, OutO
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
-from .line import CANCEL_POLL_SECONDS
 from .long_texts import PIECE_CHARACTERS, batches_of, encode_in_pieces
 from .recovery import fingerprint
-from .watches import HangWatch, TemplateWatch
+from .request_queue import CANCEL_POLL_SECONDS
+from .watchdog import HangWatch, TemplateWatch
 
 PACKAGE = Path(__file__).resolve().parents[1]
 

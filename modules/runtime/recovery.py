@@ -6,7 +6,7 @@ from typing import Self
 
 from ..contracts.errors import OutOfMemory, WorkerFault
 from ..contracts.models import ModelSpec
-from ..contracts.plan import Usage, Wishes, is_card
+from ..contracts.plan import MemoryOptions, Usage, is_card
 from ..contracts.wire import Call
 
 MAX_RESTARTS = 2
@@ -38,9 +38,12 @@ class Recovery:
     suspects: frozenset[int] = frozenset()
     refused: frozenset[int] = frozenset()
 
-    def applied_to(self, wishes: Wishes) -> Wishes:
-        gpu_bytes, context_tokens = self.gpu_bytes or wishes.gpu_bytes, self.context_tokens or wishes.context_tokens
-        return replace(wishes, gpu_bytes=gpu_bytes, context_tokens=context_tokens)
+    def applied_to(self, memory_options: MemoryOptions) -> MemoryOptions:
+        gpu_bytes, context_tokens = (
+            self.gpu_bytes or memory_options.gpu_bytes,
+            self.context_tokens or memory_options.context_tokens,
+        )
+        return replace(memory_options, gpu_bytes=gpu_bytes, context_tokens=context_tokens)
 
     def after(self, fault: WorkerFault, spec: ModelSpec) -> Self | None:
         """None if trying again would only repeat the fault.
@@ -63,7 +66,7 @@ class Recovery:
             used = (plan.usage.get(card, Usage()).total for card in filter(is_card, plan.free))
             smaller = tuple(int(size * CARD_SHARE) for size in used)
             return replace(self, gpu_bytes=smaller, words=words.format("fewer layers on the card"))
-        wanted = spec.wishes.reserve_tokens
-        held = min(wanted, plan.context_tokens if plan else spec.wishes.context_tokens or wanted)
+        wanted = spec.memory_options.reserve_tokens
+        held = min(wanted, plan.context_tokens if plan else spec.memory_options.context_tokens or wanted)
         shorter = max(min(held, MIN_CONTEXT_TOKENS), held // 2)
         return replace(self, context_tokens=shorter, words=words.format(f"room for {shorter:,} tokens"))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from ..contracts.generation import Cancel, Done, FinishReason, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Backend
-from .stops import StopFilter
+from .stop_strings import StopFilter
 
 log = logging.getLogger(__name__)
 

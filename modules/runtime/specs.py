@@ -9,18 +9,18 @@ from pathlib import Path
 import psutil
 
 from ..catalog.describe import Description, describe
+from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.library import ADDED_SUMMARY, Library
 from ..catalog.memory import as_wished, free_memory, has_own_llama_server
 from ..catalog.source import is_remote_server
-from ..catalog.verdict import Verdict, judge
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
 from ..config.old_flags import loaders_meant_by
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision
-from ..contracts.plan import Wishes, is_card
+from ..contracts.plan import MemoryOptions, is_card
 from .recovery import Recovery
 
 
@@ -43,30 +43,30 @@ class Specs:
         if found.metadata.get("attention.causal") is False:
             raise BadModel(f"{name} makes embeddings and cannot write text; choose a chat model.")
         precision = "as-saved" if found.is_packed else own.precision
-        verdict = self.verdict(name, recovery, held)
-        assert verdict
-        plan = verdict.longest if verdict.plan.fits else None
+        fit_report = self.fit_report(name, recovery, held)
+        assert fit_report
+        plan = fit_report.longest if fit_report.plan.fits else None
         # The user's own llama.cpp may know of cards that are not NVIDIA's.
         if not (plan or (found.loader == "gguf" and has_own_llama_server())):
-            raise BadModel(f"{name} was not loaded. {verdict.words}")
+            raise BadModel(f"{name} was not loaded. {fit_report.words}")
         spec = replace(
             self._spec_of(name, found, precision),
             rope=own.rope,
-            wishes=recovery.applied_to(self._wishes(own)),
+            memory_options=recovery.applied_to(self._wishes(own)),
             plan=plan,
             speculate=own.speculate,
         )
         if plan and (draft := self._draft(found, own)):
             whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes))
             draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
-            spec = replace(spec, draft=replace(draft_spec, wishes=spec.wishes, plan=whole))
+            spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
         if precision != "as-saved":
             return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
         return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
 
-    def verdict(
+    def fit_report(
         self, name: str, recovery: Recovery | None = None, held: Mapping[str, int] | None = None
-    ) -> Verdict | None:
+    ) -> FitReport | None:
         """None for a model on another server, or on an extension's loader."""
         if is_remote_server(name) or self._added_loader(name):
             return None
@@ -85,15 +85,15 @@ class Specs:
             return replace(model, longest_context=int(model.longest_context * own.rope.stretch))
 
         as_saved = sized("as-saved")
-        wishes = (recovery or Recovery()).applied_to(self._wishes(own))
-        free = free_memory(self.library.paths.root, as_saved.loader, wishes)
+        memory_options = (recovery or Recovery()).applied_to(self._wishes(own))
+        free = free_memory(self.library.paths.root, as_saved.loader, memory_options)
         for device, size in (held or {}).items():
             free[device] = free.get(device, 0) + size
-        return judge(
+        return check_fit(
             as_saved if as_saved.is_packed else sized(own.precision),
             None if as_saved.is_packed else sized("4-bit"),
-            wishes,
-            as_wished(free, wishes, suppose=self.flags.plan),
+            memory_options,
+            as_wished(free, memory_options, suppose=self.flags.plan),
             self.settings.current.max_new_tokens,
         )
 
@@ -141,9 +141,9 @@ class Specs:
             )
         return path
 
-    def _wishes(self, own: ModelSettings) -> Wishes:
+    def _wishes(self, own: ModelSettings) -> MemoryOptions:
         flags = self.flags
-        return Wishes(
+        return MemoryOptions(
             reserve_tokens=self.settings.current.reserve_tokens,
             context_tokens=flags.ctx_size,
             gpu_bytes=None if flags.gpu_memory is None else tuple(flags.gpu_memory),
@@ -174,7 +174,7 @@ def memory_of(loaded: ModelSpec | None) -> dict[str, int]:
     """A card's cache and scratch are taken at load; those in main memory only as a chat uses them."""
     if not (loaded and (plan := loaded.plan)):
         return {}
-    allocated_share = min(1, loaded.wishes.reserve_tokens / plan.context_tokens)
+    allocated_share = min(1, loaded.memory_options.reserve_tokens / plan.context_tokens)
     return {
         device: usage.weights + usage.runtime + is_card(device) * int(usage.scratch + usage.cache * allocated_share)
         for device, usage in plan.usage.items()

@@ -14,9 +14,9 @@ from starlette.types import ASGIApp
 
 from ..config.flags import Flags
 from .access import Access
-from .api.desk import Desk
+from .api.dispatcher import Dispatcher
 from .api.errors import answer_errors
-from .api.jobs import Jobs
+from .api.generations import Generations
 from .api.kobold import kobold_routes
 from .api.openai import openai_routes
 from .api.textgen import textgen_routes
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def web_app(services: Services, access: Access | None = None, *, with_page: bool = True) -> ASGIApp:
-    access, parts = access or Access(), (services, Desk(services), Jobs(services))
+    access, parts = access or Access(), (services, Dispatcher(services), Generations(services))
     app = FastAPI(openapi_url=None)  # FastAPI's documentation pages load from a CDN
     app.mount("/v1", _api(openai_routes(*parts), textgen_routes(*parts)))
     app.mount("/api", _api(kobold_routes(*parts)))

@@ -5,7 +5,7 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from modules.conversation.characters import Character
-from modules.conversation.lorebook import LoreEntry
+from modules.conversation.characters.lorebook import LoreEntry
 from tests.support.scripted import wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)> #?%"

@@ -5,7 +5,7 @@ import threading
 from playwright.sync_api import expect
 
 from modules.conversation.characters import Character
-from modules.conversation.lorebook import Lorebook, LoreEntry
+from modules.conversation.characters.lorebook import Lorebook, LoreEntry
 from tests.support.browser import SLIDER, upload
 from tests.support.scripted import say, texts_of, wait_until
 

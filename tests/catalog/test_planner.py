@@ -14,7 +14,7 @@ from modules.catalog.footprint import Footprint, footprint_from_config, footprin
 from modules.catalog.memory import as_wished, container_room, free_memory, visible_cards
 from modules.catalog.planner import plan_for, with_longest_context
 from modules.config.command_line import parse_flags
-from modules.contracts.plan import Wishes, is_card
+from modules.contracts.plan import MemoryOptions, is_card
 from modules.main import main
 from tests.support.files import GPTQ_SAMPLES, shared
 from tests.support.torch_models import copy_sample
@@ -121,21 +121,23 @@ SIZES = st.integers(0, 40 * GIB)
 @given(
     cards=st.lists(SIZES, max_size=3),
     main_memory=SIZES,
-    wishes=st.builds(Wishes, st.integers(64, 40_000), gpu_layers=st.none() | st.integers(0, 50), disk=st.booleans()),
+    memory_options=st.builds(
+        MemoryOptions, st.integers(64, 40_000), gpu_layers=st.none() | st.integers(0, 50), disk=st.booleans()
+    ),
 )
-def test_a_plan_places_every_block_once_and_stays_within_what_is_free(cards, main_memory, wishes):
+def test_a_plan_places_every_block_once_and_stays_within_what_is_free(cards, main_memory, memory_options):
     model = Footprint((GIB // 4,) * 32, GIB // 2, (2048,) * 32, 4096, 14336, 32768, "gptq", True)
     free = {f"cuda:{index}": size for index, size in enumerate(cards)} | {"cpu": main_memory, "disk": 100 * GIB}
-    plan = plan_for(model, wishes, free)
-    longest = with_longest_context(plan, model, wishes)
+    plan = plan_for(model, memory_options, free)
+    longest = with_longest_context(plan, model, memory_options)
 
     assert sum(usage.weights for usage in plan.usage.values()) == 8.5 * GIB and len(plan.blocks) == 32
     assert all(longest.usage[card].total <= free[card] for card in filter(is_card, plan.usage))
     assert longest.fits == plan.fits and plan.context_tokens <= longest.context_tokens <= 32768
-    assert sum(map(is_card, plan.blocks)) <= (32 if wishes.gpu_layers is None else wishes.gpu_layers)
-    assert wishes.disk or "disk" not in plan.blocks
+    assert sum(map(is_card, plan.blocks)) <= (32 if memory_options.gpu_layers is None else memory_options.gpu_layers)
+    assert memory_options.disk or "disk" not in plan.blocks
     if len(cards) == 1:
-        shorter = plan_for(model, replace(wishes, reserve_tokens=wishes.reserve_tokens // 2), free)
+        shorter = plan_for(model, replace(memory_options, reserve_tokens=memory_options.reserve_tokens // 2), free)
         assert shorter.layers.get("cuda:0", 0) >= plan.layers.get("cuda:0", 0)
 
 
@@ -145,7 +147,9 @@ def test_sizes_on_the_command_line():
 
 
 def test_a_cap_cannot_add_memory_or_cards_to_a_real_load():
-    free = as_wished({"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}, Wishes(gpu_bytes=(8 * GIB, GIB), cpu_bytes=9 * GIB))
+    free = as_wished(
+        {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}, MemoryOptions(gpu_bytes=(8 * GIB, GIB), cpu_bytes=9 * GIB)
+    )
     assert free == {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}
 
 
@@ -158,19 +162,19 @@ def test_cards_are_numbered_as_cuda_will_see_them():
 
 
 @pytest.mark.parametrize(
-    ("wishes", "gibs"),
+    ("memory_options", "gibs"),
     [
-        (Wishes(), {"cuda:0": 6, "cpu": 2}),
-        (Wishes(gpu_bytes=(GIB,)), {"cuda:0": 1, "cpu": 7}),
-        (Wishes(gpu_layers=0), {"cpu": 8}),
+        (MemoryOptions(), {"cuda:0": 6, "cpu": 2}),
+        (MemoryOptions(gpu_bytes=(GIB,)), {"cuda:0": 1, "cpu": 7}),
+        (MemoryOptions(gpu_layers=0), {"cpu": 8}),
     ],
 )
-def test_a_card_with_unified_memory_shares_main_memory(wishes, gibs, tmp_path, monkeypatch):
+def test_a_card_with_unified_memory_shares_main_memory(memory_options, gibs, tmp_path, monkeypatch):
     monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": None})
     monkeypatch.setattr("modules.catalog.memory.has_own_llama_server", lambda: True)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8 * GIB))
     monkeypatch.setattr("modules.catalog.memory.container_room", lambda _: [])
-    free = as_wished(free_memory(tmp_path, "gguf", wishes), wishes)
+    free = as_wished(free_memory(tmp_path, "gguf", memory_options), memory_options)
     assert {device: size / GIB for device, size in free.items() if device != "disk"} == gibs
 
 

@@ -8,7 +8,7 @@ from pypdf.annotations import FreeText
 from pypdf.generic import ArrayObject, ContentStream, DictionaryObject, NameObject, TextStringObject
 
 from modules.contracts.errors import BadInput
-from modules.conversation.attachments import read_attachment
+from modules.conversation.documents.attachments import read_attachment
 from modules.conversation.export import as_json_lines, as_markdown
 from modules.conversation.records import Attachment
 from modules.importers.command import run_import
@@ -101,7 +101,7 @@ def test_files_that_other_programs_saved(name, words):
 
 
 def test_one_page_cannot_outrun_the_limit(monkeypatch):
-    monkeypatch.setattr("modules.conversation.attachments.MAX_PDF_SECONDS", 0.1)
+    monkeypatch.setattr("modules.conversation.documents.attachments.MAX_PDF_SECONDS", 0.1)
     with pytest.raises(BadInput, match=r"slow\.pdf takes over"):
         read_attachment("slow.pdf", pdf("a) Tj " + "q Q " * 2_000_000 + "(b"))
 
@@ -114,7 +114,7 @@ def test_an_export_can_be_read_and_imported_again(app, model, tmp_path):
     app.chats.edit(messages_of(app, chat_id)[0].id, "Hello")
     app.chats.set_pinned(messages_of(app, chat_id)[0].id, True)
     chat, store = app.chats.chat(chat_id), app.chats.store
-    parts = (chat, app.chats.cast_of(chat), store.messages.with_versions(chat_id))
+    parts = (chat, app.chats.participants_of(chat), store.messages.with_versions(chat_id))
     assert as_markdown(*parts) == "# Hi 🦜\n\n## User\n\n*Attached: a.txt*\n\nHello\n\n## Assistant\n\nLine\u2028two\n"
 
     texts = texts_of(app, chat_id)

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from modules.contracts.errors import BadInput, PromptTooLong
-from modules.conversation.pages import Page
+from modules.conversation.storage.pages import Page
 from tests.support.scripted import wait_until
 
 

@@ -6,8 +6,8 @@ import torch
 from transformers import AutoModelForCausalLM, modeling_utils
 
 from modules.engine.internals import safetensors_backend, unused_tensor_patterns
-from modules.engine.names import Names, needs_no_conversion
-from modules.kernels.jit import processor_features
+from modules.engine.model.weight_names import Names, needs_no_conversion
+from modules.kernels.cpu.jit import processor_features
 from tests.support.torch_models import save_tiny
 
 

@@ -3,9 +3,10 @@
 import pytest
 import torch
 
-from modules.engine import graphs, placement
-from modules.kernels import card as card_kernels
-from modules.loaders import stock
+from modules.engine.model import cuda_graphs as graphs
+from modules.engine.model import placement
+from modules.kernels.cuda import dispatch as card_kernels
+from modules.loaders.checkpoints import from_pretrained as stock
 
 HAS_CARD = torch.cuda.is_available()
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from modules.contracts.plan import Plan
-from modules.engine import graphs
-from modules.engine.layers import PackedLinear
+from modules.engine.model import cuda_graphs as graphs
+from modules.engine.model.layers import PackedLinear
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, stock_logits
 

@@ -9,8 +9,8 @@ from modules.config.presets import Presets
 from modules.config.store import SettingsStore
 from modules.contracts.signal import Signal
 from modules.conversation.characters import Characters
-from modules.conversation.database import Database
-from modules.conversation.store import ChatStore
+from modules.conversation.storage.chats import ChatStore
+from modules.conversation.storage.database import Database
 from modules.importers.importer import Importer
 
 

@@ -124,7 +124,7 @@ def import_and_use(app, file, content):
     if result.kind == "preset":
         app.presets.apply(result.facts["name"])
     for chat in app.chats.store.chats():
-        parts = (chat, app.chats.cast_of(chat), app.chats.store.messages.with_versions(chat.id))
+        parts = (chat, app.chats.participants_of(chat), app.chats.store.messages.with_versions(chat.id))
         assert as_markdown(*parts) and as_json_lines(*parts)
         with suppress(PromptTooLong):
             say(app, chat.id, "The ford by the river?")

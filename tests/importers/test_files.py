@@ -6,9 +6,10 @@ import zipfile
 import pytest
 from PIL import ExifTags, Image, PngImagePlugin
 
-from modules.conversation.characters import charx, pictures
-from modules.conversation.lorebook import Needs
-from modules.importers.results import Verdict
+from modules.conversation.characters import pictures
+from modules.conversation.characters.formats import charx
+from modules.conversation.characters.lorebook import Needs
+from modules.importers.results import Outcome
 
 AMY = {"name": "Amy", "description": "Tall", "first_mes": "Привет 🙂"}
 
@@ -78,7 +79,7 @@ def jsonl(*lines):
     ids=lambda value: value if isinstance(value, str) and len(value) < 20 else "",
 )
 def test_every_form_of_card(home, name, content):
-    assert home.bring(name, content).verdict is Verdict.IMPORTED
+    assert home.bring(name, content).outcome is Outcome.IMPORTED
     (amy,) = home.characters.all()
     assert (amy.name, amy.description, amy.greetings) == ("Amy", "Tall", ("Привет 🙂",))
 
@@ -96,8 +97,8 @@ def test_a_card_is_known_again_after_an_edit_and_a_namesake_overwrites_nothing(h
         (home.characters.folder / "Amy.yaml").read_text(encoding="utf-8").replace("Tall", "Edited"), encoding="utf-8"
     )
 
-    assert home.bring("amy.png", png(chara=AMY)).verdict is Verdict.KNOWN
-    assert home.bring("other.json", AMY | {"description": "Short"}).verdict is Verdict.IMPORTED
+    assert home.bring("amy.png", png(chara=AMY)).outcome is Outcome.KNOWN
+    assert home.bring("other.json", AMY | {"description": "Short"}).outcome is Outcome.IMPORTED
     found = {one.id: (one.description, bool(one.picture)) for one in home.characters.all()}
     assert found == {"Amy": ("Edited", True), "Amy 2": ("Short", False)}
 
@@ -216,9 +217,9 @@ def test_a_sillytavern_preset_keeps_its_order_and_overwrites_nothing(home):
     preset = {"temp": 1.2, "rep_pen": 1.1, "top_k": -1, "sampler_order": [6, 2, 0, 5], "temperature_last": True}
     results = [home.bring("Precise.json", preset) for _ in range(2)]
 
-    assert [(result.summary, result.verdict) for result in results] == [
-        ("Precise 2", Verdict.IMPORTED),
-        ("Precise 2", Verdict.KNOWN),
+    assert [(result.summary, result.outcome) for result in results] == [
+        ("Precise 2", Outcome.IMPORTED),
+        ("Precise 2", Outcome.KNOWN),
     ]
     saved = home.presets.read("Precise 2")
     assert (saved["temperature"], saved["repetition_penalty"], saved["top_k"]) == (1.2, 1.1, 0)

@@ -4,7 +4,7 @@ import os
 from modules.conversation.characters.pictures import blank_png
 from modules.importers import sources
 from modules.importers.command import run_import
-from modules.importers.results import Verdict
+from modules.importers.results import Outcome
 
 
 def log(text):
@@ -17,7 +17,7 @@ def owners(home):
 
 def assert_second_import_adds_nothing(home):
     before = (home.characters.all(), home.characters.lorebooks.all(), home.chats.chats(), home.presets.names())
-    assert {result.verdict for result in home.run(home.elsewhere)} <= {Verdict.KNOWN, Verdict.NOTHING}
+    assert {result.outcome for result in home.run(home.elsewhere)} <= {Outcome.KNOWN, Outcome.NOTHING}
     assert before == (home.characters.all(), home.characters.lorebooks.all(), home.chats.chats(), home.presets.names())
 
 
@@ -71,7 +71,7 @@ def test_a_sillytavern_folder(home):
         home.file(f"SillyTavern/data/default-user/{name}", content)
     home.file("SillyTavern/package.json", {"name": "sillytavern", "description": "A program"})
 
-    assert [result.verdict for result in home.run(home.elsewhere)] == [Verdict.IMPORTED] * 7
+    assert [result.outcome for result in home.run(home.elsewhere)] == [Outcome.IMPORTED] * 7
     assert {text: home.characters.get(owner).description for text, owner in owners(home).items()} == {
         "tall": "Tall",
         "short": "Short",

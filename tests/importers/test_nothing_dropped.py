@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from modules.conversation.characters.cards import as_card
-from modules.importers.results import Verdict
+from modules.conversation.characters.formats.cards import as_card
+from modules.importers.results import Outcome
 
 DETECTIVE = "Write like a detective."
 CHAT_PRESET = {
@@ -96,7 +96,7 @@ def test_a_character_note_is_read_and_written_back(home):
 def test_what_is_not_used_is_named(home, content, named):
     result = home.bring("file.json", content)
     (note,) = result.notes
-    assert result.verdict is Verdict.IMPORTED and named in note
+    assert result.outcome is Outcome.IMPORTED and named in note
 
 
 def test_a_chat_preset_brings_its_prompt_and_sizes(home):
@@ -106,7 +106,7 @@ def test_a_chat_preset_brings_its_prompt_and_sizes(home):
     assert (now.system_prompt, now.max_prompt_tokens, now.max_new_tokens) == (DETECTIVE, 15300, 700)
     assert home.presets.read("Noir")["temperature"] == 0.9
     assert result.notes == ("These prompts stayed behind: Off, Last.",)
-    assert home.bring("Noir.json", CHAT_PRESET).verdict is Verdict.KNOWN
+    assert home.bring("Noir.json", CHAT_PRESET).outcome is Outcome.KNOWN
 
 
 def test_a_chat_preset_in_a_folder_changes_no_setting_and_says_so(home):

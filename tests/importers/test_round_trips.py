@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import pytest
 
-from modules.conversation.cast import Cast
 from modules.conversation.characters import Character
 from modules.conversation.characters.library import fingerprint
+from modules.conversation.characters.lorebook import Lorebook, LoreEntry, triggered
 from modules.conversation.export import as_json_lines
-from modules.conversation.lorebook import Lorebook, LoreEntry, triggered
+from modules.conversation.prompt.participants import Participants
 from modules.conversation.records import Attachment, NewChat, NewMessage
-from modules.importers.results import Verdict
+from modules.importers.results import Outcome
 
 MESSAGES = [
     NewMessage("user", ["2+2?"], created_at=1e9, attachments=(Attachment("a.txt", "sums"),), pinned=True),
@@ -21,8 +21,8 @@ MESSAGES = [
 
 def exported(home, chat_id):
     chat = home.chats.chat(chat_id)
-    cast = Cast.of(chat, home.characters, home.settings.current)
-    return as_json_lines(chat, cast, home.chats.messages.with_versions(chat_id))
+    participants = Participants.of(chat, home.characters, home.settings.current)
+    return as_json_lines(chat, participants, home.chats.messages.with_versions(chat_id))
 
 
 def log(note="", **reply):
@@ -32,8 +32,8 @@ def log(note="", **reply):
 
 @pytest.mark.parametrize("other", [log(mes="b"), log(extra={"pinned": True}), log(note="Rain")])
 def test_a_chat_that_differs_is_imported_once(home, other):
-    verdicts = [home.bring("a.jsonl", text).verdict for text in (log(), other, other, log())]
-    assert verdicts == [Verdict.IMPORTED, Verdict.IMPORTED, Verdict.KNOWN, Verdict.KNOWN]
+    verdicts = [home.bring("a.jsonl", text).outcome for text in (log(), other, other, log())]
+    assert verdicts == [Outcome.IMPORTED, Outcome.IMPORTED, Outcome.KNOWN, Outcome.KNOWN]
 
 
 @pytest.mark.parametrize("is_ours", [True, False])
@@ -43,16 +43,16 @@ def test_a_backup_is_here_while_its_chat_has_lost_nothing(home, is_ours):
     (chat,) = home.chats.chats()
 
     home.chats.messages.add_turn(chat.id, *MESSAGES)
-    assert home.bring("a.jsonl", backup).verdict is Verdict.KNOWN
+    assert home.bring("a.jsonl", backup).outcome is Outcome.KNOWN
 
     home.chats.messages.set_deleted(home.chats.messages.shown(chat.id)[1], True)
-    assert [home.bring("a.jsonl", backup).verdict for _ in range(2)] == [Verdict.IMPORTED, Verdict.KNOWN]
+    assert [home.bring("a.jsonl", backup).outcome for _ in range(2)] == [Outcome.IMPORTED, Outcome.KNOWN]
 
 
 def test_an_export_of_the_first_release_is_known(home):
     header, rest = exported(home, home.chats.create(NewChat("Sums", MESSAGES))).split("\n", 1)
     header = json.dumps(json.loads(header) | {"chat_metadata": {"note_prompt": ""}})
-    assert home.bring("a.jsonl", f"{header}\n{rest}").verdict is Verdict.KNOWN
+    assert home.bring("a.jsonl", f"{header}\n{rest}").outcome is Outcome.KNOWN
 
 
 @pytest.mark.parametrize("owner", [None, "Odo 2"])
@@ -81,7 +81,7 @@ def test_a_card_with_a_shared_lorebook_is_known_and_calls_for_the_same_lore(home
     home.characters.lorebooks.add(Lorebook("Rivers", entries, scan_depth=9, recursive=True), "Rivers")
     odo = home.characters.save(Character("Odo", lorebook=Lorebook("", own), linked_lorebooks=("Rivers",)))
     card = home.characters.export_png(odo)
-    assert home.bring("odo.png", card).verdict is Verdict.KNOWN
+    assert home.bring("odo.png", card).outcome is Outcome.KNOWN
 
     home.characters.delete(odo.id)
     again = home.characters.get(home.bring("odo.png", card).character_id)
@@ -97,7 +97,7 @@ def test_a_card_that_the_first_release_imported_is_known_after_an_edit_unless_it
     origin, kept = fingerprint(Character("Amy", greeting="Hi")), {"extensions": card("Asks")["extensions"]}
     home.characters.save(Character("Amy", greeting="Edited", origin=origin, other_fields=kept))
 
-    assert [home.bring("a.json", card(note)).verdict for note in ("Asks", "Sings")] == [Verdict.KNOWN, Verdict.IMPORTED]
+    assert [home.bring("a.json", card(note)).outcome for note in ("Asks", "Sings")] == [Outcome.KNOWN, Outcome.IMPORTED]
 
 
 def test_a_chat_finds_its_character_however_the_accent_is_written(home):

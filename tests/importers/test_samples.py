@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from modules.importers.results import Verdict
+from modules.importers.results import Outcome
 from tests.support.files import shared
 
 
@@ -25,7 +25,7 @@ def test_cards(home):
             **{key: facts[key] for key in ("name", "alternate_greetings", "lorebook_entries")},
         }
     for character in home.characters.all():
-        assert home.bring("exported.png", home.characters.export_png(character)).verdict is Verdict.KNOWN
+        assert home.bring("exported.png", home.characters.export_png(character)).outcome is Outcome.KNOWN
 
 
 def test_chats(home):
@@ -59,7 +59,7 @@ def test_presets_and_settings(home, folder, kind):
 def test_reported_files(home):
     def bring(name):
         (result,) = home.run(shared(f"samples/reported/{name}"))
-        assert result.verdict is Verdict.IMPORTED
+        assert result.outcome is Outcome.IMPORTED
         return result
 
     bring("chub_chat_swipes.jsonl")

@@ -3,11 +3,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from modules.kernels.cache_rows import from_stored, to_stored
-from modules.kernels.cpu_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
-from modules.kernels.cpu_pointwise import GELU_TANH, SILU, gated
-from modules.kernels.cpu_prompt_attention import attend_prompt
-from modules.kernels.vectors import rows_of
+from modules.kernels.cpu.decode_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
+from modules.kernels.cpu.pointwise import GELU_TANH, SILU, gated
+from modules.kernels.cpu.prefill_attention import attend_prompt
+from modules.kernels.cpu.vectors import rows_of
+from modules.kernels.kv_format import from_stored, to_stored
 from tests.support.torch_models import relative_error
 
 HEADS, KEY_HEADS, TOKENS = 6, 2, 5

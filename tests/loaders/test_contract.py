@@ -15,7 +15,7 @@ from modules.contracts.errors import BadInput, BadModel
 from modules.contracts.generation import Done, Request, ScoredPrompt, Started, Token
 from modules.contracts.models import Adapter, Message, ModelSpec
 from modules.contracts.sampling import Sampling
-from modules.loaders.llama_server import LlamaServer
+from modules.loaders.servers.llama_server import LlamaServer
 from modules.runtime.process import WorkerProcess
 from tests.support.scripted import messages_of, say
 from tests.support.torch_models import GREEDY, events_of, text_of

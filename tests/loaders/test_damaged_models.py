@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 
 from modules.contracts.errors import BadModel
 from modules.kernels.reference import dequantize
-from modules.loaders.layouts import WrongShape, read_layer
+from modules.loaders.checkpoints.gptq_layouts import WrongShape, read_layer
 from tests.support.damage import with_odd_bytes, with_odd_values
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import copy_sample
@@ -55,7 +55,7 @@ def test_odd_tensors(sample, damage):
 
 def plan_or_refuse(app, name):
     with suppress(BadModel):
-        assert app.models.verdict(name).as_text()
+        assert app.models.fit_report(name).as_text()
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from modules.conversation.pages import Page
+from modules.conversation.storage.pages import Page
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT
 from tests.support.scripted import messages_of, say, texts_of, wait_until

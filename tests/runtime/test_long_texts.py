@@ -9,7 +9,7 @@ from tests.support.files import ROOT
 def test_pieces_give_the_tokens_of_the_whole(smol, monkeypatch, piece_characters):
     monkeypatch.setattr(long_texts, "PIECE_CHARACTERS", piece_characters)
     tokenizer, asked = Tokenizer.from_file(str(smol / "tokenizer.json")), []
-    text = (ROOT / "modules" / "loaders" / "calibration.txt").read_text(encoding="utf-8") * 8
+    text = (ROOT / "modules" / "loaders" / "checkpoints" / "calibration.txt").read_text(encoding="utf-8") * 8
 
     def encode(piece):
         asked.append(len(piece))

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from modules.contracts.errors import BadInput, BadModel, CardOutOfMemory, NoModel, WorkerFault
+from modules.contracts.errors import BadInput, BadModel, GpuOutOfMemory, NoModel, WorkerFault
 from modules.contracts.models import Progress, Rope
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import ScriptedModel, messages_of, say, settle, texts_of, wait_until
@@ -130,7 +130,7 @@ def test_a_card_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, 
     save_tiny(tmp_path / "models" / "plain", "llama", num_hidden_layers=8)
     monkeypatch.setattr("modules.catalog.memory._torch_has_cuda", lambda: True)
     monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": 8 << 30})
-    model.load_script = [CardOutOfMemory("The graphics card ran out of memory.")]
+    model.load_script = [GpuOutOfMemory("The graphics card ran out of memory.")]
     with start_app("--model", "plain", load=False) as app:
         assert "keeps happening" in settle(app).problem
     first, second, _ = (spec.plan.layers.get("cuda:0", 0) for spec in model.specs)

@@ -1,7 +1,7 @@
 import threading
 
 from modules.contracts.models import Message
-from modules.conversation.window import Limits
+from modules.conversation.prompt.window import Limits
 from modules.runtime.chat_format import ChatFormat
 from modules.runtime.read_ahead import ReadAhead
 from tests.support.scripted import wait_until

@@ -19,7 +19,7 @@ def test_the_wheel_gives_a_command_that_works_outside_the_checkout(tmp_path, mon
         [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--target", installed, source], check=True
     )
     shutil.rmtree(source)
-    assert (installed / "longtalk" / "loaders" / "calibration.txt").is_file()
+    assert (installed / "longtalk" / "loaders" / "checkpoints" / "calibration.txt").is_file()
 
     monkeypatch.setenv("PYTHONPATH", os.fspath(installed))
     monkeypatch.setenv("NUMBA_CPU_FEATURES", "+sse2")  # an old processor, for which nothing is compiled

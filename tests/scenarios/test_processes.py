@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.common import peak_bytes
 from modules.contracts.errors import WorkerFault
-from modules.runtime import watches
+from modules.runtime import watchdog as watches
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT, hub_folder
 from tests.support.gguf_models import save_tiny_gemma

@@ -12,7 +12,7 @@ class SlowLink:
 
     def __init__(self, url):
         self.delay_seconds = 0
-        self._port, self._is_down, self._writers = urlsplit(url).port, False, set()
+        self._port, self._is_down, self._tasks = urlsplit(url).port, False, set()
         self._thread = threading.Thread(target=asyncio.run, args=(self._serve(),))
         self._started = threading.Event()
 
@@ -44,14 +44,14 @@ class SlowLink:
         self._hang_up()
 
     def _hang_up(self):
-        while self._writers:
-            self._writers.pop().transport.abort()
+        while self._tasks:
+            self._tasks.pop().transport.abort()
 
     async def _connect(self, from_browser, to_browser):
         with suppress(OSError, asyncio.CancelledError):
             if not self._is_down:
                 from_server, to_server = await asyncio.open_connection("127.0.0.1", self._port)
-                self._writers |= {to_browser, to_server}
+                self._tasks |= {to_browser, to_server}
                 await asyncio.gather(self._relay(from_browser, to_server), self._relay(from_server, to_browser))
         to_browser.close()
 

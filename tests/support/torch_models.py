@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from modules.catalog.describe import describe
 from modules.contracts.generation import Request, Token
 from modules.contracts.models import ModelSpec
-from modules.contracts.plan import Wishes
+from modules.contracts.plan import MemoryOptions
 from modules.contracts.sampling import Sampling
 from modules.loaders.registry import find_loader
 from tests.support.files import GPTQ_SAMPLES
@@ -47,8 +47,10 @@ def stock_logits(folder, ids):
 
 
 def spec_of(path, loader=None, reserve_tokens=2048, cache_bits=16, **options):
-    found, wishes = describe(path), Wishes(reserve_tokens, cache_bits=cache_bits)
-    return ModelSpec(path.name, loader or found.loader, str(found.folder), found.weights, wishes=wishes, **options)
+    found, memory_options = describe(path), MemoryOptions(reserve_tokens, cache_bits=cache_bits)
+    return ModelSpec(
+        path.name, loader or found.loader, str(found.folder), found.weights, memory_options=memory_options, **options
+    )
 
 
 def load(path, *arguments, **options):

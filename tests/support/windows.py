@@ -1,8 +1,8 @@
 """The prompt builder on plain messages, without a store or a model."""
 
-from modules.conversation.cast import Brief
-from modules.conversation.layout import Budget, Material, lay_out
-from modules.conversation.window import History
+from modules.conversation.prompt.layout import Budget, Material, lay_out
+from modules.conversation.prompt.participants import PromptSections
+from modules.conversation.prompt.window import History
 
 
 def history_of(messages, tokenizer, chat_format):
@@ -12,5 +12,5 @@ def history_of(messages, tokenizer, chat_format):
 
 
 def window_on(messages, tokenizer, chat_format, limits, step_share, instructions=""):
-    material = Material(Brief(instructions), history_of(messages, tokenizer, chat_format))
+    material = Material(PromptSections(instructions), history_of(messages, tokenizer, chat_format))
     return lay_out(material, Budget(limits, step_share, lore_share=0), chat_format.encode, tokenizer.count)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ..lorebook import Lorebook
+from .lorebook import Lorebook
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,15 @@ from pathlib import Path
 from ...config.paths import as_disks_compare
 from ...contracts.errors import BadInput
 from ...contracts.signal import Signal
-from ..lorebook import Lorebook
 from . import pictures
-from .books import as_one_book, is_lorebook, read_lorebook
-from .cards import as_card, read_card_file
 from .character import Character
-from .documents import DOCUMENTS, read_bytes, read_document
-from .fields import as_document
 from .folder import Folder
-from .plain_yaml import as_yaml
+from .formats.cards import as_card, read_card_file
+from .formats.documents import DOCUMENTS, read_bytes, read_document
+from .formats.fields import as_document
+from .formats.lorebooks import as_one_book, is_lorebook, read_lorebook
+from .formats.plain_yaml import as_yaml
+from .lorebook import Lorebook
 from .starters import add_starters
 from .trash import Deleted, Trash
 

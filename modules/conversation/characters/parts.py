@@ -9,8 +9,8 @@ from itertools import count
 from typing import Generic, TypeVar
 
 from ...contracts.errors import BadInput
-from ..lorebook import LoreEntry
 from .character import Character
+from .lorebook import LoreEntry
 
 Part = TypeVar("Part")
 

@@ -14,7 +14,7 @@ from typing import Any, BinaryIO
 from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from ...contracts.errors import BadInput
-from .documents import MAX_FILE_BYTES, parse_json
+from .formats.documents import MAX_FILE_BYTES, parse_json
 
 SUFFIXES = (".png", ".webp", ".jpg", ".jpeg", ".gif")
 MAX_PIXELS = 64_000_000

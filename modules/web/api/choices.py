@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ...contracts.generation import Token
-from ...conversation import reasoning
-from ...conversation.job import Job
+from ...conversation.generation.generation import Generation
+from ...conversation.prompt import reasoning
 from . import tools
 from .requests import ChatRequest
 
@@ -24,7 +24,7 @@ class Choice:
     whole_object: str
     chunk_object: str
 
-    def __init__(self, index: int, job: Job) -> None:
+    def __init__(self, index: int, job: Generation) -> None:
         self.text = ""
         self._index, self._with_logprobs = index, job.extras.top_logprobs is not None
         self._tokens: list[Token] = []
@@ -59,7 +59,7 @@ class Choice:
 class TextChoice(Choice):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def __init__(self, index: int, job: Job, echo: str | list[int] | None) -> None:
+    def __init__(self, index: int, job: Generation, echo: str | list[int] | None) -> None:
         super().__init__(index, job)
         if isinstance(echo, list) or (echo and job.prompt.dropped_tokens):
             echo = job.model.process.decode(job.prompt.ids)
@@ -96,7 +96,7 @@ class TextChoice(Choice):
 class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, index: int, job: Job, body: ChatRequest) -> None:
+    def __init__(self, index: int, job: Generation, body: ChatRequest) -> None:
         super().__init__(index, job)
         self._beginning, self._takes_several_calls = job.beginning, body.parallel_tool_calls
         self._tool_names = set() if body.tool_choice == "none" else {tool.function.name for tool in body.tools}

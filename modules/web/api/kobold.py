@@ -9,12 +9,12 @@ from pydantic import model_validator
 
 from ...config.sampler_lists import kobold_order
 from ...contracts.generation import ScoredPrompt, Token
-from ...conversation.job import Rewritten
+from ...conversation.generation.generation import Rewritten
 from ...runtime.reply import Finished
 from ..services import Services
 from .choices import Json
-from .desk import Desk
-from .jobs import Jobs
+from .dispatcher import Dispatcher
+from .generations import Generations
 from .relay import respond
 from .requests import OTHER_NAMES, CompletionRequest, LongText, Tokens, whole_object
 
@@ -53,14 +53,16 @@ class KoboldRequest(CompletionRequest):
         return validate({"max_prompt_tokens": 1 << 30} | body)
 
 
-def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
+def kobold_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
     routes, models = APIRouter(), services.models
 
     def events(body: KoboldRequest, cancel: threading.Event) -> Iterator[Iterator[Json]]:
         """For each choice."""
-        with desk.turn(cancel, key=body.genkey or "unnamed") as model:
+        with dispatcher.turn(cancel, key=body.genkey or "unnamed") as model:
             for job in jobs.for_text(body, body.prompt, model, lead=body.memory):
-                yield (_as_json(event) for event in desk.events(job, cancel) if not isinstance(event, ScoredPrompt))
+                yield (
+                    _as_json(event) for event in dispatcher.events(job, cancel) if not isinstance(event, ScoredPrompt)
+                )
 
     @routes.post("/v1/generate")
     async def generate(body: KoboldRequest, connection: Request) -> Response:
@@ -82,14 +84,14 @@ def kobold_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
     @routes.post("/extra/abort")
     async def abort(body: Annotated[Json | None, Body()] = None) -> Json:
         if key := (body or {}).get("genkey"):
-            desk.stop(str(key))
+            dispatcher.stop(str(key))
         else:  # only requests to these routes have names, so another protocol's reply is spared
-            desk.stop_the_present(only_if_named=True)
+            dispatcher.stop_the_present(only_if_named=True)
         return {"success": "true", "done": "true"}
 
     @routes.post("/extra/tokencount")
     async def count_tokens(body: KoboldRequest) -> Json:
-        ids = await desk.out_of_turn(lambda model: model.process.encode(body.prompt))
+        ids = await dispatcher.out_of_turn(lambda model: model.process.encode(body.prompt))
         return {"value": len(ids), "ids": ids}
 
     @routes.get("/v1/model")

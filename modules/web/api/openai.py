@@ -11,21 +11,21 @@ from starlette.exceptions import HTTPException
 
 from ...contracts.errors import Cancelled, LongtalkError
 from ...contracts.generation import ScoredPrompt, Token
-from ...conversation.job import Job, Rewritten
+from ...conversation.generation.generation import Generation, Rewritten
 from ...runtime.models import LoadedModel
 from ...runtime.reply import Finished
 from ..services import Services
 from .choices import ChatChoice, Choice, Json, TextChoice
-from .desk import Desk
-from .jobs import Jobs
+from .dispatcher import Dispatcher
+from .generations import Generations
 from .relay import respond
-from .requests import ChatRequest, CompletionRequest, Generation
+from .requests import ChatRequest, CompletionRequest, GenerationRequest
 
-Planned = Iterator[tuple[Job, Choice]]
-Work = Sequence[tuple[Job, Choice]]
+Planned = Iterator[tuple[Generation, Choice]]
+Work = Sequence[tuple[Generation, Choice]]
 
 
-def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
+def openai_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/models")
@@ -62,15 +62,15 @@ def openai_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
         return await answer(body, connection, plan)
 
     async def answer(
-        body: Generation,
+        body: GenerationRequest,
         connection: Request,
         plan: Callable[[LoadedModel], Planned],
         afterwards: Callable[[LoadedModel, str], None] = lambda model, reply: None,
     ) -> Response:
         def produce(cancel: threading.Event) -> Generator[Json]:
-            with desk.turn(cancel, body.model) as model:
+            with dispatcher.turn(cancel, body.model) as model:
                 work = list(_unless_cancelled(plan(model), cancel))
-                yield from _parts(body, work, desk, cancel)
+                yield from _parts(body, work, dispatcher, cancel)
             with suppress(LongtalkError):
                 afterwards(model, work[0][1].text)
 
@@ -86,7 +86,7 @@ def _unless_cancelled(planned: Planned, cancel: threading.Event) -> Planned:
         yield pair
 
 
-def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) -> Iterator[Json]:
+def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: threading.Event) -> Iterator[Json]:
     """The chunks of a streamed answer, or the one object of a whole answer."""
     first_job, shape = work[0]
     envelope = {
@@ -98,7 +98,7 @@ def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) ->
     }
     endings = []
     for job, choice in work:
-        for event in desk.events(job, cancel):
+        for event in dispatcher.events(job, cancel):
             match event:
                 case ScoredPrompt():
                     choice.add_prompt(event.tokens)
@@ -121,7 +121,7 @@ def _parts(body: Generation, work: Work, desk: Desk, cancel: threading.Event) ->
         yield {**envelope, "choices": [], "usage": usage}
 
 
-def _truncation(jobs: Sequence[Job]) -> Json:
+def _truncation(jobs: Sequence[Generation]) -> Json:
     dropped = {
         "dropped_messages": sum(job.prompt.dropped_messages for job in jobs),
         "dropped_tokens": sum(job.prompt.dropped_tokens for job in jobs),

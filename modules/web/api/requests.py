@@ -52,7 +52,7 @@ class ResponseFormat(BaseModel):
     definition: dict[str, Any] | None = Field(None, alias="schema")  # where llama.cpp's clients put it
 
 
-class Generation(SamplerSettings):
+class GenerationRequest(SamplerSettings):
     model: str | None = None
     max_tokens: Tokens | None = None
     max_prompt_tokens: Annotated[int, Field(ge=1)] | None = None
@@ -120,7 +120,7 @@ class Generation(SamplerSettings):
         return (wanted.json_schema and wanted.json_schema.definition) or wanted.definition or {"type": "object"}
 
 
-class CompletionRequest(Generation):
+class CompletionRequest(GenerationRequest):
     prompt: str | list[StrictInt] | list[str] | list[list[StrictInt]]
     max_tokens: Tokens = 16
     logprobs: Alternatives | None = None
@@ -139,7 +139,7 @@ class CompletionRequest(Generation):
         return [self.prompt] if is_single else list(self.prompt)
 
 
-class ChatRequest(Generation):
+class ChatRequest(GenerationRequest):
     messages: Annotated[list[ChatMessage], Field(min_length=1)]
     max_completion_tokens: Tokens | None = None
     logprobs: bool = False

@@ -15,8 +15,8 @@ from ...importers.settings import model_settings_in
 from ...runtime.models import LoadedModel
 from ..services import Services
 from .choices import Json
-from .desk import MAX_WAITING, Desk
-from .jobs import Jobs
+from .dispatcher import MAX_WAITING, Dispatcher
+from .generations import Generations
 from .relay import respond
 from .requests import ChatRequest, LongText, whole_object
 
@@ -42,8 +42,8 @@ class Loras(Body):
     lora_names: list[str]
 
 
-def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
-    text, models = TextRoutes(desk, jobs), ModelRoutes(services, desk)
+def textgen_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
+    text, models = TextRoutes(dispatcher, jobs), ModelRoutes(services, dispatcher)
     table: dict[str, Callable[..., Any]] = {
         "GET /health": lambda: {"status": "ok"},
         "POST /encode": text.encode,
@@ -68,15 +68,15 @@ def textgen_routes(services: Services, desk: Desk, jobs: Jobs) -> APIRouter:
 
 @dataclass(frozen=True)
 class TextRoutes:
-    desk: Desk
-    jobs: Jobs
+    dispatcher: Dispatcher
+    jobs: Generations
 
     async def encode(self, body: Text) -> Json:
-        ids = await self.desk.out_of_turn(lambda model: model.process.encode(body.text))
+        ids = await self.dispatcher.out_of_turn(lambda model: model.process.encode(body.text))
         return {"tokens": ids, "length": len(ids)}
 
     async def decode(self, body: Ids) -> Json:
-        return {"text": await self.desk.out_of_turn(lambda model: model.process.decode(body.tokens))}
+        return {"text": await self.dispatcher.out_of_turn(lambda model: model.process.decode(body.tokens))}
 
     async def count(self, body: Text) -> Json:
         return {"length": (await self.encode(body))["length"]}
@@ -85,17 +85,17 @@ class TextRoutes:
         def prompt(model: LoadedModel) -> str:
             return model.process.decode(self.jobs.for_chat(body, model)[0].prompt.ids)
 
-        return {"prompt": await self.desk.out_of_turn(prompt)}
+        return {"prompt": await self.dispatcher.out_of_turn(prompt)}
 
     async def stop(self) -> str:
-        self.desk.stop_the_present()
+        self.dispatcher.stop_the_present()
         return "OK"
 
 
 @dataclass(frozen=True)
 class ModelRoutes:
     services: Services
-    desk: Desk
+    dispatcher: Dispatcher
 
     def info(self) -> Json:
         status = self.services.models.status
@@ -112,7 +112,7 @@ class ModelRoutes:
         }
 
     async def load(self, body: Load, connection: Request) -> Response:
-        name = await run_in_threadpool(self.desk.listed_model, body.model_name)
+        name = await run_in_threadpool(self.dispatcher.listed_model, body.model_name)
         return await self._in_turn(partial(self._switch, name, body.args or {}), connection)
 
     async def unload(self, connection: Request) -> Response:
@@ -130,7 +130,7 @@ class ModelRoutes:
         """Replies that were asked for earlier are finished first."""
 
         def produce(cancel: threading.Event) -> Generator[str]:
-            with self.services.models.line.turn(cancel, longest=MAX_WAITING):
+            with self.services.models.queue.turn(cancel, longest=MAX_WAITING):
                 change()
             yield "OK"
 

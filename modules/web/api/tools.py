@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ...contracts.errors import BadInput
-from ...conversation.reasoning import without_start_of
+from ...conversation.prompt.reasoning import without_start_of
 
 CALL_OPENS, CALL_CLOSES = "<tool_call>", "</tool_call>"
 # Llama 3 and Mistral answer with bare JSON instead, and others put it in a code block.

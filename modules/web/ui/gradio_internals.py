@@ -1,4 +1,4 @@
-"""All that the server uses of Gradio's undocumented parts. tests/web/test_gradio_internals.py fails when they move."""
+"""All that the server uses of Gradio's undocumented parts. Its tests fail when they move."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -5,7 +5,7 @@ from fastapi import FastAPI, HTTPException, Request, Response, WebSocket
 from fastapi.responses import FileResponse, JSONResponse
 
 from ...contracts.errors import LongtalkError
-from ...conversation.characters.documents import MAX_FILE_BYTES
+from ...conversation.characters.formats.documents import MAX_FILE_BYTES
 from ..services import Services
 from .characters.imports import Imports
 from .characters.routes import character_routes

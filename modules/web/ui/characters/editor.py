@@ -7,8 +7,8 @@ from typing import Any
 
 from ....contracts.errors import BadInput
 from ....conversation.characters import ENTRIES, GREETINGS, Character, Parts
-from ....conversation.characters.fields import split_words
-from ....conversation.lorebook import LoreEntry
+from ....conversation.characters.formats.fields import split_words
+from ....conversation.characters.lorebook import LoreEntry
 from ...services import Services
 from ..live.controls import Kind, Widget
 from ..live.fields import AS_IT_IS, Codec, Field, FieldPath

@@ -1,7 +1,7 @@
 """The part of a chat that a tab shows."""
 
-from ....conversation.messages import MessageStore
 from ....conversation.records import Chat, StoredMessage
+from ....conversation.storage.messages import MessageStore
 
 PAGE_MESSAGES = 40
 

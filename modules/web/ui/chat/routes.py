@@ -6,10 +6,10 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from ....conversation.attachments import read_attachment
-from ....conversation.drafts import DraftStore
+from ....conversation.documents.attachments import read_attachment
 from ....conversation.export import as_json_lines, as_markdown
 from ....conversation.service import Chats
+from ....conversation.storage.drafts import DraftStore
 from ..live.downloads import as_download
 
 WRITERS = {"md": as_markdown, "jsonl": as_json_lines}
@@ -27,7 +27,7 @@ def chat_routes(chats: Chats, drafts: DraftStore) -> APIRouter:
     @router.get("/chats/{chat_id}.{suffix}")
     def export(chat_id: str, suffix: Literal["md", "jsonl"]) -> Response:
         chat = chats.chat(chat_id)
-        text = WRITERS[suffix](chat, chats.cast_of(chat), chats.store.messages.with_versions(chat.id))
+        text = WRITERS[suffix](chat, chats.participants_of(chat), chats.store.messages.with_versions(chat.id))
         name = " ".join(re.findall(r"\w+", chat.title)) or "Chat"
         return as_download(text, f"{name}.{suffix}")
 

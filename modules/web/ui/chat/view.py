@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....conversation.cast import Cast
-from ....conversation.prompts import Prompt, limits_for
+from ....conversation.prompt.builder import Prompt, limits_for
+from ....conversation.prompt.participants import Participants
 from ....conversation.records import Chat, StoredMessage
 from ...services import Services
 from ..characters.thumbnails import avatar_url
@@ -32,27 +32,27 @@ class ChatView:
     def changes(self) -> dict[str, Any]:
         services, window = self._services, self.window
         chat, settings, status = self._store.chat(window.chat_id), services.settings.current, services.models.status
-        chat_id, cast, model = chat.id if chat else None, services.chats.cast_of(chat), status.model
+        chat_id, participants, model = chat.id if chat else None, services.chats.participants_of(chat), status.model
         # In the order in which a message passes through them, so that it is never missed between two.
         draft, queued = self._drafts.in_box(chat_id), self._drafts.queued(chat_id)
         messages = window.messages(chat) if chat else []
         has_earlier, has_later = bool(chat and window.has_earlier), bool(chat and window.has_later)
         self._preview = self._preview.updated(
-            (chat, cast, model, settings),
+            (chat, participants, model, settings),
             lambda: services.chats.prompt_for(chat, model) if chat and model else None,
         )
         slots: dict[str, dict[str, Any]] = {
             "chats": self._list_of_chats(chat),
-            "heading": {"chat": chat, "character": cast.character},
+            "heading": {"chat": chat, "character": participants.character},
             "note": {"chat": chat},
             "earlier": {"more": has_earlier},
             "later": {"more": has_later},
-            "welcome": {"status": status, "is_empty": not (messages or has_earlier), "cast": cast},
+            "welcome": {"status": status, "is_empty": not (messages or has_earlier), "participants": participants},
             "queue": {"queued": queued, "problem": services.outbox.problems.get(chat_id), "has_model": bool(model)},
             "files": {"files": draft.files},
             "meter": {"limits": model and limits_for(model, settings), "preview": self._preview},
         }
-        turns = self._turns_of(messages, cast, ends_the_chat=not has_later)
+        turns = self._turns_of(messages, participants, ends_the_chat=not has_later)
         box = {
             "chat": chat_id,
             "text": draft.text,
@@ -72,15 +72,15 @@ class ChatView:
         }
 
     def _turns_of(
-        self, messages: Sequence[StoredMessage], cast: Cast, ends_the_chat: bool
+        self, messages: Sequence[StoredMessage], participants: Participants, ends_the_chat: bool
     ) -> dict[str, dict[str, Any]]:
-        prompt, avatar = self._preview.value, avatar_url(cast.character)
+        prompt, avatar = self._preview.value, avatar_url(participants.character)
         edits = self._drafts.open_edits(self.window.chat_id)
         last = messages[-2:] if ends_the_chat else []
         return {
             f"turn-{message.chat_id}-{message.place}": {
                 "message": message,
-                "cast": cast,
+                "participants": participants,
                 "avatar": avatar,
                 "is_newest": bool(last) and message is last[-1],
                 "dropped": prompt.dropped_messages if prompt and message.place == prompt.first_place else 0,

@@ -9,8 +9,8 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ....catalog.describe import in_bytes
-from ....catalog.verdict import device_name
-from ....conversation.reasoning import part
+from ....catalog.fit_report import device_name
+from ....conversation.prompt.reasoning import part
 from ..markdown import render_markdown
 
 UI_FOLDER = Path(__file__).parents[1]

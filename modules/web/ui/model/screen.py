@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Any
 
+from ....catalog.fit_report import FitReport
 from ....catalog.source import HubSource, is_remote_server
-from ....catalog.verdict import Verdict
 from ....config.model_settings import ModelSettings
 from ....contracts.errors import BadInput
 from ....runtime.models import Download, LoadedModel, Status
@@ -32,7 +32,7 @@ class ModelScreen(Screen):
         self._picked = ""
         self._followed: LoadedModel | None = None
         self._scans = 0
-        self._listing, self._lora_names, self._plan = Memo[dict[str, str]](), Memo[list[str]](), Memo[Verdict]()
+        self._listing, self._lora_names, self._plan = Memo[dict[str, str]](), Memo[list[str]](), Memo[FitReport]()
 
     def changes(self) -> dict[str, Any]:
         status, settings = self._models.status, self._settings.current
@@ -42,7 +42,7 @@ class ModelScreen(Screen):
         summaries = self._listing.value or {}
         picked = self._picked = self._pick_among(summaries, status)
         own = self._settings.for_model(picked)
-        self._plan = self._plan.updated((scan, picked, settings, own), lambda: self._models.verdict(_some(picked)))
+        self._plan = self._plan.updated((scan, picked, settings, own), lambda: self._models.fit_report(_some(picked)))
         options = {name: f"{name} ({summary})" for name, summary in summaries.items()}
         about = self._listing.problem or summaries.get(picked, "There are none here yet.")
         slots: dict[str, dict[str, Any]] = {

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ....conversation.notebook import page_prompt
-from ....conversation.pages import Page
-from ....conversation.prompts import Prompt, limits_for
+from ....conversation.prompt.builder import Prompt, limits_for
+from ....conversation.storage.pages import Page
 from ...services import Services
 from ..live.memo import Memo
 from ..live.screen import Screen, command

@@ -6,7 +6,7 @@ from ....config.sampler_settings import BANS, ORDER, REPETITION, VARIETY
 from ....config.schema import Settings
 from ....contracts.errors import LongtalkError
 from ....contracts.models import ALL_SAMPLERS
-from ....conversation.prompts import limits_for
+from ....conversation.prompt.builder import limits_for
 from ..live.controls import Widget, setting_field, setting_widgets
 from ..live.fields import Field, FieldPath, NeedsConfirmation
 from ..live.screen import Screen, command
@@ -25,7 +25,7 @@ class ParametersScreen(Screen):
             "folds": {title: setting_widgets(settings, title, ("setting",)) for title in FOLDED_UNDER_WORDING},
             "preset": self._preset(settings.preset),
             "limits": model and limits_for(model, settings),
-            "was_planned_for_less": bool(model and model.spec.wishes.reserve_tokens < settings.reserve_tokens),
+            "was_planned_for_less": bool(model and model.spec.memory_options.reserve_tokens < settings.reserve_tokens),
             "ignored": _labels(sorted(ALL_SAMPLERS - model.info.samplers)) if model else None,
         }
         return {"slots": self._slots.changes({"form": form})}

@@ -1,0 +1,92 @@
+"""A plan in plain words: whether the model fits, and what would help."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ..contracts.plan import CPU, DISK, MemoryOptions, Plan, is_card
+from .describe import in_bytes
+from .footprint import Footprint
+from .planner import longest_that_fits, plan_for, with_longest_context
+
+
+@dataclass(frozen=True)
+class FitReport:
+    # Under the user's limits, which is what is allocated; and with all the context that there is room for.
+    plan: Plan
+    longest: Plan
+    words: str
+
+    def as_json(self) -> dict[str, Any]:
+        plan = self.longest
+        sizes = {device: asdict(usage) for device, usage in plan.usage.items()}
+        return {
+            "fits": plan.fits,
+            "context_tokens": plan.context_tokens,
+            "layers": plan.layers,
+            "bytes": sizes,
+            "advice": self.words,
+        }
+
+    def as_text(self) -> str:
+        lines = []
+        for device, usage in self.plan.usage.items():
+            free, parts = self.plan.free[device], asdict(usage)
+            bar = "".join(
+                mark * round(40 * size / max(free, usage.total))
+                for mark, size in zip("#=+-", parts.values(), strict=True)
+            )
+            sizes = ", ".join(f"{part} {in_bytes(size)}" for part, size in parts.items() if size)
+            left = f"{in_bytes(abs(free - usage.total))} {'free' if free >= usage.total else 'too much'}"
+            lines += [
+                f"{device_name(device)}, {self.plan.layers.get(device, 0)} layers",
+                f"  [{bar:<40.40}] {sizes}; {left}",
+            ]
+        return "\n".join([*lines, self.words])
+
+
+def device_name(device: str) -> str:
+    if not is_card(device):
+        return {CPU: "Main memory", DISK: "Disk"}[device]
+    return f"Graphics card {int(device.partition(':')[2] or 0) + 1}"
+
+
+def check_fit(
+    model: Footprint,
+    at_four_bits: Footprint | None,
+    memory_options: MemoryOptions,
+    free: dict[str, int],
+    reply_tokens: int,
+) -> FitReport:
+    plan = plan_for(model, memory_options, free)
+    longest = with_longest_context(plan, model, memory_options)
+    wants_cards = plan.fits and any(map(is_card, free)) and memory_options.gpu_layers is None
+
+    def helps(other_model: Footprint, **changes: Any) -> bool:
+        other = plan_for(other_model, replace(memory_options, **changes), free)
+        return other.fits and (not wants_cards or all(map(is_card, other.blocks)))
+
+    remedies = []
+    prompt_tokens = longest_that_fits(model, memory_options, free, on_cards_alone=wants_cards) - reply_tokens
+    if prompt_tokens >= 256:
+        remedies.append(f"lower the maximum prompt size to {prompt_tokens:,}")
+    if memory_options.cache_bits == 16 and helps(model, cache_bits=8):
+        remedies.append("use an 8-bit cache (--cache-type 8)")
+    if at_four_bits and helps(at_four_bits):
+        remedies.append("load it at 4 bits (--quantize 4)")
+    if not plan.fits and helps(model, disk=True):
+        remedies.append("let it use the disk, which is very slow (--disk)")
+
+    if not plan.fits:
+        device, usage = next((device, usage) for device, usage in plan.usage.items() if usage.total > free[device])
+        need = f"{in_bytes(usage.total)} of {device_name(device).lower()} and has {in_bytes(free[device])}"
+        remedies.append("close other programs, or choose a smaller model")
+        return FitReport(plan, longest, f"It does not fit: it needs {need}. To run it, {'; or '.join(remedies)}.")
+
+    words = f"It fits, with room for {longest.context_tokens:,} tokens."
+    slow = len(plan.blocks) - sum(map(is_card, plan.blocks))
+    if DISK in plan.blocks:
+        words += f" {plan.layers[DISK]} layers are read from the disk for every token, which is very slow."
+    elif wants_cards and slow:
+        words += f" {slow} of its {len(plan.blocks)} layers run on the processor, which is slower."
+        words += f" To put all of it on the card, {'; or '.join(remedies)}." if remedies else ""
+    return FitReport(plan, longest, words)

@@ -1,0 +1,1 @@
+"""From a prompt to a reply, through the extensions' hooks, and into the store."""

@@ -1,0 +1,94 @@
+"""Replies that are written in the background. Each belongs to its chat or page, not to the tab that asked for it."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from ...contracts.errors import StorageError, in_words
+from ...contracts.generation import Token
+from ...contracts.signal import Signal
+from ...runtime.reply import Finished
+from ..records import Ending
+from .generation import Generation, Rewritten
+from .group_commit import GroupCommit
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sink:
+    """Where a reply is saved."""
+
+    extend: Callable[[str], None]
+    rewrite: Callable[[str, str | None], None]
+    finish: Callable[[Ending, str | None], None]
+
+
+class GenerationTasks:
+    """At most one for each key."""
+
+    def __init__(self, changed: Signal) -> None:
+        self._locks = WeakValueDictionary[str, threading.Condition]()
+        self._making_a_lock = threading.Lock()
+        self._changed = changed
+        self._cancels: dict[str, threading.Event] = {}
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._cancels
+
+    def lock(self, key: str | None) -> threading.Condition:
+        """Held to make a change that depends on whether `key` is being written. `wait` lets go of it meanwhile."""
+        if key is None:  # a chat that has not begun is nobody else's
+            return threading.Condition()
+        with self._making_a_lock:
+            return self._locks.setdefault(key, threading.Condition())
+
+    def start(self, key: str, job: Generation, sink: Sink) -> None:
+        self._cancels[key] = threading.Event()
+        threading.Thread(target=self._write, args=(key, job, sink), daemon=True).start()
+        self._changed.send()
+
+    def stop(self, key: str) -> None:
+        if cancel := self._cancels.get(key):
+            cancel.set()
+
+    def wait(self, key: str | None) -> None:
+        with (lock := self.lock(key)):
+            lock.wait_for(lambda: key not in self._cancels)
+
+    def end(self, key: str) -> None:
+        self.stop(key)
+        self.wait(key)
+
+    def close(self) -> None:
+        for key in list(self._cancels):
+            self.end(key)
+
+    def _write(self, key: str, job: Generation, sink: Sink) -> None:
+        ending: Ending = "error"
+        problem = None
+        try:
+            with closing(GroupCommit(sink.extend)) as tokens:
+                for event in job.run(self._cancels[key]):
+                    if isinstance(event, Token) and event.text:
+                        tokens.add(event.text)
+                    elif isinstance(event, Rewritten):
+                        tokens.flush()
+                        sink.rewrite(event.text, event.for_model)
+                    elif isinstance(event, Finished):
+                        ending = event.reason
+        except Exception as error:
+            ending, problem = "error", in_words(error)
+            log.error("%s", problem)
+        finally:
+            try:
+                sink.finish(ending, problem)
+            except StorageError as error:
+                log.error("%s", error)
+            with (lock := self.lock(key)):
+                del self._cancels[key]
+                lock.notify_all()
+            self._changed.send()

@@ -1,0 +1,1 @@
+"""From a chat and its character to a prompt that keeps within the limit."""

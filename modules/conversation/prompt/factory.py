@@ -1,0 +1,45 @@
+"""Where a prompt builder is put together, for a stored chat or for messages that are handed in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from ...config.schema import Settings
+from ...runtime.models import LoadedModel
+from ..characters import Characters
+from ..hooks import ContextSource
+from ..records import Chat
+from ..storage.messages import MessageStore
+from .builder import PromptBuilder
+from .in_memory_history import InMemoryHistory
+from .participants import Participants, PromptSections
+from .token_counter import TokenCounter
+
+ruler_of = lru_cache(1)(TokenCounter)
+
+
+def builder_for(
+    model: LoadedModel,
+    settings: Settings,
+    messages: MessageStore | InMemoryHistory,
+    participants: Participants,
+    characters: Characters,
+    *,
+    chat: Chat | None = None,
+    instructions: str | None = None,
+    sources: Sequence[ContextSource] = (),
+) -> PromptBuilder:
+    """Whoever brings their own `instructions` gets nothing of the user's system prompt."""
+    if instructions is None:
+        sections = participants.sections(settings, chat.note if chat else "")
+    else:
+        sections = (
+            participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
+            if participants.character
+            else PromptSections()
+        )
+        sections = replace(sections, instructions="\n\n".join(filter(None, [instructions, sections.instructions])))
+    books = characters.lore_of(participants.character) if participants.character else []
+    return PromptBuilder(
+        model, ruler_of(model), settings, messages, participants, sections, books, chat.id if chat else "", sources
+    )

@@ -1,0 +1,1 @@
+"""The KV cache, and the prefix cache for recent chats within it."""

@@ -1,0 +1,50 @@
+"""Makes a model compute in float32 on the CPU while its large weights stay 16-bit or packed."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+from transformers.pytorch_utils import Conv1D
+
+from ...kernels.cpu.jit import match_torch_threads
+from .layers import FUSED_EXPERT_PARTS, Experts, HalfLinear, KernelLinear
+
+HALF = (torch.float16, torch.bfloat16)
+
+
+def prepare_for_cpu(model: PreTrainedModel, is_on_cpu: Callable[[str], bool]) -> None:
+    match_torch_threads()
+    for name, module in list(model.named_modules()):
+        if is_on_cpu(name) and (replacement := _half_form(module)) is not None:
+            model.set_submodule(name, replacement)
+
+    if isinstance(output := model.get_output_embeddings(), KernelLinear):
+        # Mamba looks up this weight's type for every token. Any real use of the stand-in shows as NaN.
+        output.read_weight = lambda: torch.tensor(torch.nan).expand(output.out_features, output.in_features)
+
+    for module in (module for name, module in model.named_modules() if is_on_cpu(name)):
+        if isinstance(module, nn.Embedding):
+            module.register_forward_hook(lambda _module, _inputs, rows: rows.float())
+        else:
+            for tensor in (*module.parameters(recurse=False), *module.buffers(recurse=False)):
+                # bitsandbytes may keep its packed bytes in a tensor of floats.
+                if tensor.dtype in HALF and not hasattr(tensor, "quant_state"):
+                    tensor.data = tensor.data.float()
+
+
+def _half_form(module: Any) -> nn.Module | None:
+    # Subclasses, such as bitsandbytes' layers and some routers, have a forward of their own.
+    if type(module) in (nn.Linear, Conv1D) and module.weight.dtype in HALF:
+        return HalfLinear(module.weight.T if isinstance(module, Conv1D) else module.weight, module.bias)
+    if Experts.can_replace(module):
+        experts = Experts(module)
+        for index, fused in product(range(len(module.down_proj)), FUSED_EXPERT_PARTS):
+            for name, weight in Experts.split(fused, getattr(module, fused), index).items():
+                layer = experts.get_submodule(f"{index}.{name}")
+                layer.weight = nn.Parameter(weight, requires_grad=False)
+                experts.set_submodule(f"{index}.{name}", _half_form(layer) or layer)
+        return experts
+    return None

@@ -1,0 +1,154 @@
+"""Attention, MLPs and norms of a few kernel calls each, for the layers that compute on the CPU.
+
+With 4-bit weights, torch's dozens of small operations take longer than the products do. The
+model keeps its own structure: only the `forward` of modules that are known to be equal changes.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import PreTrainedModel
+
+from ...kernels.cpu.decode_attention import rotate_and_store
+from ...kernels.cpu.jit import Array, CpuProduct, can_run_kernels
+from ...kernels.cpu.pointwise import GELU_TANH, SILU, gated, rms_norm
+from ...kernels.cpu.quantized_matmul import PackedProduct
+from ...kernels.cpu.vectors import row_type
+from ..cache.kv_cache import KVCache
+from .attention import attend_on_cpu
+from .layers import KernelLinear
+
+Step = Callable[[Array], Array]
+Angles = tuple[torch.Tensor, torch.Tensor]  # cosines and sines
+
+# How the names of these families' classes begin. Gemma's norms store their weight less one.
+FAMILIES = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma", "Gemma3")
+# Their blocks are attention and then an MLP, each behind a norm and added to its input.
+PLAIN_BLOCK_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "Gemma")
+ACTIVATIONS = {"SiLU": SILU, "SiLUActivation": SILU, "GELUTanh": GELU_TANH}
+
+
+def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool]) -> None:
+    """For a model whose attention is ours. Call it again when adapters have changed."""
+    for name, module in model.named_modules():
+        if not (is_on_cpu(name) and can_run_kernels()):
+            continue
+        if _is(module, "DecoderLayer", PLAIN_BLOCK_FAMILIES) and (block := _block(module, cache)):
+            module.forward = block
+        elif _is(module, "Attention"):
+            module.forward = FusedAttention(module, cache)
+        elif _is(module, "RMSNorm"):
+            module.forward = _on_tensors(_norm(module))
+        elif _is(module, "MLP") and (mlp := _mlp(module)):
+            module.forward = _on_tensors(mlp)
+
+
+def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
+    """The hidden state stays an array from one end of the block to the other."""
+    if not (mlp := _mlp(stock.mlp)):
+        return None
+    attention = FusedAttention(stock.self_attn, cache).attend
+    first_norm, second_norm = _norm(stock.input_layernorm), _norm(stock.post_attention_layernorm)
+    is_last = stock.self_attn.layer_idx == len(cache.layers) - 1
+
+    def forward(hidden_states: torch.Tensor, *, position_embeddings: Angles, scored_tokens: int, **_: Any) -> Any:
+        x = _rows(hidden_states)
+        wanted = scored_tokens if is_last else len(x)  # of the others, only the keys and values are ever used
+        x = x[-wanted:] + attention(first_norm(x), position_embeddings, wanted)
+        return torch.from_numpy((x + mlp(second_norm(x)))[None])
+
+    return forward
+
+
+class FusedAttention:
+    def __init__(self, stock: Any, cache: KVCache) -> None:
+        self._project = _projection(stock, "qkv_proj", "q_proj", "k_proj", "v_proj")
+        self._mix = _projection(stock, "o_proj")
+        self._head_norms = [_norm(stock.q_norm), _norm(stock.k_norm)] if hasattr(stock, "q_norm") else []
+        self._layer = cache.layers[stock.layer_idx]
+        self._heads, self._key_heads = stock.config.num_attention_heads, stock.config.num_key_value_heads
+        self._size, self._scaling = stock.head_dim, stock.scaling
+        self._row = row_type(torch.float32, self._size)
+        is_alike_in_every_layer = _is(stock, "Attention", ("Mistral", "Mixtral", "Phi3"))
+        self._window = getattr(stock.config if is_alike_in_every_layer else stock, "sliding_window", None)
+
+    def __call__(self, hidden_states: torch.Tensor, position_embeddings: Angles, **_: Any) -> tuple[torch.Tensor, None]:
+        x = _rows(hidden_states)
+        return torch.from_numpy(self.attend(x, position_embeddings, len(x))[None]), None
+
+    def attend(self, x: Array, angles: Angles, wanted: int) -> Array:
+        """Every token joins the cache, and the result is for the last `wanted`."""
+        projected = self._project(x)  # [tokens, queries + keys + values]
+        if self._head_norms:
+            ends = np.cumsum([self._heads, self._key_heads]) * self._size
+            for norm, part in zip(self._head_norms, np.split(projected, ends, axis=1), strict=False):
+                part[:] = norm(np.ascontiguousarray(part))
+
+        heads, layer = projected.view(self._row), self._layer
+        start = layer.extend(len(heads), self._key_heads, self._size)
+        cos, sin = angles
+        rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
+        start, window = layer.length - wanted, self._window or layer.length
+        mixed = attend_on_cpu(heads[-wanted:], self._heads, *layer.rows, start, window, self._scaling)
+        return self._mix(mixed.view(np.float32))
+
+
+def _mlp(stock: Any) -> Step | None:
+    activation = stock.act_fn if hasattr(stock, "act_fn") else stock.activation_fn
+    if (curve := ACTIVATIONS.get(type(activation).__name__)) is None or activation._forward_hooks:
+        return None
+    expand, contract = _projection(stock, "gate_up_proj", "gate_proj", "up_proj"), _projection(stock, "down_proj")
+    return lambda x: contract(gated(expand(x), *curve))
+
+
+def _norm(stock: Any) -> Step:
+    is_gemma = _is(stock, "RMSNorm", ("Gemma", "Gemma3"))
+    weight, epsilon = stock.weight.numpy() + np.float32(is_gemma), stock.eps if is_gemma else stock.variance_epsilon
+    return lambda x: rms_norm(x, weight, epsilon)
+
+
+def _projection(owner: nn.Module, *names: str) -> Step:
+    """The outputs of whichever of these layers `owner` has, side by side."""
+    layers: list[Any] = [layer for name in names if (layer := getattr(owner, name, None)) is not None]
+    products = list(map(_product_of, layers))
+    if joined := PackedProduct.joining(products):
+        return _with_biases(joined, layers)
+    steps = list(map(_step_of, layers))
+    return steps[0] if len(steps) == 1 else lambda x: np.concatenate([step(x) for step in steps], axis=1)
+
+
+def _product_of(layer: nn.Module) -> CpuProduct | None:
+    """None where the layer itself must be called, as it must for a LoRA's hook to run."""
+    product = getattr(layer, "product", None)
+    return product if isinstance(product, CpuProduct) and not layer._forward_hooks else None
+
+
+def _step_of(layer: Any) -> Step:
+    if product := _product_of(layer):
+        return _with_biases(product, [layer])
+    return lambda x: _rows(layer(torch.from_numpy(x)))
+
+
+def _with_biases(product: CpuProduct, layers: list[KernelLinear]) -> Step:
+    if all(layer.bias is None for layer in layers):
+        return product.multiply
+    bias = torch.cat(
+        [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
+    ).numpy()
+    return lambda x: np.add(out := product.multiply(x), bias, out=out)
+
+
+def _on_tensors(step: Step) -> Callable[[torch.Tensor], torch.Tensor]:
+    return lambda x: torch.from_numpy(step(_rows(x)).reshape(x.shape))
+
+
+def _rows(x: torch.Tensor) -> Array:
+    array = np.ascontiguousarray(x.numpy())
+    return array.reshape(-1, array.shape[-1])
+
+
+def _is(module: nn.Module, kind: str, families: tuple[str, ...] = FAMILIES) -> bool:
+    return type(module).__name__ in (family + kind for family in families)

@@ -1,0 +1,117 @@
+"""The layers that stand in for transformers' own."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from ...kernels import reference
+from ...kernels.cpu.half_matmul import HalfProduct
+from ...kernels.quantized import PackedWeight
+
+Product = Callable[[torch.Tensor], torch.Tensor]
+
+FUSED_EXPERT_PARTS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
+
+
+class KernelLinear(nn.Module):
+    """A linear layer whose product is one of ours."""
+
+    bias: torch.Tensor | None
+
+    def __init__(
+        self, product: Product, read_weight: Callable[[], torch.Tensor], shape: Sequence[int], bias: torch.Tensor | None
+    ) -> None:
+        super().__init__()
+        self.product, self.read_weight = product, read_weight
+        self.out_features, self.in_features = shape
+        self.register_buffer("bias", bias)
+
+    @property
+    def weight(self) -> torch.Tensor:
+        """In float32, for the few architectures that read a layer's weight instead of calling the layer."""
+        return self.read_weight()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        out = self.product(x.reshape(-1, self.in_features))
+        if self.bias is not None:
+            out += self.bias
+        return out.contiguous().view(*x.shape[:-1], self.out_features)
+
+
+class PackedLinear(KernelLinear):
+    def __init__(self, packed: PackedWeight, product: Product, bias: torch.Tensor | None = None) -> None:
+        super().__init__(product, partial(reference.dequantize, packed), (packed.outputs, packed.inputs), bias)
+        self.packed = packed
+
+
+class HalfLinear(KernelLinear):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
+        weight = weight.detach().contiguous()
+        super().__init__(HalfProduct(weight), weight.float, weight.shape, bias)
+
+
+class PackedEmbedding(nn.Module):
+    """Looks tokens up in the packed output layer, for models that tie the two."""
+
+    def __init__(self, packed: PackedWeight, dtype: torch.dtype, scale: float) -> None:
+        super().__init__()
+        self.packed, self.dtype, self.embed_scale = packed, dtype, scale
+        self.num_embeddings, self.embedding_dim = packed.outputs, packed.inputs
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        rows = reference.dequantize_rows(self.packed, ids.flatten())
+        return (rows * self.embed_scale).to(self.dtype).view(*ids.shape, -1)
+
+
+class Experts(nn.Module):
+    """Mixture-of-experts weights as ordinary layers, which can be packed and adapted one by one.
+
+    It starts with empty layers of the right shapes, named `INDEX.gate_proj` and so on.
+    """
+
+    def __init__(self, stock: Any) -> None:
+        super().__init__()
+        count, hidden, inner = stock.down_proj.shape
+        shapes = {"gate_proj": (hidden, inner), "up_proj": (hidden, inner), "down_proj": (inner, hidden)}
+        for index in range(count):
+            layers = {name: nn.Linear(*shape, bias=False, device="meta") for name, shape in shapes.items()}
+            self.add_module(str(index), nn.ModuleDict(layers))
+        self.apply_gate = stock._apply_gate
+
+    @staticmethod
+    def can_replace(module: nn.Module) -> bool:
+        """Whether `module` has the plain form of transformers' experts interface."""
+        needed = ("has_gate", "is_concatenated")
+        unsupported = ("has_bias", "is_transposed", "has_post_expert_norm")
+        return all(getattr(module, name, False) for name in needed) and not any(
+            getattr(module, name) for name in unsupported
+        )
+
+    @staticmethod
+    def split(fused_name: str, stacked: torch.Tensor, index: int) -> dict[str, torch.Tensor]:
+        """One expert's weights, by layer, from transformers' `gate_up_proj` or `down_proj` of all experts."""
+        parts = FUSED_EXPERT_PARTS[fused_name]
+        return dict(zip(parts, stacked[index].chunk(len(parts)), strict=True))
+
+    def forward(self, hidden: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> torch.Tensor:
+        out = torch.zeros_like(hidden)
+        for index in top_k_index.unique().tolist():
+            expert: Any = self._modules[str(index)]
+            tokens, ranks = torch.where(top_k_index == index)
+            x = hidden[tokens]
+            inner = self.apply_gate(torch.cat([expert.gate_proj(x), expert.up_proj(x)], dim=-1))
+            out.index_add_(0, tokens, (expert.down_proj(inner) * top_k_weights[tokens, ranks, None]).to(out.dtype))
+        return out
+
+
+def features(module: nn.Module) -> tuple[int, int] | None:
+    """(inputs, outputs) of any kind of linear layer; None for other modules."""
+    if isinstance(module, Conv1D):
+        return module.nx, module.nf
+    if isinstance(module, nn.Linear | KernelLinear):
+        return module.in_features, module.out_features
+    return None

@@ -1,0 +1,74 @@
+"""What a request does to the logits before any sampler: biases, an extension's say, and a JSON schema."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ...contracts.errors import BadInput
+from ...contracts.generation import Request
+from .candidates import Logits
+from .detokenizer import Vocabulary
+
+# Left free to add white space, small models do so without end.
+JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+
+
+class Grammars:
+    """llguidance is imported only when a schema is first asked for: it takes a second, and memory."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def matcher_for(self, json_schema: str) -> Any:
+        from llguidance import LLMatcher
+
+        try:
+            matcher = LLMatcher(
+                self._tokenizer, LLMatcher.grammar_from_json_schema(json_schema, JSON_STYLE), log_level=0
+            )
+        except (ValueError, AttributeError) as error:
+            raise BadInput(f"This model's tokenizer cannot be held to that JSON schema ({error}).") from error
+        _check(matcher)
+        return matcher
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        from llguidance import LLTokenizer
+
+        return LLTokenizer(self._vocabulary.definition, eos_token=sorted(self._vocabulary.end_ids))
+
+
+class Steering:
+    """For one reply."""
+
+    def __init__(self, request: Request, grammars: Grammars, vocabulary_size: int) -> None:
+        if not all(0 <= token < vocabulary_size for token in request.logit_bias):
+            raise BadInput(f"The token ids in logit_bias must be from 0 to {vocabulary_size - 1} for this model.")
+        self._request = request
+        self._matcher = grammars.matcher_for(request.json_schema) if request.json_schema else None
+
+    def steer(self, logits: Logits, history: Sequence[int]) -> Logits:
+        if bias := self._request.logit_bias:
+            logits = logits.copy()
+            logits[list(bias)] += np.array(list(bias.values()), np.float32)
+        if adjust := self._request.adjust_logits:
+            logits = np.frombuffer(adjust(history, logits.tobytes()), np.float32).copy()
+        if self._matcher:
+            mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+            _check(self._matcher)
+            allowed = np.unpackbits(mask, count=len(logits), bitorder="little")
+            logits = np.where(allowed, logits, np.float32(-np.inf))
+        return logits
+
+    def add(self, token: int) -> None:
+        if self._matcher:
+            self._matcher.consume_token(token)
+
+
+def _check(matcher: Any) -> None:
+    if matcher.is_error():
+        raise BadInput(
+            f"The JSON schema cannot be enforced ({matcher.get_error().splitlines()[0][:200]}); simplify it."
+        )

@@ -1,0 +1,92 @@
+"""How the CPU kernels are compiled: once for this processor, and then kept on disk."""
+
+import hashlib
+import platform
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+# torch comes first so that both libraries share one OpenMP runtime.
+import torch  # isort: skip
+import numba
+import numba.extending
+import numpy as np
+from llvmlite import ir
+from numba.core.registry import cpu_target
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+_FOLDER = Path(__file__).parents[1]
+# Numba notices a change only in a kernel's own file, so the cache is named after all of them.
+_SOURCES = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(_FOLDER.rglob("*.py"))))
+CACHE_FOLDER = _FOLDER / "__pycache__" / _SOURCES.hexdigest()[:12]
+numba.config.CACHE_DIR = str(CACHE_FOLDER)
+
+# Numba names a record in a kernel's symbol by a counter, so two cached kernels for different head sizes could get one
+# name, and the wrong one would run.
+numba.types.Record.mangling_args = property(lambda record: ("Record", (record.name,)))
+
+# Sums may be reordered, but infinities and NaN must survive, so that a broken model is noticed.
+_FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+intrinsic: Decorator = numba.extending.intrinsic
+
+
+def kernel(*, parallel: bool = False, inline: bool = False) -> Decorator:
+    jit: Decorator = numba.njit(
+        parallel=parallel, forceinline=inline, fastmath=_FAST_MATH, error_model="numpy", nogil=True, cache=True
+    )
+    return jit
+
+
+class CpuProduct(ABC):
+    """Multiplies float32 rows by a weight. Fused layers pass arrays, which cost far less than tensors to handle."""
+
+    @abstractmethod
+    def multiply(self, x: Array) -> Array:
+        """Both arrays are contiguous."""
+
+    def __call__(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.from_numpy(self.multiply(x.contiguous().numpy()))
+
+
+@cache
+def can_run_kernels() -> bool:
+    """They need instructions for 16-bit floats, which some Pentiums and Atoms lack. Those compute in torch."""
+    return platform.machine().lower() in ("aarch64", "arm64") or "+f16c" in processor_features().split(",")
+
+
+def processor_features() -> str:
+    """Those that the kernels are compiled for, as LLVM lists them."""
+    return str(cpu_target.target_context.codegen().magic_tuple()[2])
+
+
+def match_torch_threads() -> None:
+    """One thread a physical core, as torch chooses. Call it on the thread that computes."""
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(threads)
+    torch.set_num_threads(threads)  # as it starts, Numba sets the runtime that they share to every logical core
+
+
+def bits_of(tensor: torch.Tensor) -> Array:
+    """Numba has no 16-bit floats: float16 travels as int16, and bfloat16 as uint16."""
+    raw = tensor.view(torch.int16).numpy()
+    return raw.view(np.uint16) if tensor.dtype == torch.bfloat16 else raw
+
+
+@intrinsic
+def widen(_: Any, value: Any) -> Any:
+    """The float32 that an element of `bits_of` stands for."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+        if value.signed:
+            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
+        word = ir.IntType(32)
+        return builder.bitcast(builder.shl(builder.zext(arguments[0], word), word(16)), ir.FloatType())
+
+    return numba.float32(value), emit

@@ -1,0 +1,139 @@
+"""The packed product on the CPU. Activations are rounded to 8 bits, a block at a time.
+
+A row's result does not depend on how many others are multiplied with it, to the last bit.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, Self
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+
+from .. import reference
+from ..quantized import BLOCK, PANEL, PackedWeight
+from .instructions import best_for
+from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel, processor_features
+from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
+from .work_stealing import new_tally, next_job
+
+
+def cpu_product(weight: PackedWeight) -> Callable[[torch.Tensor], torch.Tensor]:
+    return PackedProduct(weight) if can_run_kernels() else partial(reference.packed_matmul, weight=weight)
+
+
+class PackedProduct(CpuProduct):
+    """Multiplies by one weight, or by several as if they were stacked. Their memory is shared."""
+
+    def __init__(self, *weights: PackedWeight) -> None:
+        self._weights = weights  # the kernel has only their addresses
+        self._outputs = sum(weight.outputs for weight in weights)
+        first = weights[0]
+        self._operands = (
+            np.concatenate([_panel_addresses(weight) for weight in weights]),
+            first.order.numpy(),
+            first.codes.shape[1],
+            first.blocks_per_group,
+            torch.get_num_threads(),
+            # A tuple's length is part of its type, so Numba compiles one kernel for each width.
+            (0,) * first.bits,
+        )
+
+    @classmethod
+    def joining(cls, products: Sequence[object]) -> Self | None:
+        """One product with the outputs of all of them, if their weights allow that."""
+        weights = [product._weights[0] for product in products if isinstance(product, cls)]
+        fits = all(
+            _are_read_alike(weight, later) and weight.outputs % PANEL == 0 for weight, later in pairwise(weights)
+        )
+        return cls(*weights) if fits and len(weights) == len(products) else None
+
+    def multiply(self, x: Array) -> Array:
+        out: Array = _matmul(x, *self._operands)
+        return out if out.shape[1] == self._outputs else out[:, : self._outputs].copy()
+
+
+def _are_read_alike(weight: PackedWeight, other: PackedWeight) -> bool:
+    same_layout = (weight.codes.shape[1:], weight.blocks_per_group) == (other.codes.shape[1:], other.blocks_per_group)
+    return same_layout and torch.equal(weight.order, other.order)
+
+
+def _panel_addresses(weight: PackedWeight) -> Array:
+    """[panels, 3]: where each panel's codes, scales and zeros begin."""
+    parts = (weight.codes, weight.scales, weight.zeros)
+    assert all(part.is_cpu and part.is_contiguous() for part in parts)
+    return np.stack([part.data_ptr() + np.arange(len(part)) * part[0].nbytes for part in parts], axis=1)
+
+
+@intrinsic
+def _multiply_tile(_: Any, rows: Any, operands: Any, width: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> None:
+        values = Operands._make(builder.extract_value(arguments[1], index) for index in range(len(operands)))
+        write_tiles(builder, best_for(processor_features()), len(width), arguments[0], values)
+
+    return numba.void(numba.int64, numba.types.UniTuple(numba.int64, len(Operands._fields)), width), emit
+
+
+@kernel()
+def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, rounded: Array) -> None:
+    """The rows of a tile take turns block by block in `rounded`, so that the tile reads it front to back."""
+    x, blocks, first = all_rows[row], len(rounded) // len(all_rows), row - row % TILE_ROWS
+    if len(order):
+        stored = np.zeros(len(order), np.float32)
+        for position, source in enumerate(order):
+            if source < len(x):
+                stored[position] = x[source]
+        x = stored
+    as_integers, tile_rows = x.view(np.int32), min(TILE_ROWS, len(all_rows) - first)
+    for block in range(blocks):
+        target = rounded[first * blocks + block * tile_rows + row - first]
+        if block % blocks_per_group == 0:
+            first_of_group, target.total = target, 0
+        # Magnitudes are compared as integers: that vectorises, and a NaN wins and reaches the logits.
+        largest = np.float32(1e-30).view(np.int32)
+        for i in range(BLOCK):
+            largest = max(largest, np.int32(as_integers[block * BLOCK + i] & 0x7FFFFFFF))
+        step = np.int32(largest).view(np.float32) / np.float32(127)
+        inverse, total, codes = np.float32(1) / step, np.int32(0), target.codes
+        for i in range(BLOCK):
+            code = np.int32(np.rint(x[block * BLOCK + i] * inverse))
+            codes[i] = code
+            total = np.int32(total + code)
+        target.step = step
+        first_of_group.total += step * np.float32(total)
+
+
+@kernel()
+def _multiply_panels(
+    tally: Array, thread: int, panels: Array, rounded: Array, out: Array, blocks_per_group: int, width: tuple[int, ...]
+) -> None:
+    blocks = len(rounded) // len(out)
+    panel = next_job(tally, thread, len(panels))
+    while panel >= 0:
+        codes, scales, zeros = panels[panel, 0], panels[panel, 1], panels[panel, 2]
+        for row in range(0, len(out), TILE_ROWS):
+            x = np.int64(rounded.ctypes.data) + row * blocks * rounded.itemsize
+            target = np.int64(out.ctypes.data) + (row * out.shape[1] + panel * PANEL) * out.itemsize
+            operands = (codes, scales, zeros, x, target, blocks, blocks_per_group, out.shape[1])
+            _multiply_tile(min(TILE_ROWS, len(out) - row), operands, width)
+        panel = next_job(tally, thread, len(panels))
+
+
+@kernel(parallel=True)
+def _matmul(
+    x: Array, panels: Array, order: Array, blocks: int, blocks_per_group: int, threads: int, width: tuple[int, ...]
+) -> Array:
+    rounded = np.empty(len(x) * blocks, ROUNDED_BLOCK)
+    if len(x) == 1:  # not worth waking the other threads
+        _round_row(x, 0, order, blocks_per_group, rounded)
+    else:
+        for row in numba.prange(len(x)):
+            _round_row(x, np.int64(row), order, blocks_per_group, rounded)
+
+    out, tally = np.empty((len(x), len(panels) * PANEL), np.float32), new_tally(threads)
+    for thread in numba.prange(len(tally)):
+        _multiply_panels(tally, np.int64(thread), panels, rounded, out, blocks_per_group, width)
+    return out

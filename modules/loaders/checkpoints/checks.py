@@ -1,0 +1,43 @@
+"""What can be found wrong with a torch model without reading a weight, while the earlier model still runs."""
+
+import torch
+from accelerate import init_empty_weights
+from safetensors import safe_open
+from transformers import PreTrainedConfig
+
+from ...contracts.models import ModelSpec
+from ...engine.model.weight_names import BLOCK_NUMBER, Names, kind_of, needs_no_conversion
+from .architecture import auto_class, mismatch, read_config
+from .tokenizer import read_tokenizer
+
+
+def check(spec: ModelSpec) -> None:
+    config = read_config(spec)
+    read_tokenizer(spec, config)
+    # Pickles have no header, and tensors that transformers converts may change their shapes on the way.
+    if spec.weights[0].suffix == ".safetensors" and needs_no_conversion(config.model_type):
+        _check_sizes(spec, config)
+    if spec.draft:
+        check(spec.draft)
+
+
+def _check_sizes(spec: ModelSpec, config: PreTrainedConfig) -> None:
+    """Its width, vocabulary and depth, as the norms and the embedding show them: no packing changes those."""
+    with init_empty_weights(include_buffers=False):
+        model = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code)
+    names = Names(model)
+    stored: dict[str, list[int]] = {}
+    for file in spec.weights:
+        with safe_open(file, "pt") as tensors:
+            stored |= {names.of_tensor(name): tensors.get_slice(name).get_shape() for name in tensors.keys()}  # noqa: SIM118
+
+    if surplus := next(filter(names.is_of_a_missing_block, stored), None):
+        raise mismatch(spec, surplus)
+    kinds = set(map(kind_of, stored))
+    for name, tensor in model.named_parameters():
+        is_norm = tensor.ndim == 1 and name.endswith("norm.weight")
+        if name in stored:
+            if (is_norm or tensor is model.get_input_embeddings().weight) and stored[name] != list(tensor.shape):
+                raise mismatch(spec, name)
+        elif is_norm and BLOCK_NUMBER.search(name) and kind_of(name) in kinds:
+            raise mismatch(spec, name)

@@ -1,0 +1,28 @@
+"""Any causal model that transformers knows: as it was saved, or packed as it loads."""
+
+from transformers import PreTrainedConfig
+
+from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
+from ...engine.model.weight_names import needs_no_conversion
+from . import gptq
+from .from_pretrained import from_pretrained
+from .pretrained import Built, load_with
+from .quantize_on_load import build_quantized
+
+
+def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
+    return load_with(_build, spec, report)
+
+
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
+    if spec.precision != "as-saved":
+        return build_quantized(spec, config, report)
+    if spec.is_split and needs_no_conversion(config.model_type):
+        return gptq.build(spec, config, report)  # straight to its place, a tensor at a time
+    first = spec.weights[0]
+    index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"
+    if first.name in ("model.safetensors", "pytorch_model.bin") or (
+        len(spec.weights) > 1 and first.with_name(index).exists()
+    ):
+        return from_pretrained(spec, config)
+    return gptq.build(spec, config, report)  # transformers finds weights only under their usual names

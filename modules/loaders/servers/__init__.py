@@ -1,0 +1,1 @@
+"""Models that another program runs: llama.cpp, ours or remote, and vLLM."""

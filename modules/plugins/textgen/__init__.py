@@ -1,0 +1,1 @@
+"""What text-generation-webui's extensions expect to find. Longtalk itself uses none of it."""

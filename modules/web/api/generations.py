@@ -1,0 +1,212 @@
+"""Turns a request to the API into jobs, through the same prompt builder, hooks and limits as the chat."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from ...config.schema import MAX_SEED, Settings
+from ...contracts.errors import BadInput, PromptTooLong
+from ...contracts.models import Message
+from ...conversation.generation.generation import Extras, Generation
+from ...conversation.generation.replies import expect_reply, fitted_text, plan_reply, plan_text
+from ...conversation.hooks import HookContext, ReplyHooks
+from ...conversation.prompt import reasoning
+from ...conversation.prompt.builder import Prompt, PromptBuilder, limits_for
+from ...conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
+from ...conversation.prompt.participants import Participants, PromptSections
+from ...conversation.prompt.token_counter import TokenCounter
+from ...conversation.prompt.window import MAX_CHARACTERS_PER_TOKEN, prompt_tokens
+from ...runtime.chat_format import Speakers
+from ...runtime.models import LoadedModel
+from ..services import Services
+from .messages import plain_messages
+from .requests import ChatRequest, CompletionRequest, GenerationRequest
+from .schemas import check_depth
+from .tools import NamedTool, call_schema, instructions_for
+
+# Within this time a client may ask for the same reply again, which needs the cache as it is.
+IDLE_SECONDS = 2
+
+
+class Generations:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._ruler_of = lru_cache(1)(TokenCounter)
+
+    def for_chat(self, body: ChatRequest, model: LoadedModel) -> list[Generation]:
+        builder, messages = self._builder(body, model)
+        last, schema = messages[-1], _schema_of(body)
+        beginning = last.content if body.continue_ and last.role == "assistant" else ""
+        if schema and builder.open_tag and not beginning:  # the schema leaves no room for reasoning
+            beginning = builder.open_tag + reasoning.CLOSING_TAGS[builder.open_tag]
+        typed = last.content if last.role == "user" else None
+        earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
+        builder = replace(builder, store=_with_words(earlier))
+        job = plan_reply(builder, self._services.hooks, typed=typed, beginning=beginning).job
+        if not body.is_fitted and (job.prompt.dropped_messages or job.prompt.dropped_tokens):
+            raise _too_long("more, with what the character or an extension adds", job.turn.hook_context.settings)
+        return self._choices(body, job, Extras(body.top_logprobs if body.logprobs else None), schema)
+
+    def expect_another_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
+        """Read ahead, supposing that the next message is about as long as the last."""
+        builder, messages = self._builder(body, model)
+        (size,) = builder.counter.count([messages[-1].content])
+        builder = replace(builder, store=_with_words([*messages, Message("assistant", reply)]))
+        more_tokens = max(1, min(size, builder.settings.max_prompt_tokens // 8))
+        expect_reply(builder, self._services.hooks, more_tokens=more_tokens, after_seconds=IDLE_SECONDS)
+
+    def for_text(
+        self, body: CompletionRequest, prompt: str | list[int], model: LoadedModel, lead: str = ""
+    ) -> list[Generation]:
+        """`lead` goes before a prompt that is text, and stays when that is shortened."""
+        turn = self._services.hooks.begin(HookContext(self._settings(body)))
+
+        def fitted(text: str | list[int]) -> Prompt:
+            if isinstance(text, str) and body.is_fitted:
+                return _fitted_tail(model, turn, lead, text)
+            if isinstance(text, str):
+                _check_characters(len(text), turn.hook_context.settings)
+            ids = _checked(model.process.encode(lead + text) if isinstance(text, str) else text)
+            if body.is_fitted:
+                return fitted_text(model, turn, ids, lead)
+            _check_size(len(ids), turn.hook_context.settings.max_new_tokens, turn.hook_context.settings, model)
+            return Prompt(ids)
+
+        job = (
+            plan_text(model, turn, prompt, fitted)
+            if isinstance(prompt, str)
+            else Generation(model, turn, fitted(prompt), goes_on=True)
+        )
+        extras = Extras(body.logprobs, score_prompt=body.echo and body.logprobs is not None)
+        return self._choices(body, job, extras, body.reply_schema)
+
+    def _builder(self, body: ChatRequest, model: LoadedModel) -> tuple[PromptBuilder, Sequence[Message]]:
+        """And the messages after the system text."""
+        settings, characters, counter = self._settings(body), self._services.characters, self._ruler_of(model)
+        messages = plain_messages(body.messages)
+        instructions, rest = split_system_text(messages)
+        if body.tools and body.tool_choice != "none":
+            instructions = "\n\n".join(filter(None, [instructions, instructions_for(body.tools)]))
+        if not body.is_fitted:  # then the whole prompt is read, or the request is refused
+            _check_characters(len(instructions) + sum(len(message.content) for message in rest), settings)
+            whole = [*([Message("system", instructions)] if instructions else []), *rest]
+            size = prompt_tokens(
+                whole, partial(counter.encode, speakers=None), counter.count, settings.max_prompt_tokens
+            )
+            _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
+            room = model.info.context_tokens - size
+            settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
+
+        sources = self._services.hooks.sources if body.is_fitted else ()
+        names = Speakers(body.user_name or Speakers.user)
+        builder = PromptBuilder(
+            model,
+            counter,
+            settings,
+            InMemoryHistory(()),
+            Participants(names),
+            PromptSections(instructions),
+            sources=sources,
+        )
+        if body.character:
+            character = characters.find(body.character)
+            participants = Participants(
+                Speakers(body.user_name or settings.user_name or Speakers.user, character.called),
+                True,
+                character,
+                settings.user_persona,
+            )
+            sections = participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
+            sections = replace(sections, instructions="\n\n".join(filter(None, [instructions, sections.instructions])))
+            builder = replace(
+                builder, participants=participants, sections=sections, lorebooks=characters.lore_of(character)
+            )
+        return builder, rest
+
+    def _settings(self, body: GenerationRequest) -> Settings:
+        """The saved ones, under the preset's, under the request's own. The chat's seed, stops and mode do not apply."""
+        saved, presets = self._services.settings.current, self._services.presets
+        max_new_tokens = saved.max_new_tokens if body.wanted_tokens is None else body.wanted_tokens
+        # The saved limit is what fits this computer, so a request can lower it but not raise it.
+        limits = [saved.max_prompt_tokens, body.max_prompt_tokens]
+        limits.append(max(body.truncation_length - max_new_tokens, body.truncation_length // 4))
+        own = {
+            "max_prompt_tokens": min(filter(None, limits)),
+            "max_new_tokens": max_new_tokens,
+            "seed": -1 if body.seed is None else body.seed,
+            "stop_strings": body.stop_strings,
+            "chat_mode": "template",
+        }
+        preset = presets.read(presets.known_as(body.preset)) if body.preset else {}
+        return saved.model_copy(update=preset | body.own_samplers | own)
+
+    def _choices(
+        self, body: GenerationRequest, job: Generation, extras: Extras, schema: dict[str, Any] | None
+    ) -> list[Generation]:
+        if schema:
+            check_depth(schema)
+        extras = replace(extras, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema))
+        job = replace(job, extras=extras, reserve_tokens=self._services.settings.current.reserve_tokens)
+        seed = job.turn.hook_context.settings.seed
+        return [replace(job, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)]
+
+
+def _fitted_tail(model: LoadedModel, turn: ReplyHooks, lead: str, text: str) -> Prompt:
+    """What could never stay is not tokenized, and its share of the dropped tokens is an estimate."""
+    longest = MAX_CHARACTERS_PER_TOKEN * max(limits_for(model, turn.hook_context.settings).budget_tokens, 1024)
+    if len(lead) > longest:
+        lead, text = "", lead + text
+    read = lead + text[-longest:]
+    ids = _checked(model.process.encode(read))
+    prompt = fitted_text(model, turn, ids, lead)
+    unread_tokens = len(ids) * max(0, len(text) - longest) // max(1, len(read))
+    return replace(prompt, dropped_tokens=prompt.dropped_tokens + unread_tokens)
+
+
+def _checked(ids: list[int]) -> list[int]:
+    if not ids or not 0 <= min(ids) <= max(ids) < 1 << 31:
+        raise BadInput("The prompt must be some text, or a list of token ids.")
+    return ids
+
+
+def _with_words(messages: Sequence[Message]) -> InMemoryHistory:
+    """A turn that says nothing is left out of every prompt, and must not count as dropped."""
+
+    def words(message: Message) -> str:
+        return reasoning.part(message.content).answer if message.role == "assistant" else message.content
+
+    return InMemoryHistory([message for message in messages if words(message)])
+
+
+def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
+    if isinstance(body.tool_choice, NamedTool):
+        return call_schema(body.tools, body.tool_choice.function.name)
+    if body.tool_choice == "required":
+        return call_schema(body.tools, name=None)
+    if body.reply_schema and body.tools and body.tool_choice == "auto":
+        return call_schema(body.tools, name=None, or_else=body.reply_schema)
+    return body.reply_schema
+
+
+def _check_size(size: int, reply_tokens: int, settings: Settings, model: LoadedModel) -> None:
+    if size > settings.max_prompt_tokens:
+        raise _too_long(f"{size:,} tokens", settings)
+    if size + reply_tokens > model.info.context_tokens:
+        raise PromptTooLong(
+            f"The prompt has {size:,} tokens and the reply needs {reply_tokens:,}, but this model holds "
+            f"{model.info.context_tokens:,}. Shorten either, or set max_prompt_tokens to have old turns dropped."
+        )
+
+
+def _check_characters(characters: int, settings: Settings) -> None:
+    if characters > MAX_CHARACTERS_PER_TOKEN * max(settings.max_prompt_tokens, 4096):
+        raise _too_long(f"{characters:,} characters", settings)
+
+
+def _too_long(size: str, settings: Settings) -> PromptTooLong:
+    return PromptTooLong(
+        f"The prompt has {size}, and the limit is {settings.max_prompt_tokens:,} tokens. Shorten it, raise "
+        '"Maximum prompt size in tokens", or set max_prompt_tokens in the request to have old turns dropped.'
+    )

@@ -1,0 +1,149 @@
+"""Our cache, attention and layers against stock transformers, on tiny random models."""
+
+import threading
+
+import pytest
+import torch
+
+from modules.contracts.generation import Request
+from modules.contracts.models import Rope
+from modules.engine import model_runner as reader_module
+from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, stock_logits, text_of
+
+GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
+SLIDING = GROUPED | {"sliding_window": 24}
+ALTERNATING = SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}
+FAMILIES = {
+    "llama": GROUPED,
+    "mistral": SLIDING,
+    "mixtral": SLIDING | {"num_local_experts": 4},
+    "qwen2": ALTERNATING | {"use_sliding_window": True},
+    "qwen3": ALTERNATING | {"use_sliding_window": True},
+    "qwen3_moe": GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
+    "gemma": GROUPED,
+    "gemma2": ALTERNATING | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 16},
+    "gemma3_text": ALTERNATING,
+    "phi3": {"num_key_value_heads": 2, "sliding_window": 24},
+    "gpt2": {},
+    "gpt_neox": {},
+    "opt": {"ffn_dim": 128, "word_embed_proj_dim": 64},
+    "gptj": {"rotary_dim": 8},
+    "bloom": {},
+    "gpt_oss": ALTERNATING | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
+    "qwen3_next": GROUPED
+    | {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 32,
+    },
+    "mamba": {"state_size": 4},
+    "falcon_mamba": {"state_size": 4},
+    "recurrent_gemma": GROUPED | {"num_hidden_layers": 3, "attention_window_size": 24},
+    "rwkv": {"attention_hidden_size": 64, "context_length": 1024},
+}
+# What keeping keys and values in 16 bits costs.
+TOLERANCE = 2e-3
+IDS = torch.randint(2, 320, (150,), generator=torch.Generator().manual_seed(1)).tolist()
+
+
+@pytest.fixture(autouse=True)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(reader_module, "CHUNK_TOKENS", 20)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["32-bit", "16-bit"])
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.inference_mode()
+def test_logits_match_stock_through_prefill_decode_and_rewind(family, dtype, tmp_path):
+    folder = save_tiny(tmp_path, family, dtype, **FAMILIES[family])
+    _, backend = load(folder)
+    reader, expected = backend.reader, stock_logits(folder, IDS[:100])
+
+    assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < TOLERANCE
+    decoded = torch.cat([reader.read([token]) for token in IDS[90:100]])
+    assert relative_error(decoded, expected[90:]) < TOLERANCE
+
+    for shared, least_kept in ((85, 70), (30, 0)):
+        edited = IDS[:shared] + IDS[100:]
+        assert least_kept <= reader.prepare(edited, len(edited)) <= shared
+        *_, last = reader.read_prompt(edited)
+        assert relative_error(last[-1], stock_logits(folder, edited)[-1]) < TOLERANCE
+
+
+def test_a_turn_reads_only_its_new_tokens_into_the_same_storage(tmp_path):
+    _, backend = load(save_tiny(tmp_path, "mistral", **SLIDING))
+    layer = backend.reader.cache.stock.layers[0]
+    address = layer.storage[0].data_ptr()
+
+    events_of(backend, IDS[:60], max_new_tokens=1)
+    assert events_of(backend, IDS[:120])[0].cached_tokens == 60
+    assert events_of(backend, IDS[:120])[0].cached_tokens == 119
+    assert layer.storage[0].data_ptr() == address
+
+
+def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
+    folder = save_tiny(tmp_path, "llama", **GROUPED)
+    _, backend = load(folder, reserve_tokens=64)
+    events_of(backend, IDS[:50], max_new_tokens=1)
+    events = events_of(backend, IDS)
+    assert events[0].cached_tokens == 50
+    assert text_of(events) == text_of(events_of(load(folder)[1], IDS))
+
+
+def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
+    _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
+    layer = backend.reader.cache.stock.layers[0]
+    before = layer.storage[0].untyped_storage().nbytes()
+    first = text_of(events_of(backend, IDS[:50]))
+
+    assert text_of(events_of(backend, IDS[:50], reserve_tokens=100)) == first
+    assert layer.storage[0].untyped_storage().nbytes() == before // 10
+    events = backend.generate(Request(IDS[:50], 900, reserve_tokens=100), threading.Event())
+    assert next(events).cached_tokens == 49
+    next(events)
+    assert layer.storage[0].untyped_storage().nbytes() == before // 10
+
+
+def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_path):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    folder = save_tiny(tmp_path, "phi3", original_max_position_embeddings=64, rope_parameters=rope)
+    _, backend = load(folder)
+    for length in (40, 150, 40):
+        with torch.inference_mode():
+            backend.reader.prepare(IDS[: length - 1], length)
+            *_, last = backend.reader.read_prompt(IDS[:length])
+        assert relative_error(last[-1], stock_logits(folder, IDS[:length])[-1]) < TOLERANCE
+
+
+OWN_ROPE = {"rope_type": "default", "rope_theta": 1e6}
+LLAMA_3_ROPE = OWN_ROPE | {
+    "rope_type": "llama3",
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+
+
+@pytest.mark.parametrize(
+    ("saved", "override", "in_effect", "context_tokens"),
+    [
+        (OWN_ROPE, Rope(), OWN_ROPE, 1024),
+        (LLAMA_3_ROPE, Rope(), LLAMA_3_ROPE, 1024),
+        (OWN_ROPE, Rope(freq_base=500), OWN_ROPE | {"rope_theta": 500.0}, 1024),
+        (OWN_ROPE, Rope(alpha=8), OWN_ROPE | {"rope_theta": 1e6 * 8 ** (16 / 14)}, 8192),
+        (OWN_ROPE, Rope(compression=2), OWN_ROPE | {"rope_type": "linear", "factor": 2.0}, 2048),
+    ],
+)
+def test_rope_is_the_models_own_unless_overridden(saved, override, in_effect, context_tokens, tmp_path):
+    _, backend = load(save_tiny(tmp_path / "saved", "llama", rope_parameters=dict(saved)), rope=override)
+    expected = stock_logits(save_tiny(tmp_path / "expected", "llama", rope_parameters=dict(in_effect)), IDS)
+    assert relative_error(logits_of(backend, IDS), expected) < TOLERANCE
+    assert backend.info.context_tokens == context_tokens

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from modules.kernels import reference
+from modules.kernels.cuda import dispatch as card_kernels
+from modules.kernels.quantized import PLANE_WIDTHS, pack
+from tests.support.files import ROOT
+
+
+@pytest.mark.parametrize("bits", PLANE_WIDTHS)
+def test_the_portable_product_in_16_bits(card, bits):
+    assert card_kernels.disagreement(reference.packed_matmul, card, torch.float16, bits) < 0.003
+
+
+def test_the_triton_kernel(card):
+    """In a process of its own, because Triton chooses between compiling and interpreting when it is imported."""
+    pytest.importorskip("triton", reason="Triton exists only for Linux")
+    check = f"""
+import torch
+from modules.kernels.cuda import dispatch as card
+from modules.kernels import quantized as packed
+from modules.kernels.cuda import triton_matmul as triton_packed
+for triton_packed.ENOUGH_PROGRAMS in (1, 1024):
+    for bits in packed.PLANE_WIDTHS:
+        assert card.disagreement(triton_packed.packed_matmul, torch.device("{card}"), torch.float16, bits) < 0.003
+"""
+    environment = os.environ | {"TRITON_INTERPRET": str(int(card.type == "cpu"))}
+    subprocess.run([sys.executable, "-c", check], cwd=ROOT, env=environment, check=True)
+
+
+@pytest.mark.parametrize(("capability", "dtype", "planes"), [(75, "fp16", (4, 0)), (86, "bf16", (2, 1))])
+def test_the_triton_kernel_compiles_for_real_cards(capability, dtype, planes):
+    triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
+    from triton.backends.compiler import GPUTarget
+
+    from modules.kernels.cuda.triton_matmul import _matmul
+
+    constants = dict(zip(_matmul.arg_names[10:], (*planes, 16, 32, 32), strict=True))
+    types = [f"*{dtype}", "*i32", "*fp16", "*fp16", "*fp32", *["i32"] * 5, *["constexpr"] * 5]
+    source = triton.compiler.ASTSource(_matmul, dict(zip(_matmul.arg_names, types, strict=True)), constants)
+    assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+
+
+def wrong(x, weight):
+    return reference.packed_matmul(x, weight) * 1.1
+
+
+def broken(x, weight):
+    raise RuntimeError("no compiler")
+
+
+def not_a_number(x, weight):
+    return reference.packed_matmul(x, weight) * torch.nan
+
+
+@pytest.mark.parametrize(("fast", "words"), [(wrong, "off by 10%"), (broken, "no compiler"), (not_a_number, "nan")])
+def test_a_fast_kernel_that_fails_or_disagrees_is_replaced(card, fast, words, monkeypatch, capsys):
+    monkeypatch.setattr(card_kernels, "fast_matmul", lambda device: fast)
+    codes = torch.ones(32, 32, dtype=torch.uint8)
+    weight = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(32), 4).map(lambda part: part.to(card))
+    product = card_kernels.card_product(weight, torch.float16)
+    assert product(torch.ones(1, 32, device=card).half()).tolist() == [[32] * 32]
+    assert words in capsys.readouterr().err

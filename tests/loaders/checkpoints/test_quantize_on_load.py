@@ -1,0 +1,57 @@
+import os
+
+import pytest
+import torch
+
+from modules.engine.model.layers import PackedLinear
+from modules.loaders.checkpoints import quantize_on_load as quantized
+from tests.support.torch_models import load, logits_of, relative_error, save_tiny, stock_logits
+
+IDS = list(range(5, 60))
+FAMILIES = {
+    "llama": {"num_key_value_heads": 2, "tie_word_embeddings": False, "attention_bias": True},
+    "gemma3_text": {"num_key_value_heads": 2, "head_dim": 32},
+    "gpt2": {},
+    "gpt_neox": {},
+    "qwen3_moe": {"num_key_value_heads": 4, "num_experts": 4, "num_experts_per_tok": 4, "moe_intermediate_size": 64},
+    "granitemoe": {"num_key_value_heads": 4, "num_local_experts": 2, "attention_multiplier": 0.25},
+    "mamba": {"state_size": 4},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_packing_at_load_keeps_the_models_logits(family, tmp_path):
+    folder = save_tiny(tmp_path / "m", family, torch.bfloat16, **FAMILIES[family])
+    errors = {}
+    for precision in ("4-bit", "8-bit"):
+        _, backend = load(folder, precision=precision, cache_folder=tmp_path)
+        assert isinstance(backend.reader.model.get_output_embeddings(), PackedLinear)
+        errors[precision] = relative_error(logits_of(backend, IDS), stock_logits(folder, IDS))
+    assert errors["8-bit"] < 0.05 < errors["4-bit"] < 0.35
+
+
+def test_the_result_is_kept_until_it_is_damaged_or_the_model_changes(tmp_path, monkeypatch):
+    folder, packings = save_tiny(tmp_path / "m", "llama", torch.bfloat16, tie_word_embeddings=True), []
+    pack = quantized.pack_checkpoint
+    monkeypatch.setattr(quantized, "pack_checkpoint", lambda *arguments: packings.append(1) or pack(*arguments))
+
+    def logits():
+        return logits_of(load(folder, precision="4-bit", cache_folder=tmp_path)[1], IDS)
+
+    first = logits()
+    assert torch.equal(logits(), first)
+    assert len(packings) == 1
+
+    (kept,) = (tmp_path / "quantized").iterdir()
+    os.truncate(kept, kept.stat().st_size // 2)
+    assert torch.equal(logits(), first)
+    os.utime(folder / "model.safetensors", (0, 0))
+    logits()
+    assert len(packings) == 3
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
+    (tmp_path / "file").touch()
+    folder = save_tiny(tmp_path / "m", "llama", torch.bfloat16)
+    _, backend = load(folder, precision="8-bit", cache_folder=tmp_path / "file")
+    assert relative_error(logits_of(backend, IDS), stock_logits(folder, IDS)) < 0.03
