@@ -14,9 +14,9 @@ class ChatSettings(Schema):
         int,
         Field(ge=16, le=MAX_TOKENS),
         Control(
-            "Memory",
+            "Context",
             "Maximum prompt size in tokens",
-            "How much of the chat the model sees. Lower it to use less memory; nothing is deleted.",
+            "How much of the chat the model sees. Lower it to use less VRAM and RAM; nothing is deleted.",
             step=1,
             slider_end=32768,
         ),
@@ -25,9 +25,9 @@ class ChatSettings(Schema):
         int,
         Field(ge=1, le=MAX_TOKENS),
         Control(
-            "Memory",
+            "Context",
             "Maximum reply size in tokens",
-            "A token is about three quarters of a word.",
+            "With the prompt, it makes up the context length. A token is about three quarters of a word.",
             step=1,
             slider_end=4096,
         ),
@@ -36,20 +36,24 @@ class ChatSettings(Schema):
         float,
         Field(ge=0, le=0.5),
         Control(
-            "Memory",
-            "Share of the prompt that leaves at once",
-            "Old turns leave in steps, so most replies start at once. 0 keeps all that fits, and is slower.",
+            "Context",
+            "Truncation step",
+            "The share of the prompt that leaves at once, so the prefix cache lasts. 0 keeps all that fits, slowly.",
             step=0.01,
         ),
     ] = 0.25
     lore_share: Annotated[
         float,
         Field(ge=0, le=0.75),
-        Control("Memory", "Share of the prompt for lore", "The most that a character's lorebook may take.", step=0.01),
+        Control("Context", "World info budget", "The share of the prompt that lorebooks may take.", step=0.01),
     ] = 0.25
     read_ahead: Annotated[
         bool,
-        Control("Memory", "Read ahead while I type", "Replies start sooner. The computer works between them too."),
+        Control(
+            "Context",
+            "Prefill while I type",
+            "The model reads the prompt ahead, so replies start sooner. The computer works between them too.",
+        ),
     ] = True
     system_prompt: Annotated[
         str,
@@ -61,15 +65,15 @@ class ChatSettings(Schema):
     ] = STOCK_SYSTEM_PROMPT
     character_prompt: Annotated[
         str,
-        Control("Instructions", "How to play a character", "For characters that bring no instructions of their own."),
+        Control("Instructions", "Character prompt", "How to play a character that brings no instructions."),
     ] = "You are {{char}}, talking with {{user}}. Stay in character, and write only {{char}}'s next reply."
     chat_mode: Annotated[
         Literal["template", "transcript"],
         Control(
             "Instructions",
-            "Form of the prompt",
+            "Prompt format",
             "A transcript suits base models, which continue text rather than follow instructions.",
-            choices=("The model's template", "Plain transcript"),
+            choices=("The model's chat template", "Plain transcript"),
         ),
     ] = "template"
     stop_strings: Annotated[
@@ -77,7 +81,7 @@ class ChatSettings(Schema):
         Control(
             "Instructions",
             "Stop strings",
-            r"A reply ends before any of these. One a line; write \n for a line break.",
+            r"A reply ends before any of these. One per line; write \n for a line break.",
             multiline_items=True,
         ),
     ] = []
@@ -87,7 +91,7 @@ class ChatSettings(Schema):
         Control("You", "Your name", "What characters call you: {{user}} in their cards.", lines=1),
     ] = "User"
     user_persona: Annotated[
-        str, Control("You", "Who you are", "What the model should know about you, or about the part that you play.")
+        str, Control("You", "Persona", "What the model should know about you, or about the part that you play.")
     ] = ""
 
     @property

@@ -25,7 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
     sections = {
         "choosing a model": [_model_flags],
         "memory": [_device_flags, _cache_flags, _running_flags, _precision_flags],
-        "position encoding (the model's own unless given)": [_rope_flags],
+        "RoPE, the position encoding (the model's own unless given)": [_rope_flags],
         "characters and extensions": [_chat_flags],
         "server": [_server_flags],
         "other computers (a password and a key are made up unless given)": [_network_flags],
@@ -48,22 +48,22 @@ def _model_flags(group: Group) -> None:
     group.add_argument("--lora-dir", type=Path, nargs="+", metavar="DIR", help="more folders that hold LoRAs")
     group.add_argument("--loader", metavar="NAME", help="only checked: the model's files decide")
     group.add_argument("--wbits", "--gptq-bits", type=int, metavar="N", help="only checked: the model's files decide")
-    group.add_argument("--draft-model", metavar="NAME", help="a small model of the same family that guesses ahead")
+    group.add_argument("--draft-model", metavar="NAME", help="speculative decoding with a small model of the family")
     group.add_argument("--trust-remote-code", action="store_true", help="let models run their own Python code")
     group.add_argument("--remote-api-key", metavar="KEY", help="for a remote server that asks for one")
 
 
 def _device_flags(group: Group) -> None:
     _add_setting(group, "--max-prompt-tokens", Settings, "the most that the model sees of a chat")
-    group.add_argument("--cpu", action="store_true", help="do not use the graphics card")
+    group.add_argument("--cpu", action="store_true", help="do not use the GPU")
     group.add_argument(
         "--gpu-memory",
         type=values.size,
         nargs="+",
         metavar="SIZE",
-        help="the most to use of each card: 7, 7GiB, 2000MiB",
+        help="VRAM: the most to use of each GPU's memory: 7, 7GiB, 2000MiB",
     )
-    group.add_argument("--cpu-memory", type=values.size, metavar="SIZE", help="the most to use of main memory")
+    group.add_argument("--cpu-memory", type=values.size, metavar="SIZE", help="RAM: the most to use of main memory")
     group.add_argument(
         "--gpu-layers",
         "--pre_layer",
@@ -72,7 +72,7 @@ def _device_flags(group: Group) -> None:
         type=values.layers,
         nargs="+",
         metavar="N",
-        help="the most layers to put on the cards",
+        help="GPU offload: the most layers to put on GPUs",
     )
 
 
@@ -81,10 +81,14 @@ def _cache_flags(group: Group) -> None:
         *("--ctx-size", "--n_ctx", "--max_seq_len"),
         type=values.checked(Settings, "max_prompt_tokens"),
         metavar="N",
-        help="room for prompt and reply together",
+        help="context length: room for prompt and reply together",
     )
     group.add_argument(
-        "--cache-type", "--cache_type", type=values.cache_bits, metavar="16|8", help="bits for each value of the cache"
+        "--cache-type",
+        "--cache_type",
+        type=values.cache_bits,
+        metavar="16|8",
+        help="KV cache: bits for each of its values",
     )
     group.add_argument(
         "--cache_8bit", "--cache_4bit", dest="cache_type", action="store_const", const=8, help=argparse.SUPPRESS
@@ -92,7 +96,7 @@ def _cache_flags(group: Group) -> None:
 
 
 def _running_flags(group: Group) -> None:
-    group.add_argument("--disk", action="store_true", help="keep the layers that do not fit on the disk")
+    group.add_argument("--disk", action="store_true", help="disk offload: for the layers that do not fit")
     group.add_argument("--threads", type=values.threads, metavar="N", help="default: one for each core")
     group.add_argument(
         "--idle-timeout", type=values.duration, metavar="MINUTES", help="unload an idle model until it is needed"
@@ -104,7 +108,11 @@ def _running_flags(group: Group) -> None:
 def _precision_flags(group: Group) -> None:
     precision = group.add_mutually_exclusive_group()
     precision.add_argument(
-        "--quantize", dest="precision", type=values.bits, metavar="4|8", help="pack the weights as they load"
+        "--quantize",
+        dest="precision",
+        type=values.bits,
+        metavar="4|8",
+        help="quantization: fewer bits a weight, as the model loads",
     )
     for bits in (4, 8):
         precision.add_argument(
@@ -112,14 +120,16 @@ def _precision_flags(group: Group) -> None:
             dest="precision",
             action="store_const",
             const=f"bnb-{bits}-bit",
-            help=f"load at {bits} bits with bitsandbytes",
+            help=f"quantize to {bits} bits with bitsandbytes",
         )
 
 
 def _rope_flags(group: Group) -> None:
     _add_setting(group, "--rope_freq_base", ModelSettings, "the base of the rotary frequencies")
-    _add_setting(group, "--alpha_value", ModelSettings, "stretch the context by raising that base")
-    _add_setting(group, "--compress_pos_emb", ModelSettings, "stretch the context by linear scaling")
+    _add_setting(group, "--alpha_value", ModelSettings, "NTK alpha: stretch the context by raising that base")
+    _add_setting(
+        group, "--compress_pos_emb", ModelSettings, "linear scaling: stretch the context by compressing positions"
+    )
 
 
 def _chat_flags(group: Group) -> None:
@@ -130,7 +140,7 @@ def _chat_flags(group: Group) -> None:
         type=Path,
         nargs="+",
         metavar="PATH",
-        help="bring in cards, chats, lorebooks, presets and settings, or another program's whole folder, and exit",
+        help="bring in character cards, chats, world info, presets and settings, or a program's whole folder, and exit",
     )
     group.add_argument(
         "--extensions", nargs="+", metavar="NAME", help="turn these on; the Extensions tab turns them off"

@@ -17,28 +17,46 @@ class ModelSettings(Schema):
         Precision,
         Control(
             "Loading",
-            "Precision",
-            "4 bits need about a third of the memory. A model that is already packed loads as it is.",
+            "Quantization",
+            "Fewer bits for each weight: 4 need about a third of the memory. A quantized model loads as it is.",
             choices=("As saved", "4 bits", "8 bits", "4 bits (bitsandbytes)", "8 bits (bitsandbytes)"),
         ),
     ] = "as-saved"
     cache_type: Annotated[
         Literal[16, 8],
-        Control("Loading", "Cache", "8 bits halve the memory that a long chat takes.", choices=("16-bit", "8-bit")),
+        Control(
+            "Loading",
+            "KV cache",
+            "What the model keeps of the text that it has read. 8 bits halve the memory that a long chat takes.",
+            choices=("16-bit", "8-bit"),
+        ),
     ] = 16
-    disk: Annotated[bool, Control("Loading", "Use the disk for what does not fit", "Very slow.")] = False
+    disk: Annotated[
+        bool, Control("Loading", "Disk offload", "Uses the disk for the layers that do not fit. Very slow.")
+    ] = False
     speculate: Annotated[
-        bool, Control("Speed", "Guess ahead", "Checks several likely words at once. The text is the same, only sooner.")
+        bool,
+        Control(
+            "Speed",
+            "Speculative decoding",
+            "Checks several likely tokens in one step. The text is as good, only sooner.",
+        ),
     ] = True
     draft_model: Annotated[
-        str, Control("Speed", "Draft model", "A much smaller model of the same family, to make the guesses. Optional.")
+        str, Control("Speed", "Draft model", "A much smaller model of the same family, to propose tokens. Optional.")
     ] = ""
-    rope_freq_base: Annotated[float, Field(ge=0), Control("Rope", "Rope base", "0 asks the model.")] = 0
+    rope_freq_base: Annotated[
+        float, Field(ge=0), Control("Rope", "RoPE base", "The base of the frequencies. 0 asks the model.")
+    ] = 0
     alpha_value: Annotated[
-        float, Field(ge=1, le=64), Control("Rope", "Alpha", "Stretches the context by raising the base. 1 is off.")
+        float,
+        Field(ge=1, le=64),
+        Control("Rope", "NTK alpha", "Stretches the context length by raising the base. 1 is off."),
     ] = 1
     compress_pos_emb: Annotated[
-        float, Field(ge=1, le=64), Control("Rope", "Compression", "For models tuned with linear scaling. 1 is off.")
+        float,
+        Field(ge=1, le=64),
+        Control("Rope", "Linear scaling", "For models tuned with compressed positions. 1 is off."),
     ] = 1
     loras: dict[str, Annotated[float, Field(ge=-MAX_LORA_WEIGHT, le=MAX_LORA_WEIGHT)]] = {}
 

@@ -9,7 +9,8 @@ from ..contracts.sampling import USUAL_ORDER, Sampling, Step
 from .controls import MAX_TOKENS, Control, Schema
 from .sampler_lists import quoted, separated, whole_order
 
-REPETITION, VARIETY, BANS, ORDER = "Less repetition", "More variety", "Banned words", "Order of the samplers"
+REPETITION, VARIETY = "Penalties and DRY (less repetition)", "XTC, Mirostat and others (more variety)"
+BANS, ORDER = "Banned words and tokens", "Order of the samplers"
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -22,24 +23,28 @@ class PresetSettings(Schema):
     temperature: Annotated[
         float,
         Field(ge=0, le=5),
-        Control("Wording", "Temperature", "Higher is more surprising. 0 always takes the likeliest word.", step=0.01),
+        Control("Samplers", "Temperature", "Higher is more surprising. 0 always takes the likeliest word.", step=0.01),
     ] = 0.7
     top_p: Annotated[
         Share,
-        Control("Wording", "Top-p", "Choose among the likeliest words that add up to this share. 1 is off.", step=0.01),
+        Control(
+            "Samplers", "Top-p", "Choose among the likeliest words that add up to this share. 1 is off.", step=0.01
+        ),
     ] = 0.95
     top_k: Annotated[
         int,
         Field(ge=0, le=MAX_TOKENS),
-        Control("Wording", "Top-k", "Choose among this many of the likeliest words. 0 is off.", step=1, slider_end=200),
+        Control(
+            "Samplers", "Top-k", "Choose among this many of the likeliest words. 0 is off.", step=1, slider_end=200
+        ),
     ] = 0
     min_p: Annotated[
-        Share, Control("Wording", "Min-p", "Rule out words less likely than this share of the best. 0 is off.", 0.01)
+        Share, Control("Samplers", "Min-p", "Rule out words less likely than this share of the best. 0 is off.", 0.01)
     ] = 0.05
     repetition_penalty: Annotated[
         float,
         Field(ge=0.5, le=10),
-        Control("Wording", "Repetition penalty", "Try 1.1 if the model repeats itself. 1 is off.", 0.01, slider_end=3),
+        Control("Samplers", "Repetition penalty", "Try 1.1 if the model repeats itself. 1 is off.", 0.01, slider_end=3),
     ] = 1.0
 
     repetition_penalty_range: Annotated[
@@ -57,30 +62,32 @@ class PresetSettings(Schema):
     dry_multiplier: Annotated[
         float,
         Field(ge=0, le=5),
-        Control(REPETITION, "DRY strength", "Avoid repeating whole phrases of the chat. Try 0.8; 0 is off.", step=0.01),
+        Control(REPETITION, "DRY multiplier", "How strongly to avoid repeating phrases. Try 0.8; 0 is off.", step=0.01),
     ] = 0.0
     dry_base: Annotated[
         float,
         Field(ge=1, le=4),
-        Control(REPETITION, "DRY growth", "How much stronger it gets with each repeated token.", step=0.01),
+        Control(REPETITION, "DRY base", "How much stronger it gets with each repeated token.", step=0.01),
     ] = 1.75
     dry_allowed_length: Annotated[
-        int, Field(ge=1, le=20), Control(REPETITION, "DRY free length", "So many tokens may repeat freely.", step=1)
+        int, Field(ge=1, le=20), Control(REPETITION, "DRY allowed length", "So many tokens may repeat freely.", step=1)
     ] = 2
     dry_sequence_breakers: Annotated[
         Texts,
         BeforeValidator(quoted),
         Control(
             REPETITION,
-            "DRY breakers",
-            r"A phrase ends at any of these. One a line; write \n for a line break.",
+            "DRY sequence breakers",
+            r"A phrase ends at any of these. One per line; write \n for a line break.",
             multiline_items=True,
         ),
     ] = list(Sampling.dry_sequence_breakers)
 
     xtc_probability: Annotated[
         Share,
-        Control(VARIETY, "XTC chance", "How often the most obvious words are passed over. Try 0.5; 0 is off.", 0.01),
+        Control(
+            VARIETY, "XTC probability", "How often the most obvious words are passed over. Try 0.5; 0 is off.", 0.01
+        ),
     ] = 0.0
     xtc_threshold: Annotated[
         Share, Control(VARIETY, "XTC threshold", "A word at least this likely counts as obvious.", step=0.01)
@@ -104,10 +111,10 @@ class PresetSettings(Schema):
         ),
     ] = 0
     mirostat_tau: Annotated[
-        float, Field(ge=0, le=20), Control(VARIETY, "Mirostat target", "How surprising, in bits a token (tau).", 0.1)
+        float, Field(ge=0, le=20), Control(VARIETY, "Mirostat tau", "The target: how surprising, in bits a token.", 0.1)
     ] = 5.0
     mirostat_eta: Annotated[
-        Share, Control(VARIETY, "Mirostat rate", "How quickly it steers back to the target (eta).", step=0.01)
+        Share, Control(VARIETY, "Mirostat eta", "How quickly it steers back to the target.", step=0.01)
     ] = 0.1
 
     sampler_priority: Annotated[
@@ -130,15 +137,15 @@ class SamplerSettings(PresetSettings):
 
     banned_words: Annotated[
         Texts,
-        Control(BANS, "Banned words and phrases", "The model cannot write these. One a line; capitals are ignored."),
+        Control(BANS, "Banned words and phrases", "The model cannot write these. One per line; capitals are ignored."),
     ] = []
     custom_token_bans: Annotated[
         list[Annotated[int, Field(ge=0, lt=1 << 31)]],
         BeforeValidator(separated),
-        Control(BANS, "Banned token numbers", "With commas between them. Each model has its own numbers.", lines=1),
+        Control(BANS, "Banned token ids", "With commas between them. Each model has its own ids.", lines=1),
     ] = []
     ban_eos_token: Annotated[
-        bool, Control(BANS, "Never end early", "The model writes on until the reply has its maximum size.")
+        bool, Control(BANS, "Ban the EOS token", "The model never ends early: it writes on to the maximum reply size.")
     ] = False
 
     @property

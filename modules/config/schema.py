@@ -16,14 +16,14 @@ class Settings(ChatSettings, SamplerSettings):
     seed: Annotated[
         int,
         Field(ge=-1, le=MAX_SEED),
-        Control("Wording", "Seed", "The same seed repeats the same reply. -1 takes a new one each time."),
+        Control("Samplers", "Seed", "The same seed repeats the same reply. -1 takes a new one each time."),
     ] = -1
     theme: Annotated[
         Literal["system", "light", "dark"],
         Control("Appearance", "Theme", "", choices=("Like the system", "Light", "Dark")),
     ] = "system"
     model_folders: Annotated[
-        list[str], Control("Folders", "More model folders", "Models that other programs keep. One folder a line.")
+        list[str], Control("Folders", "More model folders", "Models that other programs keep. One folder per line.")
     ] = []
     preset: str = "Balanced"  # the one that was last chosen; the values in force may have moved since
     extensions: list[str] = ["gallery"]

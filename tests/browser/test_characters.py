@@ -45,7 +45,7 @@ def create_edit_export_delete_and_bring_back(app, tab, tmp_path):
     tab.button("Add entry").click()
     field(tab, "Keywords").fill("inn, pub")
     field(tab, "What the model is told").fill("It is full.")
-    tab.page.get_by_role("checkbox", name="Always").check()
+    tab.page.get_by_role("checkbox", name="Constant").check()
     entries = (LoreEntry(("inn", "pub"), "It is full.", constant=True),)
     wait_until(lambda: saved().lorebook.entries == entries)
     assert (saved().description, saved().scenario, saved().greetings) == ("Tall", "From another tab", ("Yo",))

@@ -57,7 +57,7 @@ def test_a_card_is_imported_and_played_and_all_of_it_outlasts_a_restart(start_ap
 
         model.script = [" thanks."]
         tab.box.fill("Many")
-        tab.button("Write for me").click()
+        tab.button("Impersonate").click()
         expect(tab.box).to_have_value("Many thanks.")
         tab.button("Start reply").click()
         page.keyboard.type("No,")
@@ -74,7 +74,7 @@ def test_a_card_is_imported_and_played_and_all_of_it_outlasts_a_restart(start_ap
         expect(tab.text("Longtalk is not running")).to_have_count(0)
         page.locator(".chat-link", has_not_text="Branch").click()
         expect(tab.messages).to_have_text(["Hi, User.", "When is the ferry?", "At noon."])
-        tab.button("Previous version").last.click()
+        tab.button("Previous swipe (version)").last.click()
         expect(tab.messages.last).to_have_text("Very well.")
         page.locator(".chat-link", has_text="Branch").click()
         expect(tab.messages.last).to_have_text("No, thanks. thanks.")

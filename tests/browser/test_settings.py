@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from modules.config.schema import Settings
 from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
-from modules.web.ui.parameters.screen import FOLDED_UNDER_WORDING
+from modules.web.ui.parameters.screen import FOLDED_UNDER_SAMPLERS
 from tests.config.test_store import CHANGED
 from tests.support.browser import SLIDER
 from tests.support.files import GPTQ_SAMPLES
@@ -28,7 +28,7 @@ def control(tab, key):
 
 def unfold(tab):
     tab.go("Parameters")
-    for title in FOLDED_UNDER_WORDING:
+    for title in FOLDED_UNDER_SAMPLERS:
         tab.page.locator("summary", has_text=title).click()
 
 
@@ -215,4 +215,4 @@ def test_a_preset_and_a_model_are_picked_with_the_keyboard(app, url, open_tab, t
     tab.go("Model")
     expect(tab.chosen("Model")).to_contain_text("tiny")
     tab.picker("Model").press("z")
-    expect(tab.page.get_by_label("Use the disk")).to_be_checked()
+    expect(tab.page.get_by_label("Disk offload")).to_be_checked()

@@ -47,7 +47,7 @@ CONTROLS = {
         "Post-history instructions", "Comes after the whole chat, where a model heeds it most.", lines=2
     ),
     "character_note": Control("Character's note", "A reminder that stands near the end of the chat.", lines=2),
-    "creator_notes": Control("Notes", "For people. The model never sees them.", lines=2),
+    "creator_notes": Control("Creator's notes", "For people. The model never sees them.", lines=2),
 }
 
 
@@ -67,7 +67,7 @@ LISTS = {
     "greeting": PartList(
         GREETINGS,
         "Greetings",
-        "The first opens each new chat, and the others are its versions.",
+        "The first opens each new chat, and the others are its swipes (other versions).",
         blank="",
         title=lambda text: text,
         controls={"": Control("Greeting", lines=4)},
@@ -79,13 +79,13 @@ LISTS = {
         blank=LoreEntry(),
         title=lambda entry: entry.title or ", ".join(entry.keys) or entry.content,
         controls={
-            "keys": Control("Keywords", "Any one of them brings the entry in.", codec=WORDS),
+            "keys": Control("Keywords", "Any one of them triggers the entry.", codec=WORDS),
             "secondary_keys": Control("Secondary keywords", "Optional. They narrow it down.", codec=WORDS),
             "content": Control("What the model is told", lines=3),
             "enabled": Control("On", kind="checkbox"),
-            "constant": Control("Always", kind="checkbox"),
+            "constant": Control("Constant (always in)", kind="checkbox"),
             "whole_words": Control("Whole words", kind="checkbox"),
-            "case_sensitive": Control("Exact capitals", kind="checkbox"),
+            "case_sensitive": Control("Case-sensitive", kind="checkbox"),
         },
     ),
 }

@@ -11,8 +11,8 @@ from ..live.controls import Widget, setting_field, setting_widgets
 from ..live.fields import Field, FieldPath, NeedsConfirmation
 from ..live.screen import Screen, command
 
-SECTIONS = ("Memory", "Instructions", "You", "Wording", "Appearance", "Folders")
-FOLDED_UNDER_WORDING = (REPETITION, VARIETY, BANS, ORDER)
+SECTIONS = ("Context", "Instructions", "You", "Samplers", "Appearance", "Folders")
+FOLDED_UNDER_SAMPLERS = (REPETITION, VARIETY, BANS, ORDER)
 
 
 class ParametersScreen(Screen):
@@ -22,7 +22,7 @@ class ParametersScreen(Screen):
         settings, model = self._services.settings.current, self._services.models.status.model
         form = {
             "sections": {title: setting_widgets(settings, title, ("setting",)) for title in SECTIONS},
-            "folds": {title: setting_widgets(settings, title, ("setting",)) for title in FOLDED_UNDER_WORDING},
+            "folds": {title: setting_widgets(settings, title, ("setting",)) for title in FOLDED_UNDER_SAMPLERS},
             "preset": self._preset(settings.preset),
             "limits": model and limits_for(model, settings),
             "was_planned_for_less": bool(model and model.spec.memory_options.reserve_tokens < settings.reserve_tokens),
