@@ -41,7 +41,7 @@ def chatting(
         ]
         chat, client = app.chats.store.create(NewChat("Recall", messages)), TestClient(web_app(app, with_page=False))
         app.models.require()
-        app.chats.expect(chat, "")
+        app.chats.prefill(chat, "")
         while extensions and client.get("http://localhost/extensions/long_term_memory/status").json()["waiting"]:
             time.sleep(0.5)
         yield app, chat

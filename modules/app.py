@@ -97,7 +97,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         if first_model and is_ours:
             models.load(first_model)
         extensions.use(extension_names)
-        chats.catch_up()
+        chats.sync_characters()
         if first_model and not is_ours:
             models.load(first_model)
         yield Services(

@@ -17,7 +17,7 @@ def as_markdown(chat: Chat, participants: Participants, messages: Sequence[NewMe
         sections += [
             f"## {_speaker(message, participants)}",
             *(f"*Attached: {file.name}*" for file in message.attachments),
-            reasoning.part(text).answer if message.role == "assistant" else text,
+            reasoning.parse(text).answer if message.role == "assistant" else text,
         ]
     return "\n\n".join(sections) + "\n"
 

@@ -13,12 +13,12 @@ Said = tuple[Role, str]
 
 @dataclass(frozen=True)
 class HookContext:
-    """What a reply is written in."""
+    """What hooks are told of a reply, and may change."""
 
     settings: Settings
     is_chat: bool = False  # otherwise free text is continued
     names: Speakers = field(default_factory=Speakers)
-    context: str = ""  # the instructions and the character
+    system_text: str = ""  # the instructions and the character
     history: Sequence[Message] = ()  # the latest part, without the message that is being answered
     chat_id: str = ""
     character_id: str = ""
@@ -47,36 +47,37 @@ class ContextSource:
     prepare: Callable[[Moment], object] = lambda moment: None
 
 
-# (the scene, the question) -> the text of the prompt that Longtalk would build
-OwnPrompt = Callable[[HookContext, str], str]
+# (the context, the question) -> the text of the prompt that Longtalk would build
+DefaultPrompt = Callable[[HookContext, str], str]
 
 
 class ReplyHooks:
     """One reply. Its methods are called in the order in which they stand."""
 
-    def __init__(self, hook_context: HookContext) -> None:
-        self.hook_context = hook_context
+    def __init__(self, context: HookContext) -> None:
+        self.context = context
 
-    def said(self, text: str) -> tuple[str, str]:
+    def modify_input(self, text: str) -> tuple[str, str]:
         """The user's text as it is to be shown, and as the model is to read it."""
         return text, text
 
-    def prompt(self, question: str, own: OwnPrompt, begun: str) -> str | None:
-        """A whole prompt in place of our own. The reply has `begun` with this text."""
+    def custom_prompt(self, question: str, default: DefaultPrompt, beginning: str) -> str | None:
+        """A whole prompt in place of our own. The reply goes on from `beginning`."""
         return None
 
     def reply_prefix(self) -> str:
         """Words that the model is to take for the start of its reply. Nobody else sees them."""
         return ""
 
-    def write(self, prompt: Callable[[], str], stop_strings: Sequence[str]) -> Iterator[str] | None:
+    def custom_reply(self, prompt: Callable[[], str], stop_strings: Sequence[str]) -> Iterator[str] | None:
         """A reply in place of the model's: all of its text so far, again and again."""
         return None
 
     def logits_adjuster(self, prompt: Sequence[int], text: Callable[[], str]) -> AdjustLogits | None:
         return None
 
-    def shown(self, reply: str) -> str:
+    def modify_output(self, reply: str) -> str:
+        """The finished reply as it is to be shown."""
         return reply
 
 
@@ -95,10 +96,10 @@ class Hooks:
     def sources(self) -> Sequence[ContextSource]:
         return ()
 
-    def begin(self, hook_context: HookContext) -> ReplyHooks:
-        """The turn's scene may differ from the one that is given."""
-        return ReplyHooks(hook_context)
+    def begin(self, context: HookContext) -> ReplyHooks:
+        """The hooks of one reply, whose `context` may differ from the one passed in."""
+        return ReplyHooks(context)
 
-    def outside_a_reply(self, hook_context: HookContext) -> ReplyHooks:
-        """For a greeting or an edit, of which only `said` or `shown` is asked."""
-        return ReplyHooks(hook_context)
+    def outside_a_reply(self, context: HookContext) -> ReplyHooks:
+        """For a greeting or an edit, of which only `modify_input` or `modify_output` is asked."""
+        return ReplyHooks(context)

@@ -9,7 +9,7 @@ from ..contracts.errors import BadInput
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from .generation.replies import plan_text
-from .generation.tasks import GenerationTasks, Sink
+from .generation.tasks import GenerationTasks, SaveCallbacks
 from .hooks import HookContext, Hooks
 from .prompt.builder import Prompt, limits_for
 from .prompt.window import fit_tail
@@ -21,11 +21,11 @@ MAX_PAGE_CHARACTERS = 4_000_000
 
 def page_prompt(model: LoadedModel, settings: Settings, memory: str, text: str) -> Prompt:
     """The memory, then as much of the end of the text as fits."""
-    limits, lead = limits_for(model, settings), f"{memory.rstrip()}\n\n" if memory.strip() else ""
+    limits, prefix = limits_for(model, settings), f"{memory.rstrip()}\n\n" if memory.strip() else ""
 
     @cache
     def prompt_with(tail: str) -> list[int]:
-        return model.process.encode(lead + tail)
+        return model.process.encode(prefix + tail)
 
     lead_tokens = len(prompt_with(""))
     step_tokens = int((limits.budget_tokens - lead_tokens) * settings.history_step)
@@ -33,7 +33,7 @@ def page_prompt(model: LoadedModel, settings: Settings, memory: str, text: str) 
     if lead_tokens > limits.budget_tokens or (text and not tail):
         raise limits.refusal(["the memory", "the last word"], len(prompt_with(text[-1:])))
     ids = prompt_with(tail)
-    sizes = {"memory": lead_tokens, "text": len(ids) - lead_tokens} if lead else {"text": len(ids)}
+    sizes = {"memory": lead_tokens, "text": len(ids) - lead_tokens} if prefix else {"text": len(ids)}
     return Prompt(ids, sizes=sizes)
 
 
@@ -65,20 +65,16 @@ class Notebook:
             if not (page and passage and (page.text or page.memory).strip()):
                 raise BadInput("Write a few words first, for the model to go on from.")
             page = page if again else replace(page, text=page.text + passage.text)
-            turn = self._hooks.begin(HookContext(settings, context=page.memory))
-            job = plan_text(
-                model,
-                turn,
-                page.text,
-                partial(page_prompt, model, turn.hook_context.settings, turn.hook_context.context),
-            )
+            hooks = self._hooks.begin(HookContext(settings, system_text=page.memory))
+            prompt_for = partial(page_prompt, model, hooks.context.settings, hooks.context.system_text)
+            generation = plan_text(model, hooks, page.text, prompt_for)
             self.store.save(page)
-            sink = Sink(
+            save = SaveCallbacks(
                 partial(self.store.extend_passage, page_id),
                 lambda text, _: self.store.rewrite_passage(page_id, text),
                 lambda _, problem: self.store.finish_passage(page_id, problem),
             )
-            self._tasks.start(page_id, job, sink)
+            self._tasks.start(page_id, generation, save)
 
     def take_back(self, page_id: str) -> None:
         """Remove the last passage."""

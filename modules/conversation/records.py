@@ -46,7 +46,7 @@ class Chat:
 class StoredMessage:
     id: int
     chat_id: str
-    place: int  # rises along the chat; a deleted message leaves a gap
+    position: int  # rises along the chat; a deleted message leaves a gap
     role: Role
     content: str
     model: str | None = None
@@ -60,6 +60,11 @@ class StoredMessage:
     for_model: str | None = None
     recalled: str = ""
     attachments: tuple[Attachment, ...] = ()
+
+    @property
+    def place(self) -> int:
+        """The name by which extensions know `position`."""
+        return self.position
 
     @property
     def model_text(self) -> str:

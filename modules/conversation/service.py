@@ -13,8 +13,8 @@ from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from .characters import Character, Characters
 from .generation.generation import Generation
-from .generation.replies import expect_reply, plan_reply
-from .generation.tasks import GenerationTasks, Sink
+from .generation.replies import plan_reply, prefill_next_prompt
+from .generation.tasks import GenerationTasks, SaveCallbacks
 from .hooks import HookContext, Hooks, ReplyHooks
 from .prompt.builder import Prompt, PromptBuilder
 from .prompt.factory import builder_for
@@ -56,13 +56,13 @@ class Chats:
         """The latest chat with this character, or a new one that holds its greetings as versions."""
         character = self._character(character_id)
         with self._naming:
-            self._catch_up_with(character)
+            self._sync_character(character)
             if not fresh and (latest := self.store.chats(1, character_id)):
                 return latest[0].id
             chat = NewChat(character.name, self._greeting(character), character.id, character.name)
             return self.store.create(replace(chat, character_nickname=character.nickname))
 
-    def give_to(self, chat_id: str, character_id: str | None) -> None:
+    def set_character(self, chat_id: str, character_id: str | None) -> None:
         """From now on the chat is with this character, or with none. What has been said stays."""
         character = None if character_id is None else self._character(character_id)
         with self._naming:
@@ -80,11 +80,11 @@ class Chats:
                     if chat_id in self.store.untouched(character.id):  # a message may have been on its way
                         self._renew_greeting(chat_id, character)
 
-    def catch_up(self) -> None:
+    def sync_characters(self) -> None:
         """At the start: characters' files may have been edited by hand."""
         for character_id in {chat.character_id for chat in self.store.chats()}:
             if character := self._characters.get(character_id or ""):
-                self._catch_up_with(character)
+                self._sync_character(character)
 
     def send(
         self,
@@ -115,7 +115,7 @@ class Chats:
             chat_id = chat.id if chat else self.store.create(NewChat(""))
             with self._tasks.lock(chat_id):  # a new chat's, which other tabs can now see
                 self.wait(chat_id)
-                self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.job)
+                self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.generation)
         return chat_id
 
     def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
@@ -125,9 +125,11 @@ class Chats:
             self._tasks.end(chat_id)
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
-            place = old.place if old and old.role == "assistant" else None
-            plan = plan_reply(self._builder(chat, model), self._hooks, place=place, beginning=beginning.rstrip(" "))
-            self._start(chat_id, self._messages.start_reply(chat_id, place, plan.reply), plan.job)
+            position = old.position if old and old.role == "assistant" else None
+            plan = plan_reply(
+                self._builder(chat, model), self._hooks, position=position, beginning=beginning.rstrip(" ")
+            )
+            self._start(chat_id, self._messages.start_reply(chat_id, position, plan.reply), plan.generation)
 
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
@@ -139,43 +141,41 @@ class Chats:
             if not newest or newest[0].role != "assistant" or not newest[0].content:
                 return self.regenerate(chat_id)
             (reply,) = newest
-            plan = plan_reply(self._builder(chat, model), self._hooks, place=reply.place, beginning=reply.model_text)
+            plan = plan_reply(
+                self._builder(chat, model), self._hooks, position=reply.position, beginning=reply.model_text
+            )
             self._messages.reopen_reply(reply)
-            return self._start(chat_id, reply.id, plan.job)
+            return self._start(chat_id, reply.id, plan.generation)
 
     def impersonate(self, chat_id: str | None, typed: str, cancel: Cancel) -> Iterator[str]:
         """The user's next message, piece by piece, going on from `typed`. Nothing is saved."""
         self.wait(chat_id)
         builder = self._builder(self.store.chat(chat_id), self._models.require()).without_recall()
         prompt = builder.impersonation(check_length(typed))
-        job = Generation(
-            builder.model,
-            ReplyHooks(HookContext(builder.settings)),
-            prompt,
-            goes_on=bool(typed) and not typed[-1].isspace(),
-        )
-        yield from (event.text for event in job.run(cancel) if isinstance(event, Token) and event.text)
+        hooks, is_mid_word = ReplyHooks(HookContext(builder.settings)), bool(typed) and not typed[-1].isspace()
+        generation = Generation(builder.model, hooks, prompt, is_continuation=is_mid_word)
+        yield from (event.text for event in generation.run(cancel) if isinstance(event, Token) and event.text)
 
-    def expect(self, chat_id: str | None, typed: str, attachments: Sequence[Attachment] = ()) -> None:
-        """Let the model read ahead, since the user is typing a message."""
+    def prefill(self, chat_id: str | None, typed: str, attachments: Sequence[Attachment] = ()) -> None:
+        """Prefill the next prompt, since the user is typing a message."""
         model, chat = self._models.status.model, self.store.chat(chat_id)
         if model and not (chat and self.is_writing(chat.id)):
-            expect_reply(self._builder(chat, model), self._hooks, check_length(typed), attachments)
+            prefill_next_prompt(self._builder(chat, model), self._hooks, check_length(typed), attachments)
 
     def edit(self, message_id: int, text: str) -> None:
-        with self._at_rest(message_id) as message:
+        with self._when_idle(message_id) as message:
             if not check_length(text).strip() and not message.attachments:
                 raise BadInput("A message cannot be empty; delete it instead.")
             if text != message.content:
-                turn = self._outside_a_reply(message.chat_id)
-                self._messages.edit(message, *turn.said(text) if message.role == "user" else [text])
+                hooks = self._outside_a_reply(message.chat_id)
+                self._messages.edit(message, *hooks.modify_input(text) if message.role == "user" else [text])
 
     def choose_version(self, message_id: int, version: int) -> None:
-        with self._at_rest(message_id) as message:
+        with self._when_idle(message_id) as message:
             self._messages.choose(message, version)
 
     def set_deleted(self, message_id: int, deleted: bool) -> None:
-        with self._at_rest(message_id) as message:
+        with self._when_idle(message_id) as message:
             self._last_sent = None
             self._messages.set_deleted(message, deleted)
 
@@ -191,7 +191,7 @@ class Chats:
         """A new chat that is a copy of this one up to the message."""
         message = self.message(message_id)
         chat = self.chat(message.chat_id)
-        copies = self._messages.with_versions(chat.id, end=message.place + 1)
+        copies = self._messages.with_versions(chat.id, end=message.position + 1)
         copy = NewChat(branch_title(chat.title), copies, chat.character_id, chat.character_name, chat.note)
         return self.store.create(replace(copy, character_nickname=chat.character_nickname))
 
@@ -223,21 +223,21 @@ class Chats:
         if self._last_sent and latest and self._last_sent[0] == latest[-1].id:
             return self._last_sent[1]
         is_answered = len(latest) == 2 and latest[-1].role == "assistant"
-        place, beginning = latest[-1].place if is_answered else None, check_length(beginning).rstrip(" ")
-        return self._builder(chat, model).without_recall().reply(place=place, beginning=beginning)
+        position, beginning = latest[-1].position if is_answered else None, check_length(beginning).rstrip(" ")
+        return self._builder(chat, model).without_recall().reply(position=position, beginning=beginning)
 
     def _character(self, character_id: str) -> Character:
         if not (character := self._characters.get(character_id)):
             raise BadInput("That character is no longer there; pick another in the Characters tab.")
         return character
 
-    def _catch_up_with(self, character: Character) -> None:
+    def _sync_character(self, character: Character) -> None:
         with suppress(StorageError):  # on a full disk its chats can still be read
             self.remember_names(character)
 
     def _greeting(self, character: Character) -> list[NewMessage]:
-        texts, turn = character.greetings, self._outside_a_reply(None, character.id)
-        return [NewMessage("assistant", [*map(turn.shown, texts)], for_model=texts)] if texts else []
+        texts, hooks = character.greetings, self._outside_a_reply(None, character.id)
+        return [NewMessage("assistant", [*map(hooks.modify_output, texts)], for_model=texts)] if texts else []
 
     def _renew_greeting(self, chat_id: str, character: Character) -> None:
         old = next(iter(self._messages.with_versions(chat_id)), NewMessage("assistant", []))
@@ -253,27 +253,27 @@ class Chats:
 
     def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> ReplyHooks:
         names = self.participants_of(self.store.chat(chat_id)).names
-        hook_context = HookContext(
-            self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id
-        )
-        return self._hooks.outside_a_reply(hook_context)
+        context = HookContext(self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id)
+        return self._hooks.outside_a_reply(context)
 
-    def _start(self, chat_id: str, reply_id: int, job: Generation) -> None:
-        self._last_sent = (reply_id, job.prompt) if self._hooks.shape_prompts or job.prompt.recalled else None
+    def _start(self, chat_id: str, reply_id: int, generation: Generation) -> None:
+        self._last_sent = (
+            (reply_id, generation.prompt) if self._hooks.shape_prompts or generation.prompt.recalled else None
+        )
         messages = self._messages
-        sink = Sink(
+        save = SaveCallbacks(
             partial(messages.extend_reply, reply_id),
             partial(messages.rewrite_reply, reply_id),
             partial(messages.finish_reply, chat_id, reply_id),
         )
-        self._tasks.start(chat_id, job, sink)
+        self._tasks.start(chat_id, generation, save)
 
     @contextmanager
-    def _at_rest(self, message_id: int) -> Iterator[StoredMessage]:
+    def _when_idle(self, message_id: int) -> Iterator[StoredMessage]:
         """The message, once no version of it is being written."""
         message = self.message(message_id)
         with self._tasks.lock(message.chat_id):
-            shown = self._messages.shown(message.chat_id, start=message.place, end=message.place + 1)
+            shown = self._messages.shown(message.chat_id, start=message.position, end=message.position + 1)
             if shown and shown[0].ending is None:
                 self._tasks.end(message.chat_id)
             yield self.message(message_id)

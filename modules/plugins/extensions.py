@@ -191,5 +191,5 @@ def _cause(error: BaseException, extension: str) -> str:
     if isinstance(error, ModuleNotFoundError) and not str(error.name).startswith(("modules", "extensions")):
         return f"it needs the Python package {error.name}, which is not installed."
     frames = [(Path(frame.filename), frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    places = [f" ({file.name}, line {line})" for file, line in frames if extension in file.parts]
-    return f"{type(error).__name__}: {error}{''.join(places[-1:])}."
+    locations = [f" ({file.name}, line {line})" for file, line in frames if extension in file.parts]
+    return f"{type(error).__name__}: {error}{''.join(locations[-1:])}."

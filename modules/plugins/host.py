@@ -19,7 +19,7 @@ from ..contracts.models import Message
 from ..conversation.characters import Character, Characters
 from ..conversation.characters.macros import fill
 from ..conversation.generation.generation import Generation, text_of
-from ..conversation.generation.replies import fitted_text
+from ..conversation.generation.replies import truncated_prompt
 from ..conversation.hooks import ContextSource, HookContext, Moment, ReplyHooks, Said
 from ..conversation.prompt.factory import builder_for
 from ..conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
@@ -95,17 +95,18 @@ class Host:
         model, saved = self._models.require(), self._settings.current
         own = saved.model_copy(update={"stop_strings": [], "chat_mode": "template"} | validated(Settings, settings))
         own = own.model_copy(update={"max_prompt_tokens": min(own.max_prompt_tokens, saved.max_prompt_tokens)})
-        turn = ReplyHooks(HookContext(own))
+        hooks = ReplyHooks(HookContext(own))
         if isinstance(prompt, str):
-            fitted = fitted_text(model, turn, model.process.encode(prompt))
+            fitted = truncated_prompt(model, hooks, model.process.encode(prompt))
         else:
             instructions, rest = split_system_text(prompt)
             messages, participants = InMemoryHistory(rest), Participants(Speakers())
-            fitted = builder_for(
-                model, own, messages, participants, self._characters, instructions=instructions
-            ).reply()
-        job = Generation(model, turn, fitted, goes_on=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens)
-        return text_of(job.run(threading.Event()))
+            builder = builder_for(model, own, messages, participants, self._characters, instructions=instructions)
+            fitted = builder.reply()
+        generation = Generation(
+            model, hooks, fitted, is_continuation=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens
+        )
+        return text_of(generation.run(threading.Event()))
 
     def add_context(
         self,

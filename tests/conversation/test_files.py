@@ -129,7 +129,7 @@ def test_an_export_can_be_read_and_imported_again(app, model, tmp_path):
 
 def test_search_finds_every_word_in_any_script_and_only_what_is_on_show(app, model):
     def found(query):
-        return [hit.found for hit in app.chats.store.search(query) if hit.place is not None]
+        return [hit.found for hit in app.chats.store.search(query) if hit.position is not None]
 
     model.script = ["Маяк", ' says "100%"']
     chat = say(app, say(app, None, "The lighthouse keeper"), "灯台守は東京にいます")
@@ -145,7 +145,7 @@ def test_search_finds_every_word_in_any_script_and_only_what_is_on_show(app, mod
     model.script = [" goodbye"]
     app.chats.continue_reply(chat)
     app.chats.wait(chat)
-    assert found("keeper") == [] and [hit.place for hit in app.chats.store.search("Маяк goodbye")] == [last.place]
+    assert found("keeper") == [] and [hit.position for hit in app.chats.store.search("Маяк goodbye")] == [last.position]
     assert [hit.chat_id for hit in app.chats.store.search("keeper")] == [chat]  # by its name
     app.chats.delete(chat)
     assert found("ferry") == []

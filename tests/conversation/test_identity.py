@@ -46,12 +46,12 @@ def test_a_new_character_does_not_take_over_the_chats_of_a_lost_one(app):
 def test_any_chat_can_be_given_to_a_character_or_to_none(app, model):
     chat = app.chats.store.create(NewChat("At the inn", [NewMessage("user", ["Hi"])], character_name="Amy"))
     amy = app.characters.save(Character("Amy", description="Keeps bees.", greeting="Welcome."))
-    app.chats.give_to(chat, amy.id)
+    app.chats.set_character(chat, amy.id)
     assert say(app, app.chats.with_character(amy.id), "Well?") == chat and "Keeps bees." in model.last_prompt
-    app.chats.give_to(chat, None)
+    app.chats.set_character(chat, None)
     assert texts_of(app, say(app, chat, "And now?"))[0] == "Hi" and "Amy" not in model.last_prompt
     with pytest.raises(BadInput, match="no longer there"):
-        app.chats.give_to(chat, "Nobody")
+        app.chats.set_character(chat, "Nobody")
 
 
 def test_a_later_greeting_appears_only_where_nothing_was_said_or_edited(app):

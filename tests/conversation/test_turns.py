@@ -113,7 +113,7 @@ def test_reasoning_is_kept_apart_and_leaves_later_prompts(start_app, model, temp
 
 def test_typing_has_the_model_read_the_start_of_the_real_prompt(app, model):
     chat = say(app, None, "Hi")
-    app.chats.expect(chat, "Tell me about")
+    app.chats.prefill(chat, "Tell me about")
     ahead = wait_until(lambda: model.read_ahead)[0]
     say(app, chat, "Tell me about ships.")
     assert model.requests[-1].ids[: len(ahead)] == ahead and model.decode(ahead).endswith("Tell me about")
@@ -121,12 +121,12 @@ def test_typing_has_the_model_read_the_start_of_the_real_prompt(app, model):
 
 def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(app, model):
     app.settings.update(max_prompt_tokens=400)
-    turns = [NewMessage(("user", "assistant")[place % 2], [f"Text {place}."]) for place in range(4980)]
+    turns = [NewMessage(("user", "assistant")[position % 2], [f"Text {position}."]) for position in range(4980)]
     chat = app.chats.store.create(NewChat("Long", turns))
     app.chats.set_pinned(messages_of(app, chat)[7].id, True)
     prompt = app.chats.prompt_for(app.chats.chat(chat), app.models.require())
     assert model.characters_tokenized < 20_000
-    assert prompt.first_place - 1 == prompt.dropped_messages > 4800  # the pinned one is in view
+    assert prompt.first_position - 1 == prompt.dropped_messages > 4800  # the pinned one is in view
 
     for turn in range(80):  # across the edge of a block
         say(app, chat, f"Turn {turn}.")

@@ -36,7 +36,7 @@ def test_a_fact_is_found_by_its_meaning_and_the_prompt_before_it_stays_cached(st
     question = "Which instrument does her child practise?"
     with start(hub_folder("sentence-transformers/all-MiniLM-L6-v2")) as app:
         chat, client = chat_with(app, FACT), client_of(app, with_page=False)
-        app.chats.expect(chat, "Wh")
+        app.chats.prefill(chat, "Wh")
         wait_until(lambda: not client.get("/extensions/long_term_memory/status").json()["waiting"], seconds=180)
         assert recalled(app, chat, question).splitlines()[1] == f"- User: {FACT}"
         with_fact = model.last_prompt
@@ -63,7 +63,7 @@ def test_an_embedder_that_cannot_be_downloaded_is_named_and_keywords_go_on(start
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with start("nobody/no-such-embedder") as app:
         chat = chat_with(app, FACT)
-        app.chats.expect(chat, "Wh")
+        app.chats.prefill(chat, "Wh")
         (problem,) = wait_until(lambda: app.extensions.problems, seconds=180)
         assert "could not be downloaded" in problem and "keywords" in problem and "lack of memory" not in problem
         assert FACT in recalled(app, chat, "And the cello?")

@@ -1,6 +1,6 @@
 """The prompt builder on plain messages, without a store or a model."""
 
-from modules.conversation.prompt.layout import Budget, Material, lay_out
+from modules.conversation.prompt.layout import Budget, PromptInputs, lay_out
 from modules.conversation.prompt.participants import PromptSections
 from modules.conversation.prompt.window import History
 
@@ -12,5 +12,5 @@ def history_of(messages, tokenizer, chat_format):
 
 
 def window_on(messages, tokenizer, chat_format, limits, step_share, instructions=""):
-    material = Material(PromptSections(instructions), history_of(messages, tokenizer, chat_format))
-    return lay_out(material, Budget(limits, step_share, lore_share=0), chat_format.encode, tokenizer.count)
+    inputs = PromptInputs(PromptSections(instructions), history_of(messages, tokenizer, chat_format))
+    return lay_out(inputs, Budget(limits, step_share, lore_share=0), chat_format.encode, tokenizer.count)

@@ -28,7 +28,7 @@ GenerationEvent = ScoredPrompt | Token | Rewritten | Finished
 
 
 @dataclass(frozen=True)
-class Extras:
+class ApiOptions:
     """What only the API asks for. See `Request`."""
 
     top_logprobs: int | None = None
@@ -40,17 +40,17 @@ class Extras:
 @dataclass(frozen=True)
 class Generation:
     model: LoadedModel
-    turn: ReplyHooks
+    hooks: ReplyHooks
     prompt: Prompt
     beginning: str = ""  # of the reply, which is there already
-    goes_on: bool = False  # from earlier text, so that a space at its start counts
-    extras: Extras = Extras()
-    # What the user's limits need of the cache, where the turn's own settings ask for less.
+    is_continuation: bool = False  # from earlier text, so that a space at its start counts
+    options: ApiOptions = ApiOptions()
+    # What the user's limits need of the cache, where this reply's own settings ask for less.
     reserve_tokens: int | None = None
     seed: int | None = None  # in place of the settings'
 
     def run(self, cancel: Cancel) -> Iterator[GenerationEvent]:
-        """Waits in line for the model. The last event is Finished."""
+        """Waits in the request queue. The last event is Finished."""
         text, finished = self.beginning, Finished("cancelled", len(self.prompt.ids), 0, 0)
         with suppress(Cancelled), self.model.queue.turn(cancel):
             for event in self._events(cancel):
@@ -60,35 +60,35 @@ class Generation:
                 if not isinstance(event, ScoredPrompt):
                     text = event.text if isinstance(event, Rewritten) else text + event.text
                 yield event
-        if (shown := self.turn.shown(text)) != text:
+        if (shown := self.hooks.modify_output(text)) != text:
             yield Rewritten(shown, for_model=text)
         yield finished
 
     def _events(self, cancel: Cancel) -> Iterator[GenerationEvent]:
-        settings, ids, process = self.turn.hook_context.settings, self.prompt.ids, self.model.process
+        settings, ids, process = self.hooks.context.settings, self.prompt.ids, self.model.process
         stop_strings = [*settings.stop_strings, *self.prompt.stop_strings]
         as_text = partial(process.decode, ids)
         if log.isEnabledFor(logging.DEBUG):
             log.debug("The prompt:\n%s\n", as_text())
-        if (texts := self.turn.write(as_text, stop_strings)) is not None:
-            return self._written_elsewhere(texts, cancel)
+        if (texts := self.hooks.custom_reply(as_text, stop_strings)) is not None:
+            return self._custom_events(texts, cancel)
         request = Request(
             ids,
             limits_for(self.model, settings).reply_tokens(len(ids)),
             # Once the JSON is whole, a schema allows nothing but the end.
-            replace(settings.sampling, ban_eos_token=False) if self.extras.json_schema else settings.sampling,
+            replace(settings.sampling, ban_eos_token=False) if self.options.json_schema else settings.sampling,
             choose_seed(settings.seed if self.seed is None else self.seed),
             must_repeat=settings.seed >= 0,
             reserve_tokens=self.reserve_tokens or settings.reserve_tokens,
-            adjust_logits=self.turn.logits_adjuster(ids, as_text),
-            **vars(self.extras),
+            adjust_logits=self.hooks.logits_adjuster(ids, as_text),
+            **vars(self.options),
         )
         events = write_reply(process, request, stop_strings, cancel)
-        hook_context = self.turn.hook_context
-        label = f"{hook_context.names.assistant}:" if hook_context.character_id else ""
-        return events if self.goes_on else without_label(events, label)
+        context = self.hooks.context
+        label = f"{context.names.assistant}:" if context.character_id else ""
+        return events if self.is_continuation else without_label(events, label)
 
-    def _written_elsewhere(self, texts: Iterator[str], cancel: Cancel) -> Iterator[GenerationEvent]:
+    def _custom_events(self, texts: Iterator[str], cancel: Cancel) -> Iterator[GenerationEvent]:
         before = ""
         for text in texts:
             yield Token(text[len(before) :]) if text.startswith(before) else Rewritten(self.beginning + text)

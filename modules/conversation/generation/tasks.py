@@ -19,8 +19,8 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Sink:
-    """Where a reply is saved."""
+class SaveCallbacks:
+    """How a reply is saved while it is written."""
 
     extend: Callable[[str], None]
     rewrite: Callable[[str, str | None], None]
@@ -46,9 +46,9 @@ class GenerationTasks:
         with self._making_a_lock:
             return self._locks.setdefault(key, threading.Condition())
 
-    def start(self, key: str, job: Generation, sink: Sink) -> None:
+    def start(self, key: str, generation: Generation, save: SaveCallbacks) -> None:
         self._cancels[key] = threading.Event()
-        threading.Thread(target=self._write, args=(key, job, sink), daemon=True).start()
+        threading.Thread(target=self._run, args=(key, generation, save), daemon=True).start()
         self._changed.send()
 
     def stop(self, key: str) -> None:
@@ -67,17 +67,17 @@ class GenerationTasks:
         for key in list(self._cancels):
             self.end(key)
 
-    def _write(self, key: str, job: Generation, sink: Sink) -> None:
+    def _run(self, key: str, generation: Generation, save: SaveCallbacks) -> None:
         ending: Ending = "error"
         problem = None
         try:
-            with closing(GroupCommit(sink.extend)) as tokens:
-                for event in job.run(self._cancels[key]):
+            with closing(GroupCommit(save.extend)) as tokens:
+                for event in generation.run(self._cancels[key]):
                     if isinstance(event, Token) and event.text:
                         tokens.add(event.text)
                     elif isinstance(event, Rewritten):
                         tokens.flush()
-                        sink.rewrite(event.text, event.for_model)
+                        save.rewrite(event.text, event.for_model)
                     elif isinstance(event, Finished):
                         ending = event.reason
         except Exception as error:
@@ -85,7 +85,7 @@ class GenerationTasks:
             log.error("%s", problem)
         finally:
             try:
-                sink.finish(ending, problem)
+                save.finish(ending, problem)
             except StorageError as error:
                 log.error("%s", error)
             with (lock := self.lock(key)):

@@ -17,13 +17,13 @@ from ..records import StoredMessage, with_attachments
 from ..storage.messages import MessageStore
 from . import reasoning
 from .in_memory_history import InMemoryHistory
-from .layout import Budget, Lore, Material, as_many_as_fit, lay_out
+from .layout import Budget, Lore, PromptInputs, as_many_as_fit, lay_out
 from .participants import Participants, PromptSections
 from .token_counter import TokenCounter
 from .window import Encode, History, Limits, fit_tail, prompt_tokens
 
-# History is read in blocks of this many places, and the grid of cuts begins anew at the oldest block that is needed.
-BLOCK_PLACES = 200
+# History is read in blocks of this many positions, and the grid of cuts begins anew at the oldest block that is needed.
+BLOCK_POSITIONS = 200
 LORE_ENTRIES_MEASURED = 200
 
 
@@ -34,7 +34,7 @@ class Prompt:
     sizes: dict[str, int] = field(default_factory=dict)
     dropped_messages: int = 0
     # Of the oldest stored message in view; None if the prompt holds only text that is not saved yet.
-    first_place: int | None = None
+    first_position: int | None = None
     dropped_tokens: int = 0  # of free text
     recalled: str = ""
 
@@ -71,42 +71,36 @@ class PromptBuilder:
 
     @property
     def _speakers(self) -> Speakers | None:
-        return (
-            self.participants.names
-            if self.settings.chat_mode == "transcript" or self.model.format.is_transcript
-            else None
-        )
+        is_transcript = self.settings.chat_mode == "transcript" or self.model.format.is_transcript
+        return self.participants.names if is_transcript else None
 
     @property
     def _budget(self) -> Budget:
         settings, recall_share = self.settings, sum(source.share for source in self.sources)
         return Budget(limits_for(self.model, settings), settings.history_step, settings.lore_share, recall_share)
 
-    def hook_context(self, place: int | None = None) -> HookContext:
-        """Before the place `place`, as extensions are told of it."""
-        context = "\n\n".join(filter(None, [self.sections.instructions, self.sections.character]))
-        character_id = self.participants.character.id if self.participants.character else ""
+    def hook_context(self, position: int | None = None) -> HookContext:
+        """The chat before `position`, as extensions are told of it."""
+        names, character = self.participants.names, self.participants.character
+        system_text = "\n\n".join(filter(None, [self.sections.instructions, self.sections.character]))
+        _, history = self._recent(position)
         return HookContext(
-            self.settings, True, self.participants.names, context, self._recent(place)[1], self.chat_id, character_id
+            self.settings, True, names, system_text, history, self.chat_id, character.id if character else ""
         )
 
-    def changed(self, before: HookContext, after: HookContext) -> Self:
-        """With the settings, names and context that extensions have chosen."""
-        sections = (
-            self.sections
-            if after.context == before.context
-            else replace(self.sections, instructions=after.context, character="")
-        )
-        return replace(
-            self, settings=after.settings, participants=replace(self.participants, names=after.names), sections=sections
-        )
+    def with_changes(self, before: HookContext, after: HookContext) -> Self:
+        """With the settings, names and system text that extensions have chosen."""
+        participants, sections = replace(self.participants, names=after.names), self.sections
+        if after.system_text != before.system_text:
+            sections = replace(sections, instructions=after.system_text, character="")
+        return replace(self, settings=after.settings, participants=participants, sections=sections)
 
     def without_recall(self) -> Self:
         """Its room stays free, so the prompt begins as a real one would."""
         return replace(self, sources=[replace(source, find=lambda _: ()) for source in self.sources])
 
     def moment(self, question: str, end: int | None) -> Moment:
-        """The messages before the place `end` are out of view."""
+        """The messages before the position `end` are out of view."""
 
         def as_read(said: Said) -> tuple[str, str]:
             role, text = said
@@ -115,21 +109,21 @@ class PromptBuilder:
 
         return Moment(question, self.chat_id or None, partial(self.store.said, self.chat_id, end), as_read)
 
-    def reply(self, *, said: str | None = None, place: int | None = None, beginning: str = "") -> Prompt:
-        """For a reply at `place`, or else at the end and after what the user has `said`.
+    def reply(self, *, said: str | None = None, position: int | None = None, beginning: str = "") -> Prompt:
+        """For a reply at `position`, or else at the end and after what the user has `said`.
 
         The reply goes on from `beginning`, or from as much of its end as fits.
         """
-        stored, material = self._gather(place, said)
+        stored, inputs = self._gather(position, said)
         tail: list[int] = []
         if beginning:
             beginning = reasoning.after_open_tag(self.participants.spoken(beginning), self.open_tag)
             (last_words,) = self.counter.count([beginning[-self._budget.tokens :]])
-            if said is None and self._room_beside(material) < min(last_words, self._budget.tokens // 8):
+            if said is None and self._room_beside(inputs) < min(last_words, self._budget.tokens // 8):
                 # The question leaves no room for the reply, which cannot go on without its own last words.
-                stored, material = [], replace(material, history=self._history([]), pinned={})
-            tail = self._fitted(beginning, self._room_beside(material))
-        return self._lay_out(stored, material, lambda messages: self._encode(messages) + tail, place)
+                stored, inputs = [], replace(inputs, history=self._history([]), pinned={})
+            tail = self._encode_tail(beginning, self._room_beside(inputs))
+        return self._assemble(stored, inputs, lambda messages: self._encode(messages) + tail, position)
 
     def impersonation(self, typed: str) -> Prompt:
         """For the user's next message, going on from `typed`: what two endings of it share."""
@@ -141,8 +135,8 @@ class PromptBuilder:
             one, other = with_ending(messages, "a"), with_ending(messages, "b")
             return one[: shared_length(one, other)]
 
-        stored, material = self._gather(None, typed.rstrip())
-        prompt = self._lay_out(stored, replace(material, sections=replace(self.sections, closing="")), encode, None)
+        stored, inputs = self._gather(None, typed.rstrip())
+        prompt = self._assemble(stored, replace(inputs, sections=replace(self.sections, closing="")), encode, None)
         # Where no control token ends a user's turn, the template's own words do, such as "[/INST]".
         probe = [Message("user", "")]
         after = self.model.process.decode(with_ending(probe, "a")[len(encode(probe)) + 1 :]).split()
@@ -152,31 +146,31 @@ class PromptBuilder:
     def _encode(self, messages: Sequence[Message]) -> list[int]:
         return self.counter.encode(messages, self._speakers)
 
-    def _room_beside(self, material: Material) -> int:
-        essential = material.essential.messages(material.history.newest)
+    def _room_beside(self, inputs: PromptInputs) -> int:
+        essential = inputs.essential.messages(inputs.history.newest)
         return self._budget.tokens - prompt_tokens(essential, self._encode, self.counter.count, self._budget.tokens)
 
-    def _fitted(self, beginning: str, room_tokens: int) -> list[int]:
+    def _encode_tail(self, beginning: str, room_tokens: int) -> list[int]:
         def encode(text: str) -> list[int]:
             return self.model.format.encode_beginning(text, self._speakers)
 
         return encode(fit_tail(beginning, encode, room_tokens, int(room_tokens * self._budget.step_share)))
 
-    def _lay_out(self, stored: list[StoredMessage], material: Material, encode: Encode, end: int | None) -> Prompt:
-        def first_place(cut: int) -> int | None:
-            return stored[cut].place if cut < len(stored) else end
+    def _assemble(self, stored: list[StoredMessage], inputs: PromptInputs, encode: Encode, end: int | None) -> Prompt:
+        def first_position(cut: int) -> int | None:
+            return stored[cut].position if cut < len(stored) else end
 
         def recall(cut: int, room_tokens: int) -> list[str]:
-            return self._recalled(self.moment(material.history.messages[-1].content, first_place(cut)), room_tokens)
+            return self._recalled(self.moment(inputs.history.messages[-1].content, first_position(cut)), room_tokens)
 
-        layout = lay_out(material, self._budget, encode, self.counter.count, recall)
-        is_whole = bool(stored) and not layout.cut and stored[0].place < BLOCK_PLACES
+        layout = lay_out(inputs, self._budget, encode, self.counter.count, recall)
+        is_whole = bool(stored) and not layout.cut and stored[0].position < BLOCK_POSITIONS
         return Prompt(
             layout.ids,
             self.stop_strings,
             layout.sizes,
-            dropped_messages=0 if is_whole else self.store.count(self.chat_id, first_place(layout.cut)),
-            first_place=first_place(layout.cut),
+            dropped_messages=0 if is_whole else self.store.count(self.chat_id, first_position(layout.cut)),
+            first_position=first_position(layout.cut),
             recalled="\n".join(layout.recalled),
         )
 
@@ -190,49 +184,48 @@ class PromptBuilder:
                 lines += [source.heading, *chosen]
         return lines
 
-    def _gather(self, end: int | None, said: str | None) -> tuple[list[StoredMessage], Material]:
+    def _gather(self, end: int | None, said: str | None) -> tuple[list[StoredMessage], PromptInputs]:
         stored, messages = self._recent(end)
-        older = self._plain(self.store.pinned(self.chat_id, end=stored[0].place if stored else 0))[1]
+        older = self._for_model(self.store.pinned(self.chat_id, end=stored[0].position if stored else 0))[1]
         recent_pins = {index: messages[index] for index, message in enumerate(stored) if message.pinned}
         if self.rewritten is not None:
             messages = list(self.rewritten)
             older += [pin for pin in recent_pins.values() if pin not in messages]
             recent_pins = {messages.index(pin): pin for pin in recent_pins.values() if pin in messages}
-            # Counted from the end, each still stands for about the same place.
+            # Counted from the end, each still stands for about the same position.
             stored = (stored[:1] * len(messages) + stored)[-len(messages) :] if messages else []
-        history = self._history(
-            messages if said is None else [*messages, Message("user", self.participants.spoken(said))]
-        )
+        unsaved = [] if said is None else [Message("user", self.participants.spoken(said))]
+        history = self._history([*messages, *unsaved])
         pinned = dict(enumerate(older, start=-len(older))) | recent_pins
 
         texts = [message.content for message in history.messages]
-        length = (stored[-1].place + 1 if stored else 0) + (said is not None)
+        length = (stored[-1].position + 1 if stored else 0) + (said is not None)
         found = lorebook.triggered(self.lorebooks, texts, length, seed=self.chat_id or texts[-1])
         entries = (entry.content for book in self.lorebooks for entry in book.entries if entry.enabled)
         lore = [Lore(self.participants.fill(entry.content).strip(), entry.is_always_there) for entry in found]
         lorebook_tokens = sum(self.counter.count([*islice(entries, LORE_ENTRIES_MEASURED)]))
-        return stored, Material(self.sections, history, pinned, lore, lorebook_tokens)
+        return stored, PromptInputs(self.sections, history, pinned, lore, lorebook_tokens)
 
     def _recent(self, end: int | None) -> tuple[list[StoredMessage], list[Message]]:
-        """Whole blocks of the messages before the place `end`, until they more than fill the budget."""
+        """Whole blocks of the messages before the position `end`, until they more than fill the budget."""
         stored: list[StoredMessage] = []
         messages: list[Message] = []
         tokens = 0
         while tokens <= self._budget.tokens * 1.1 and (last := self.store.shown(self.chat_id, end=end, last=1)):
-            start = last[0].place // BLOCK_PLACES * BLOCK_PLACES
-            stored[:0], block = self._plain(self.store.shown(self.chat_id, start=start, end=end))
+            start = last[0].position // BLOCK_POSITIONS * BLOCK_POSITIONS
+            stored[:0], block = self._for_model(self.store.shown(self.chat_id, start=start, end=end))
             messages[:0] = block
             tokens, end = tokens + sum(self.counter.estimate(block)), start
         return stored, messages
 
-    def _plain(self, stored: Sequence[StoredMessage]) -> tuple[list[StoredMessage], list[Message]]:
+    def _for_model(self, stored: Sequence[StoredMessage]) -> tuple[list[StoredMessage], list[Message]]:
         """Those that are part of the conversation, and their texts. Reasoning is not, nor is an empty reply."""
         texts = [self._text_of(message) for message in stored]
         kept = [(message, text) for message, text in zip(stored, texts, strict=True) if text]
         return [message for message, _ in kept], [Message(message.role, text) for message, text in kept]
 
     def _text_of(self, message: StoredMessage) -> str:
-        text = reasoning.part(message.model_text).answer if message.role == "assistant" else message.model_text
+        text = reasoning.parse(message.model_text).answer if message.role == "assistant" else message.model_text
         return self.participants.spoken(with_attachments(text, message.attachments))
 
     def _history(self, messages: Sequence[Message]) -> History:

@@ -1,4 +1,4 @@
-"""Where a prompt builder is put together, for a stored chat or for messages that are handed in."""
+"""The one place where a prompt builder is put together, for a stored chat or for messages that are handed in."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -15,7 +15,7 @@ from .in_memory_history import InMemoryHistory
 from .participants import Participants, PromptSections
 from .token_counter import TokenCounter
 
-ruler_of = lru_cache(1)(TokenCounter)
+token_counter_for = lru_cache(1)(TokenCounter)
 
 
 def builder_for(
@@ -30,16 +30,15 @@ def builder_for(
     sources: Sequence[ContextSource] = (),
 ) -> PromptBuilder:
     """Whoever brings their own `instructions` gets nothing of the user's system prompt."""
+    character, counter = participants.character, token_counter_for(model)
     if instructions is None:
         sections = participants.sections(settings, chat.note if chat else "")
-    else:
-        sections = (
-            participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
-            if participants.character
-            else PromptSections()
-        )
+    elif character:
+        sections = participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
         sections = replace(sections, instructions="\n\n".join(filter(None, [instructions, sections.instructions])))
-    books = characters.lore_of(participants.character) if participants.character else []
+    else:
+        sections = PromptSections(instructions)
+    books = characters.lore_of(character) if character else []
     return PromptBuilder(
-        model, ruler_of(model), settings, messages, participants, sections, books, chat.id if chat else "", sources
+        model, counter, settings, messages, participants, sections, books, chat.id if chat else "", sources
     )

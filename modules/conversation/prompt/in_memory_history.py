@@ -18,8 +18,8 @@ class InMemoryHistory:
         self._messages = messages
 
     def shown(self, chat_id: str, *, start: int = 0, end: int | None = None, last: int = -1) -> list[StoredMessage]:
-        places = range(len(self._messages))[start:end]
-        return [self._as_stored(place) for place in (places if last < 0 else places[-last:])]
+        positions = range(len(self._messages))[start:end]
+        return [self._as_stored(position) for position in (positions if last < 0 else positions[-last:])]
 
     def pinned(self, chat_id: str, end: int) -> list[StoredMessage]:
         return []
@@ -30,6 +30,6 @@ class InMemoryHistory:
     def said(self, chat_id: str, end: int | None = None) -> list[Said]:
         return [(message.role, message.content) for message in self._messages[:end]]
 
-    def _as_stored(self, place: int) -> StoredMessage:
-        message = self._messages[place]
-        return StoredMessage(place, "", place, message.role, message.content)
+    def _as_stored(self, position: int) -> StoredMessage:
+        message = self._messages[position]
+        return StoredMessage(position, "", position, message.role, message.content)

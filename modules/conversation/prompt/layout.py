@@ -25,8 +25,8 @@ class Lore:
 
 
 @dataclass(frozen=True)
-class Material:
-    """Everything that would like to be in the prompt."""
+class PromptInputs:
+    """Everything that goes into the prompt if there is room."""
 
     sections: PromptSections
     history: History
@@ -63,11 +63,11 @@ class Material:
         }
         return {name: sum(count([*filter(None, texts)])) for name, texts in parts.items() if any(texts)}
 
-    def with_examples(self, examples: Sequence[str]) -> "Material":
+    def with_examples(self, examples: Sequence[str]) -> "PromptInputs":
         return replace(self, sections=replace(self.sections, examples=examples))
 
     @property
-    def essential(self) -> "Material":
+    def essential(self) -> "PromptInputs":
         return replace(self.with_examples(()), lore=())
 
 
@@ -108,15 +108,15 @@ PART_NAMES = {
 }
 
 
-def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count, recall: Recall | None = None) -> Layout:
+def lay_out(wanted: PromptInputs, budget: Budget, encode: Encode, count: Count, recall: Recall | None = None) -> Layout:
     """A prompt of at most the budget. Examples go first, then old turns, and lore yields only to what must stay.
 
     `encode` is asked for the same messages repeatedly, so it should remember its answers.
     """
     history = wanted.history
 
-    def tokens(material: Material, cut: int) -> int:
-        return prompt_tokens(material.messages(cut), encode, count, budget.tokens)
+    def tokens(inputs: PromptInputs, cut: int) -> int:
+        return prompt_tokens(inputs.messages(cut), encode, count, budget.tokens)
 
     if (needed := tokens(wanted.essential, history.newest)) > budget.tokens:
         sizes = wanted.essential.sizes(count)
@@ -129,24 +129,24 @@ def lay_out(wanted: Material, budget: Budget, encode: Encode, count: Count, reca
     lore = as_many_as_fit(
         wanted.lore, count([entry.text for entry in wanted.lore]), min(budget.lore_tokens, room - needed)
     )
-    material = replace(wanted.essential, lore=lore)
-    while tokens(material, history.newest) > room:  # what joins the entries takes tokens too
-        material = replace(material, lore=material.lore[:-1])
+    inputs = replace(wanted.essential, lore=lore)
+    while tokens(inputs, history.newest) > room:  # what joins the entries takes tokens too
+        inputs = replace(inputs, lore=inputs.lore[:-1])
 
-    cut = find_cut(history, partial(tokens, material), room, budget.step_tokens)
-    unused = min(wanted.lorebook_tokens, budget.lore_tokens) - sum(count([lore.text for lore in material.lore]))
+    cut = find_cut(history, partial(tokens, inputs), room, budget.step_tokens)
+    unused = min(wanted.lorebook_tokens, budget.lore_tokens) - sum(count([lore.text for lore in inputs.lore]))
     if cut and unused > 0:
-        cut = find_cut(history, partial(tokens, material), room - min(unused, (room - needed) // 2), budget.step_tokens)
+        cut = find_cut(history, partial(tokens, inputs), room - min(unused, (room - needed) // 2), budget.step_tokens)
 
     examples = () if cut else wanted.sections.examples
-    while examples and tokens(material.with_examples(examples), cut) > room:
+    while examples and tokens(inputs.with_examples(examples), cut) > room:
         examples = examples[: len(examples) // 2]  # each loss costs the cache, so there are few
-    material = replace(material.with_examples(examples), recalled=recall(cut, recall_tokens) if recall else ())
-    while material.recalled and tokens(material, cut) > budget.tokens:
-        material = replace(material, recalled=material.recalled[:-1])
+    inputs = replace(inputs.with_examples(examples), recalled=recall(cut, recall_tokens) if recall else ())
+    while inputs.recalled and tokens(inputs, cut) > budget.tokens:
+        inputs = replace(inputs, recalled=inputs.recalled[:-1])
 
-    ids, sizes = encode(material.messages(cut)), material.sizes(count)
-    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, material.recalled)
+    ids, sizes = encode(inputs.messages(cut)), inputs.sizes(count)
+    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, inputs.recalled)
 
 
 def as_many_as_fit(items: Sequence[T], sizes: Sequence[int], room_tokens: int) -> list[T]:

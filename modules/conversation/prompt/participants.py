@@ -57,31 +57,35 @@ class Participants:
         return self.fill(message) if self.is_role_play else message
 
     def sections(self, settings: Settings, note: str) -> PromptSections:
-        card = self.character or Character(self.names.assistant)
+        character = self.character or Character(self.names.assistant)
         return PromptSections(
-            instructions=self._instructions(settings, card).strip(),
+            instructions=self._instructions(settings, character).strip(),
             character=self._labelled(
-                ("", card.description), ("{{char}}'s personality: ", card.personality), ("Scenario: ", card.scenario)
+                ("", character.description),
+                ("{{char}}'s personality: ", character.personality),
+                ("Scenario: ", character.scenario),
             ),
             persona=self._labelled(("About {{user}}: ", settings.user_persona)),
             examples=[
                 self._labelled(("An example of how {{char}} talks:\n", block))
-                for block in macros.example_blocks(card.example_dialogue)
+                for block in macros.example_blocks(character.example_dialogue)
             ],
-            note=self._labelled(("", card.character_note), ("", note)),
-            closing=self.fill(card.post_history_instructions).strip(),
+            note=self._labelled(("", character.character_note), ("", note)),
+            closing=self.fill(character.post_history_instructions).strip(),
         )
 
     @cached_property
     def _variables(self) -> dict[str, str]:
-        card = self.character or Character("")
-        return macros.variables_in([card.system_prompt, card.description, card.personality, card.scenario])
+        character = self.character or Character("")
+        return macros.variables_in(
+            [character.system_prompt, character.description, character.personality, character.scenario]
+        )
 
-    def _instructions(self, settings: Settings, card: Character) -> str:
+    def _instructions(self, settings: Settings, character: Character) -> str:
         if not self.is_role_play:
             return self.fill(settings.system_prompt)
-        if card.system_prompt.strip():
-            return self.fill(card.system_prompt, original=self.fill(settings.system_prompt))
+        if character.system_prompt.strip():
+            return self.fill(character.system_prompt, original=self.fill(settings.system_prompt))
         # Being told to be a helpful assistant takes a model out of its role; what the user wrote stays.
         own = "" if settings.system_prompt == STOCK_SYSTEM_PROMPT else settings.system_prompt
         return self._labelled(("", own), ("", settings.character_prompt))

@@ -11,26 +11,26 @@ CLOSING_TAGS = {
 
 
 @dataclass(frozen=True)
-class Parted:
+class ParsedReply:
     reasoning: str
     answer: str
 
 
-def part(reply: str) -> Parted:
+def parse(reply: str) -> ParsedReply:
     """A block that is never closed runs to the end."""
     if not (tag := _opening_tag(reply)):
-        return Parted("", reply)
+        return ParsedReply("", reply)
     reasoning, _, answer = reply.lstrip().removeprefix(tag).partition(CLOSING_TAGS[tag])
-    return Parted(reasoning.strip(), answer.lstrip())
+    return ParsedReply(reasoning.strip(), answer.lstrip())
 
 
-def certain_part(unfinished: str) -> Parted:
+def parse_partial(unfinished: str) -> ParsedReply:
     """Without the end of the text, where that may turn out to be the beginning of a tag."""
     tag = _opening_tag(unfinished)
     if not tag:
-        return Parted("", "" if any(tag.startswith(unfinished.lstrip()) for tag in CLOSING_TAGS) else unfinished)
+        return ParsedReply("", "" if any(tag.startswith(unfinished.lstrip()) for tag in CLOSING_TAGS) else unfinished)
     closing = CLOSING_TAGS[tag]
-    return part(unfinished if closing in unfinished else without_start_of(closing, unfinished))
+    return parse(unfinished if closing in unfinished else without_start_of(closing, unfinished))
 
 
 def without_start_of(tag: str, text: str) -> str:

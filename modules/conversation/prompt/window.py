@@ -55,24 +55,24 @@ class Limits:
 
 
 class History:
-    """Messages, each with its estimated position in tokens from the first."""
+    """Messages, each with its estimated offset in tokens from the first."""
 
     def __init__(self) -> None:
         self.messages: list[Message] = []
-        self.positions = [0]  # one for each message, and then the end
+        self.offsets = [0]  # one for each message, and then the end
 
     def extend(self, messages: Sequence[Message], sizes: Sequence[int]) -> None:
         self.messages += messages
         for size in sizes:
-            self.positions.append(self.positions[-1] + size)
+            self.offsets.append(self.offsets[-1] + size)
 
     @property
     def newest(self) -> int:
         return len(self.messages) - 1
 
-    def cut_at(self, position: int) -> int:
-        """The first turn that starts at or after `position`; failing that, the newest message."""
-        index = min(bisect_left(self.positions, position), self.newest)
+    def cut_at(self, offset: int) -> int:
+        """The first turn that starts at or after `offset`; failing that, the newest message."""
+        index = min(bisect_left(self.offsets, offset), self.newest)
         while 0 < index < self.newest and not self._starts_turn(index):
             index += 1
         return index
@@ -96,12 +96,12 @@ def find_cut(history: History, tokens_from: Callable[[int], int], room_tokens: i
     turns and the cached prefix stays useful. Estimates only guide the search: every candidate is
     rendered and counted.
     """
-    end = history.positions[history.newest]
+    end = history.offsets[history.newest]
     excess = end - (room_tokens - tokens_from(history.newest))
 
     def earliest_cut(step: int) -> int:
-        def fits(line: int) -> bool:
-            return tokens_from(history.cut_at(line * step)) <= room_tokens
+        def fits(cell: int) -> bool:
+            return tokens_from(history.cut_at(cell * step)) <= room_tokens
 
         return history.cut_at(_first_true(fits, last=end // step + 1, guess=-(-excess // step)) * step)
 
@@ -120,8 +120,8 @@ def fit_tail(text: str, prompt_with: Callable[[str], list[int]], room_tokens: in
         return _BROKEN_WORD.sub("", tail) if start else tail
 
     def longest_tail(step: int) -> str:
-        def fits(line: int) -> bool:
-            return len(prompt_with(tail_from(line * step))) <= room_tokens
+        def fits(cell: int) -> bool:
+            return len(prompt_with(tail_from(cell * step))) <= room_tokens
 
         guess = (len(data) - room_tokens * BYTES_PER_TOKEN) // step
         return tail_from(_first_true(fits, last=len(data) // step + 1, guess=guess) * step)

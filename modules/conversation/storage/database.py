@@ -67,7 +67,7 @@ class Database:
                         raise
             if erased:
                 self._tell_of(erased)
-                with suppress(StorageError):  # the upkeep tries again
+                with suppress(StorageError):  # maintenance tries again
                     self._finish_erasing()
 
     def resume_erasing(self) -> None:
@@ -80,7 +80,7 @@ class Database:
                 self._tell_of(Erased())
                 self._finish_erasing()
 
-    def keep_up(self, backup_seconds: float) -> None:
+    def maintain(self, backup_seconds: float) -> None:
         """Back up what has changed, unless the last backup is younger than `backup_seconds`."""
         with self._erasing_lock, suppress(*_FAULTS):
             self.backups.expire()

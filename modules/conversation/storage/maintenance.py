@@ -29,13 +29,13 @@ class Maintenance:
         self._closing.set()
         self._thread.join()
         self._erase(undo_seconds=None)
-        self._database.keep_up(backup_seconds=0)
+        self._database.maintain(backup_seconds=0)
 
     def _run(self) -> None:
-        self._database.keep_up(BACKUP_SECONDS)
+        self._database.maintain(BACKUP_SECONDS)
         while not self._closing.wait(ROUND_SECONDS):
             self._erase(UNDO_SECONDS)
-            self._database.keep_up(BACKUP_SECONDS)
+            self._database.maintain(BACKUP_SECONDS)
 
     def _erase(self, undo_seconds: float | None) -> None:
         with suppress(StorageError):

@@ -1,4 +1,7 @@
-"""The messages of a chat: a row of places, each with one or more versions. Only a reply's growth alters a text."""
+"""The messages of a chat: a row of positions, each with one or more versions. Only a reply's growth alters a text.
+
+In the database, a position is the column `place`.
+"""
 
 import json
 import math
@@ -23,7 +26,7 @@ from .titles import hide_titles, name_if_unnamed, opening_of
 SHOWN = "chosen AND NOT deleted"
 _BEYOND_THE_END = 1 << 62
 _ROWS_AT_ONCE = 1000
-_AT_PLACE = "chat_id = ?1 AND place = ?2"
+_AT_POSITION = "chat_id = ?1 AND place = ?2"
 _MESSAGES = """
     SELECT id, chat_id, place, role, content, model, ending, problem, created_at, pinned,
         (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place AND id <= this.id),
@@ -45,7 +48,7 @@ class MessageStore:
         return next(iter(self._select("id = ?", message_id)), None)
 
     def shown(self, chat_id: str, *, start: int = 0, end: int | None = None, last: int = -1) -> list[StoredMessage]:
-        """The chosen versions from the place `start` up to the place `end`, oldest first, or the `last` of them."""
+        """The chosen versions from position `start` up to `end`, oldest first, or the `last` of them."""
         where = f"chat_id = ? AND {SHOWN} AND place >= ? AND place < ? ORDER BY place DESC LIMIT ?"
         return self._select(where, chat_id, start, _BEYOND_THE_END if end is None else end, last)[::-1]
 
@@ -54,7 +57,7 @@ class MessageStore:
         return self._select(where, chat_id, end)
 
     def count(self, chat_id: str, end: int | None) -> int:
-        """How many messages before the place `end` are not pinned. Each half is answered by an index of its own."""
+        """How many messages before the position `end` are not pinned. Each half is answered by an index of its own."""
         before = f"chat_id = ?1 AND {SHOWN} AND place < ?2"
         query = f"""SELECT (SELECT count(*) FROM messages WHERE {before})
             - (SELECT count(*) FROM messages INDEXED BY messages_pinned WHERE {before} AND pinned)"""
@@ -62,33 +65,33 @@ class MessageStore:
             return int(db.execute(query, [chat_id, _BEYOND_THE_END if end is None else end]).fetchone()[0])
 
     def said(self, chat_id: str, end: int | None = None) -> list[Said]:
-        """No more than the words of the chat up to the place `end`, which is quick. Pinned messages are left out."""
+        """No more than the words of the chat up to the position `end`, which is quick. Pinned messages are left out."""
         query = f"SELECT role, coalesce(for_model, content) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
         with self._database.transaction() as db:
             values = [chat_id, _BEYOND_THE_END if end is None else end]
             return db.execute(f"{query} AND NOT pinned ORDER BY place", values).fetchall()
 
     def with_versions(self, chat_id: str, end: int | None = None) -> list[NewMessage]:
-        """The chat up to the place `end`, in the form in which it can be stored again."""
+        """The chat up to the position `end`, in the form in which it can be stored again."""
         query = "SELECT place, content, for_model FROM messages WHERE chat_id = ? ORDER BY place, id"
         shown = self.shown(chat_id, end=end)
         with self._database.transaction() as db:
-            places = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
-            columns = {place: list(zip(*rows, strict=True)) for place, rows in places}
+            positions = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
+            columns = {position: list(zip(*rows, strict=True)) for position, rows in positions}
         return [
             NewMessage(m.role, [*texts], m.version - 1, m.created_at, m.model, m.attachments, m.pinned, for_model)
             for m in shown
-            for _, texts, for_model in [columns[m.place]]
+            for _, texts, for_model in [columns[m.position]]
         ]
 
     def add_turn(self, chat_id: str, question: NewMessage, reply: NewMessage) -> int:
         """Save the user's message and the beginning of a reply together, and return the reply's id."""
         with self._changing(chat_id) as db:
-            place, is_first = _next_place(db, chat_id), opening_of(db, chat_id) is None
-            insert(db, chat_id, place, [question])
+            position, is_first = _next_position(db, chat_id), opening_of(db, chat_id) is None
+            insert(db, chat_id, position, [question])
             if is_first:
                 name_if_unnamed(db, chat_id)
-            return _add_version(db, chat_id, place + 1, reply, ending=None)
+            return _add_version(db, chat_id, position + 1, reply, ending=None)
 
     def set_greeting(self, chat_id: str, greeting: Sequence[NewMessage]) -> None:
         """For a chat that holds nothing else. It keeps its place in the list."""
@@ -98,10 +101,12 @@ class MessageStore:
             insert(db, chat_id, 0, greeting)
         self._changed.send()
 
-    def start_reply(self, chat_id: str, place: int | None, reply: NewMessage) -> int:
-        """Begin another version at `place`, or a new message at the end."""
+    def start_reply(self, chat_id: str, position: int | None, reply: NewMessage) -> int:
+        """Begin another version at `position`, or a new message at the end."""
         with self._changing(chat_id) as db:
-            return _add_version(db, chat_id, _next_place(db, chat_id) if place is None else place, reply, ending=None)
+            return _add_version(
+                db, chat_id, _next_position(db, chat_id) if position is None else position, reply, ending=None
+            )
 
     def reopen_reply(self, reply: StoredMessage) -> None:
         query = "UPDATE messages SET ending = NULL, problem = NULL, content = ?, for_model = NULL WHERE id = ?"
@@ -131,35 +136,37 @@ class MessageStore:
         """The new text is another version, so two tabs that edit one message lose neither."""
         edited = NewMessage(message.role, [text], attachments=message.attachments, for_model=[for_model])
         with self._changing(message.chat_id) as db:
-            _add_version(db, message.chat_id, message.place, edited, ending="stop")
+            _add_version(db, message.chat_id, message.position, edited, ending="stop")
 
     def choose(self, message: StoredMessage, version: int) -> None:
-        wanted = f"SELECT id FROM messages WHERE {_AT_PLACE} ORDER BY id LIMIT 1 OFFSET ?3"
+        wanted = f"SELECT id FROM messages WHERE {_AT_POSITION} ORDER BY id LIMIT 1 OFFSET ?3"
         offset = (version - 1) % message.versions
         with self._changing(message.chat_id) as db:
-            _vacate(db, message.chat_id, message.place)
+            _unchoose(db, message.chat_id, message.position)
             db.execute(
-                f"UPDATE messages SET chosen = 1 WHERE id = ({wanted})", [message.chat_id, message.place, offset]
+                f"UPDATE messages SET chosen = 1 WHERE id = ({wanted})", [message.chat_id, message.position, offset]
             )
 
     def set_pinned(self, message: StoredMessage, pinned: bool) -> None:
         with self._changing(message.chat_id) as db:
-            db.execute(f"UPDATE messages SET pinned = ?3 WHERE {_AT_PLACE}", [message.chat_id, message.place, pinned])
+            db.execute(
+                f"UPDATE messages SET pinned = ?3 WHERE {_AT_POSITION}", [message.chat_id, message.position, pinned]
+            )
 
     def set_deleted(self, message: StoredMessage, deleted: bool) -> None:
         """Hide it and whatever quotes it, or bring them back."""
-        values = [message.chat_id, message.place, time.time() if deleted else 0]
+        values = [message.chat_id, message.position, time.time() if deleted else 0]
         quoting = "SELECT chat_id FROM messages WHERE id > (SELECT min(id) FROM messages WHERE {}) AND recalled != ''"
         with self._changing(message.chat_id) as db:
-            db.execute(f"UPDATE messages SET deleted = ?3 WHERE {_AT_PLACE}", values)
+            db.execute(f"UPDATE messages SET deleted = ?3 WHERE {_AT_POSITION}", values)
             db.execute(
-                f"UPDATE chats SET revision = revision + 1 WHERE id IN ({quoting.format(_AT_PLACE)})", values[:2]
+                f"UPDATE chats SET revision = revision + 1 WHERE id IN ({quoting.format(_AT_POSITION)})", values[:2]
             )
             hide_titles(db)
 
     def erase_removed(self, message: StoredMessage | None = None, before: float = math.inf) -> None:
         """Erase this message if it is removed, or all that were removed `before` a time."""
-        where, values = (_AT_PLACE, [message.chat_id, message.place]) if message else ("deleted < ?", [before])
+        where, values = (_AT_POSITION, [message.chat_id, message.position]) if message else ("deleted < ?", [before])
         query = f"SELECT chat_id, id FROM messages WHERE deleted AND {where}"
         self._database.erase(lambda db: Ids(messages=db.execute(query, values).fetchall()))
 
@@ -201,13 +208,13 @@ class MessageStore:
 
 
 def insert(
-    db: Connection, chat_id: str, first_place: int, messages: Sequence[NewMessage], ending: Ending | None = "stop"
+    db: Connection, chat_id: str, first_position: int, messages: Sequence[NewMessage], ending: Ending | None = "stop"
 ) -> int:
-    """Each message takes a place. Returns the id of the last one's last version."""
+    """Each message takes a position. Returns the id of the last one's last version."""
     rows, now = [], time.time()
-    for place, new in enumerate(messages, start=first_place):
+    for position, new in enumerate(messages, start=first_position):
         files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
-        shared = [chat_id, place, new.role, new.model, ending, new.created_at or now, new.pinned, files]
+        shared = [chat_id, position, new.role, new.model, ending, new.created_at or now, new.pinned, files]
         for index, (text, for_model) in enumerate(zip_longest(new.versions, new.for_model)):
             rows.append([*shared, new.recalled, text, None if for_model == text else for_model, index == new.chosen])
     # Many rows a statement, since the search index is written out after each.
@@ -221,17 +228,17 @@ def insert(
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
 
 
-def _next_place(db: Connection, chat_id: str) -> int:
+def _next_position(db: Connection, chat_id: str) -> int:
     """After deleted messages too, which Undo may bring back."""
     (last,) = db.execute("SELECT max(place) FROM messages WHERE chat_id = ?", [chat_id]).fetchone()
     return 0 if last is None else int(last) + 1
 
 
-def _vacate(db: Connection, chat_id: str, place: int) -> bool:
-    """Make way for another version, and say whether the place is pinned. A stale tab may ask for a deleted one."""
-    query = f"UPDATE messages SET chosen = 0, deleted = 0 WHERE {_AT_PLACE} RETURNING pinned"
-    return any(pinned for (pinned,) in db.execute(query, [chat_id, place]).fetchall())
+def _unchoose(db: Connection, chat_id: str, position: int) -> bool:
+    """Make way for another version, and say whether the position is pinned. A stale tab may ask for a deleted one."""
+    query = f"UPDATE messages SET chosen = 0, deleted = 0 WHERE {_AT_POSITION} RETURNING pinned"
+    return any(pinned for (pinned,) in db.execute(query, [chat_id, position]).fetchall())
 
 
-def _add_version(db: Connection, chat_id: str, place: int, new: NewMessage, ending: Ending | None) -> int:
-    return insert(db, chat_id, place, [replace(new, pinned=_vacate(db, chat_id, place))], ending)
+def _add_version(db: Connection, chat_id: str, position: int, new: NewMessage, ending: Ending | None) -> int:
+    return insert(db, chat_id, position, [replace(new, pinned=_unchoose(db, chat_id, position))], ending)

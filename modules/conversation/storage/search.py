@@ -18,7 +18,7 @@ _HAS_NUL = "instr(content, char(0))"
 class Hit:
     chat_id: str
     title: str
-    place: int | None = None  # None where it is the chat's name that matches
+    position: int | None = None  # None where it is the chat's name that matches
     before: str = ""
     found: str = ""
     after: str = ""
@@ -61,7 +61,7 @@ def search(database: Database, query: str, limit: int) -> list[Hit]:
         ).fetchall()
     return [
         *(Hit(*chat) for chat in chats),
-        *(Hit(chat_id, title, place, *_excerpt(text, patterns[0])) for chat_id, title, place, text in messages),
+        *(Hit(chat_id, title, position, *_excerpt(text, patterns[0])) for chat_id, title, position, text in messages),
     ]
 
 

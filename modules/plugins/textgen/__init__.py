@@ -1,1 +1,1 @@
-"""What text-generation-webui's extensions expect to find. Longtalk itself uses none of it."""
+"""All that text-generation-webui's extensions expect: its hooks, its `state` and history, and its `modules.*`."""

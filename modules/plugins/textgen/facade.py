@@ -17,8 +17,7 @@ from ...conversation.characters import macros
 from ...conversation.hooks import HookContext
 from ...conversation.prompt.builder import limits_for
 from ...runtime.models import Models
-from ..hooks import OWN_PROMPT
-from .state import State, state_of
+from .state import DEFAULT_PROMPT, State, state_of
 
 # Scripts often import these and use them seldom, so they are refused when they are used.
 REFUSED_ON_USE = {
@@ -120,10 +119,10 @@ def generate_chat_prompt(user_input: str, state: State, **options: Any) -> str:
     for option in ("also_return_rows", "impersonate"):
         if options.get(option):
             raise NotOffered(f"generate_chat_prompt({option}=True)")
-    if OWN_PROMPT not in state:
+    if DEFAULT_PROMPT not in state:
         raise NotOffered("generate_chat_prompt outside custom_generate_chat_prompt")
     history = options.get("history") or state["history"]
-    return str(state[OWN_PROMPT](user_input, state | {"history": history}))
+    return str(state[DEFAULT_PROMPT](user_input, state | {"history": history}))
 
 
 def _refusal(name: str) -> Callable[..., Any]:

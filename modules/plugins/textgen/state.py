@@ -1,4 +1,4 @@
-"""A scene as text-generation-webui's hooks know it: a `state` dictionary, and a history in pairs."""
+"""A `HookContext` as text-generation-webui's hooks know it: a `state` dictionary, and a history in pairs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -14,56 +14,58 @@ from ...conversation.hooks import HookContext
 from ...runtime.chat_format import Speakers
 
 State = dict[str, Any]
-History = dict[str, list[list[str]]]
+HistoryPairs = dict[str, list[list[str]]]
 
 # Stands for the user's turn before a greeting.
 BEGINNING = "<|BEGIN-VISIBLE-CHAT|>"
+# The key of `state` under which the façade finds the way to our own prompt. A deep copy keeps it.
+DEFAULT_PROMPT = "longtalk_own_prompt"
 SAME_KEYS = (*SamplerSettings.model_fields, "max_new_tokens", "seed")
 
 
-def state_of(hook_context: HookContext) -> State:
-    settings = hook_context.settings
+def state_of(context: HookContext) -> State:
+    settings = context.settings
     return {
         **settings.model_dump(include=set(SAME_KEYS)),
         "truncation_length": settings.reserve_tokens,
         "chat_prompt_size": settings.max_prompt_tokens,
         "custom_stopping_strings": ", ".join(json.dumps(stop, ensure_ascii=False) for stop in settings.stop_strings),
-        "name1": hook_context.names.user,
-        "name2": hook_context.names.assistant,
+        "name1": context.names.user,
+        "name2": context.names.assistant,
         "user_bio": settings.user_persona,
-        "context": hook_context.context,
+        "context": context.system_text,
         "custom_system_message": "",
-        "character_menu": hook_context.character_id,
-        "unique_id": hook_context.chat_id,
+        "character_menu": context.character_id,
+        "unique_id": context.chat_id,
         "mode": "chat" if settings.chat_mode == "transcript" else "chat-instruct",
         "stream": True,
-        "history": history_of(hook_context.history),
+        "history": history_of(context.history),
     }
 
 
-def scene_from(state: Mapping[str, Any], hook_context: HookContext) -> HookContext:
-    """`hook_context` with whatever `state` says differently. The prompt limit can only fall."""
-    before = state_of(hook_context)
+def context_from(state: Mapping[str, Any], context: HookContext) -> HookContext:
+    """`context` with whatever `state` says differently. The prompt limit can only fall."""
+    before = state_of(context)
     now = before | dict(state)
     changes = {key: now[key] for key in SAME_KEYS if now[key] != before[key]}
     if now["custom_stopping_strings"] != before["custom_stopping_strings"]:
         changes["stop_strings"] = quoted(now["custom_stopping_strings"])
-    limit = min(hook_context.settings.max_prompt_tokens, now["chat_prompt_size"])
+    limit = min(context.settings.max_prompt_tokens, now["chat_prompt_size"])
     if now["truncation_length"] != before["truncation_length"]:
         limit = min(limit, now["truncation_length"] - now["max_new_tokens"])
-    if limit != hook_context.settings.max_prompt_tokens:
+    if limit != context.settings.max_prompt_tokens:
         changes["max_prompt_tokens"] = limit
     history = now["history"]["internal"]
     return replace(
-        hook_context,
-        settings=hook_context.settings.model_copy(update=validated(Settings, changes)),
+        context,
+        settings=context.settings.model_copy(update=validated(Settings, changes)),
         names=Speakers(str(now["name1"]), str(now["name2"])),
-        context="\n\n".join(filter(None, [now["custom_system_message"], now["context"]])),
-        history=hook_context.history if history == before["history"]["internal"] else messages_of(history),
+        system_text="\n\n".join(filter(None, [now["custom_system_message"], now["context"]])),
+        history=context.history if history == before["history"]["internal"] else messages_of(history),
     )
 
 
-def history_of(messages: Sequence[Message]) -> History:
+def history_of(messages: Sequence[Message]) -> HistoryPairs:
     pairs: list[list[str]] = []
     for message in messages:
         if message.role != "assistant":

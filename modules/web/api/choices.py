@@ -24,9 +24,9 @@ class Choice:
     whole_object: str
     chunk_object: str
 
-    def __init__(self, index: int, job: Generation) -> None:
+    def __init__(self, index: int, generation: Generation) -> None:
         self.text = ""
-        self._index, self._with_logprobs = index, job.extras.top_logprobs is not None
+        self._index, self._with_logprobs = index, generation.options.top_logprobs is not None
         self._tokens: list[Token] = []
         self._finish_reason: str | None = None
 
@@ -59,10 +59,10 @@ class Choice:
 class TextChoice(Choice):
     id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
 
-    def __init__(self, index: int, job: Generation, echo: str | list[int] | None) -> None:
-        super().__init__(index, job)
-        if isinstance(echo, list) or (echo and job.prompt.dropped_tokens):
-            echo = job.model.process.decode(job.prompt.ids)
+    def __init__(self, index: int, generation: Generation, echo: str | list[int] | None) -> None:
+        super().__init__(index, generation)
+        if isinstance(echo, list) or (echo and generation.prompt.dropped_tokens):
+            echo = generation.model.process.decode(generation.prompt.ids)
         self.text, self._sent = echo or "", 0
         self._offset = len(self.text)
 
@@ -96,20 +96,20 @@ class TextChoice(Choice):
 class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, index: int, job: Generation, body: ChatRequest) -> None:
-        super().__init__(index, job)
-        self._beginning, self._takes_several_calls = job.beginning, body.parallel_tool_calls
+    def __init__(self, index: int, generation: Generation, body: ChatRequest) -> None:
+        super().__init__(index, generation)
+        self._beginning, self._takes_several_calls = generation.beginning, body.parallel_tool_calls
         self._tool_names = set() if body.tool_choice == "none" else {tool.function.name for tool in body.tools}
         self._calls: list[Json] = []
-        self._sent, self._is_introduced = reasoning.certain_part(job.beginning), False
+        self._sent, self._is_introduced = reasoning.parse_partial(generation.beginning), False
 
     def rewrite(self, text: str) -> None:
         if not text.startswith(self._beginning):
-            self._beginning, self._sent = "", reasoning.Parted("", "")
+            self._beginning, self._sent = "", reasoning.ParsedReply("", "")
         self.text = text.removeprefix(self._beginning)
 
     def _content(self, streamed: bool) -> Json:
-        before, now = self._sent, self._parted()
+        before, now = self._sent, self._parsed()
         self._sent = now
         # Clients join the deltas field by field, so the role is sent once.
         message: Json = {} if self._is_introduced else {"role": "assistant"}
@@ -121,18 +121,18 @@ class ChatChoice(Choice):
             message["tool_calls"] = [call | {"index": i} if streamed else call for i, call in enumerate(self._calls)]
         return {"delta": message} if streamed else {"message": message | {"refusal": None}}
 
-    def _parted(self) -> reasoning.Parted:
+    def _parsed(self) -> reasoning.ParsedReply:
         """All that can be told so far. Calls are read once the reply has ended."""
         whole = self._beginning + self.text
-        parted = reasoning.part(whole) if self._finish_reason else reasoning.certain_part(whole)
+        parsed = reasoning.parse(whole) if self._finish_reason else reasoning.parse_partial(whole)
         if not self._tool_names:
-            return parted
+            return parsed
         if not self._finish_reason:
-            return replace(parted, answer=tools.certain_text(parted.answer))
-        text, calls = tools.find_calls(parted.answer, self._tool_names)
+            return replace(parsed, answer=tools.certain_text(parsed.answer))
+        text, calls = tools.find_calls(parsed.answer, self._tool_names)
         if calls:
             self._calls, self._finish_reason = calls if self._takes_several_calls else calls[:1], "tool_calls"
-        return replace(parted, answer=text)
+        return replace(parsed, answer=text)
 
     def _logprobs(self) -> Json:
         def entry(text: str, logprob: float | None) -> Json:

@@ -1,4 +1,4 @@
-"""Where every request to the API is served: it waits its turn, gets its model, and is written."""
+"""Where every request to the API is served: it waits in the request queue, gets its model, and is written."""
 
 import asyncio
 import threading
@@ -23,49 +23,49 @@ MAX_WAITING = 64
 class Dispatcher:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._under_way: dict[threading.Event, str] = {}  # each request's own Stop, and its name if it gave one
-        self._being_written: threading.Event | None = None
+        self._requests: dict[threading.Event, str] = {}  # each request's own Stop, and its name if it gave one
+        self._current: threading.Event | None = None
         self._tokenizing = ThreadPoolExecutor(max_workers=2)
 
     @contextmanager
-    def turn(self, cancel: threading.Event, model_name: str | None = None, key: str = "") -> Iterator[LoadedModel]:
+    def acquire(self, cancel: threading.Event, model_name: str | None = None, key: str = "") -> Iterator[LoadedModel]:
         """No other request can switch models meanwhile. A name that is no model of ours means the loaded one."""
         models = self._services.models
-        self._under_way[cancel] = key
+        self._requests[cancel] = key
         try:
             with models.queue.turn(cancel, longest=MAX_WAITING):
-                self._being_written = cancel
+                self._current = cancel
                 yield models.switch_to(model_name) if model_name and self._is_another(model_name) else models.require()
         finally:
-            del self._under_way[cancel]
+            del self._requests[cancel]
 
-    async def out_of_turn(self, tokenize: Callable[[LoadedModel], T]) -> T:
+    async def without_queueing(self, tokenize: Callable[[LoadedModel], T]) -> T:
         """It may wait for a model to load, so it takes none of the threads that the page needs."""
         return await asyncio.wrap_future(self._tokenizing.submit(lambda: tokenize(self._services.models.require())))
 
-    def events(self, job: Generation, cancel: threading.Event) -> Iterator[GenerationEvent]:
+    def events(self, generation: Generation, cancel: threading.Event) -> Iterator[GenerationEvent]:
         """What was sent cannot be taken back, so a reply that may be rewritten is held, and loses what was replaced."""
-        if cancel.is_set():  # neither the worker nor an extension hears of a request's later jobs
-            yield Finished("cancelled", len(job.prompt.ids), 0, 0)
+        if cancel.is_set():  # neither the worker nor an extension hears of a request's later generations
+            yield Finished("cancelled", len(generation.prompt.ids), 0, 0)
             return
         if not self._services.hooks.rewrite_replies:
-            yield from (event for event in job.run(cancel) if not isinstance(event, Rewritten))
+            yield from (event for event in generation.run(cancel) if not isinstance(event, Rewritten))
             return
         held: list[GenerationEvent] = []
-        for event in job.run(cancel):
+        for event in generation.run(cancel):
             if isinstance(event, Rewritten):
                 held = [kept for kept in held if isinstance(kept, ScoredPrompt)]
             held.append(event)
         yield from held
 
     def stop(self, key: str) -> None:
-        for cancel, name in self._under_way.copy().items():
+        for cancel, name in self._requests.copy().items():
             if name == key:
                 cancel.set()
 
-    def stop_the_present(self, *, only_if_named: bool = False) -> None:
+    def stop_current(self, *, only_if_named: bool = False) -> None:
         """The page's chats are not the API's to stop."""
-        if (cancel := self._being_written) and (self._under_way.get(cancel) or not only_if_named):
+        if (cancel := self._current) and (self._requests.get(cancel) or not only_if_named):
             cancel.set()
 
     def listed_model(self, name: str) -> str:

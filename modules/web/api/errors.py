@@ -32,12 +32,9 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
             # Of a union's alternatives, the one that got furthest is the one that was meant.
             problem = max(error.errors(), key=lambda problem: len(problem["loc"]))
             parameter = next((part for part in problem["loc"][1:] if isinstance(part, str)), None)
-            place = (
-                ".".join(str(part) for part in problem["loc"][1:] if "[" not in str(part))
-                if parameter
-                else "The request"
-            )
-            status, message = 400, f"{place}: {problem['msg'].removeprefix('Value error, ')}."
+            key_path = ".".join(str(part) for part in problem["loc"][1:] if "[" not in str(part))
+            subject = key_path if parameter else "The request"
+            status, message = 400, f"{subject}: {problem['msg'].removeprefix('Value error, ')}."
         case _:
             message = in_words(error)
     kind = "invalid_request_error" if status < 500 else "server_error"

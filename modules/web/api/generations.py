@@ -1,22 +1,22 @@
-"""Turns a request to the API into jobs, through the same prompt builder, hooks and limits as the chat."""
+"""Turns a request to the API into generations, through the same prompt builder, hooks and limits as the chat."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from ...config.schema import MAX_SEED, Settings
 from ...contracts.errors import BadInput, PromptTooLong
 from ...contracts.models import Message
-from ...conversation.generation.generation import Extras, Generation
-from ...conversation.generation.replies import expect_reply, fitted_text, plan_reply, plan_text
+from ...conversation.generation.generation import ApiOptions, Generation
+from ...conversation.generation.replies import plan_reply, plan_text, prefill_next_prompt, truncated_prompt
 from ...conversation.hooks import HookContext, ReplyHooks
 from ...conversation.prompt import reasoning
 from ...conversation.prompt.builder import Prompt, PromptBuilder, limits_for
+from ...conversation.prompt.factory import builder_for, token_counter_for
 from ...conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
-from ...conversation.prompt.participants import Participants, PromptSections
-from ...conversation.prompt.token_counter import TokenCounter
+from ...conversation.prompt.participants import Participants
 from ...conversation.prompt.window import MAX_CHARACTERS_PER_TOKEN, prompt_tokens
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
@@ -33,7 +33,6 @@ IDLE_SECONDS = 2
 class Generations:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._ruler_of = lru_cache(1)(TokenCounter)
 
     def for_chat(self, body: ChatRequest, model: LoadedModel) -> list[Generation]:
         builder, messages = self._builder(body, model)
@@ -44,52 +43,51 @@ class Generations:
         typed = last.content if last.role == "user" else None
         earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
         builder = replace(builder, store=_with_words(earlier))
-        job = plan_reply(builder, self._services.hooks, typed=typed, beginning=beginning).job
-        if not body.is_fitted and (job.prompt.dropped_messages or job.prompt.dropped_tokens):
-            raise _too_long("more, with what the character or an extension adds", job.turn.hook_context.settings)
-        return self._choices(body, job, Extras(body.top_logprobs if body.logprobs else None), schema)
+        generation = plan_reply(builder, self._services.hooks, typed=typed, beginning=beginning).generation
+        if not body.allows_truncation and (generation.prompt.dropped_messages or generation.prompt.dropped_tokens):
+            raise _too_long("more, with what the character or an extension adds", generation.hooks.context.settings)
+        return self._choices(body, generation, ApiOptions(body.top_logprobs if body.logprobs else None), schema)
 
-    def expect_another_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
-        """Read ahead, supposing that the next message is about as long as the last."""
+    def prefill_next_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
+        """Prefill, supposing that the next message is about as long as the last."""
         builder, messages = self._builder(body, model)
         (size,) = builder.counter.count([messages[-1].content])
         builder = replace(builder, store=_with_words([*messages, Message("assistant", reply)]))
         more_tokens = max(1, min(size, builder.settings.max_prompt_tokens // 8))
-        expect_reply(builder, self._services.hooks, more_tokens=more_tokens, after_seconds=IDLE_SECONDS)
+        prefill_next_prompt(builder, self._services.hooks, more_tokens=more_tokens, after_seconds=IDLE_SECONDS)
 
     def for_text(
-        self, body: CompletionRequest, prompt: str | list[int], model: LoadedModel, lead: str = ""
+        self, body: CompletionRequest, prompt: str | list[int], model: LoadedModel, prefix: str = ""
     ) -> list[Generation]:
-        """`lead` goes before a prompt that is text, and stays when that is shortened."""
-        turn = self._services.hooks.begin(HookContext(self._settings(body)))
+        """`prefix` goes before a prompt that is text, and stays when that is shortened."""
+        hooks = self._services.hooks.begin(HookContext(self._settings(body)))
 
-        def fitted(text: str | list[int]) -> Prompt:
-            if isinstance(text, str) and body.is_fitted:
-                return _fitted_tail(model, turn, lead, text)
+        def prompt_for(text: str | list[int]) -> Prompt:
+            if isinstance(text, str) and body.allows_truncation:
+                return _truncated_tail(model, hooks, prefix, text)
             if isinstance(text, str):
-                _check_characters(len(text), turn.hook_context.settings)
-            ids = _checked(model.process.encode(lead + text) if isinstance(text, str) else text)
-            if body.is_fitted:
-                return fitted_text(model, turn, ids, lead)
-            _check_size(len(ids), turn.hook_context.settings.max_new_tokens, turn.hook_context.settings, model)
+                _check_characters(len(text), hooks.context.settings)
+            ids = _checked(model.process.encode(prefix + text) if isinstance(text, str) else text)
+            if body.allows_truncation:
+                return truncated_prompt(model, hooks, ids, prefix)
+            _check_size(len(ids), hooks.context.settings.max_new_tokens, hooks.context.settings, model)
             return Prompt(ids)
 
-        job = (
-            plan_text(model, turn, prompt, fitted)
+        generation = (
+            plan_text(model, hooks, prompt, prompt_for)
             if isinstance(prompt, str)
-            else Generation(model, turn, fitted(prompt), goes_on=True)
+            else Generation(model, hooks, prompt_for(prompt), is_continuation=True)
         )
-        extras = Extras(body.logprobs, score_prompt=body.echo and body.logprobs is not None)
-        return self._choices(body, job, extras, body.reply_schema)
+        options = ApiOptions(body.logprobs, score_prompt=body.echo and body.logprobs is not None)
+        return self._choices(body, generation, options, body.reply_schema)
 
     def _builder(self, body: ChatRequest, model: LoadedModel) -> tuple[PromptBuilder, Sequence[Message]]:
         """And the messages after the system text."""
-        settings, characters, counter = self._settings(body), self._services.characters, self._ruler_of(model)
-        messages = plain_messages(body.messages)
-        instructions, rest = split_system_text(messages)
+        settings, counter = self._settings(body), token_counter_for(model)
+        instructions, rest = split_system_text(plain_messages(body.messages))
         if body.tools and body.tool_choice != "none":
             instructions = "\n\n".join(filter(None, [instructions, instructions_for(body.tools)]))
-        if not body.is_fitted:  # then the whole prompt is read, or the request is refused
+        if not body.allows_truncation:  # then the whole prompt is read, or the request is refused
             _check_characters(len(instructions) + sum(len(message.content) for message in rest), settings)
             whole = [*([Message("system", instructions)] if instructions else []), *rest]
             size = prompt_tokens(
@@ -99,31 +97,19 @@ class Generations:
             room = model.info.context_tokens - size
             settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
 
-        sources = self._services.hooks.sources if body.is_fitted else ()
-        names = Speakers(body.user_name or Speakers.user)
-        builder = PromptBuilder(
-            model,
-            counter,
-            settings,
-            InMemoryHistory(()),
-            Participants(names),
-            PromptSections(instructions),
-            sources=sources,
+        sources = self._services.hooks.sources if body.allows_truncation else ()
+        participants, characters = self._participants(body, settings), self._services.characters
+        builder = builder_for(
+            model, settings, InMemoryHistory(()), participants, characters, instructions=instructions, sources=sources
         )
-        if body.character:
-            character = characters.find(body.character)
-            participants = Participants(
-                Speakers(body.user_name or settings.user_name or Speakers.user, character.called),
-                True,
-                character,
-                settings.user_persona,
-            )
-            sections = participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
-            sections = replace(sections, instructions="\n\n".join(filter(None, [instructions, sections.instructions])))
-            builder = replace(
-                builder, participants=participants, sections=sections, lorebooks=characters.lore_of(character)
-            )
         return builder, rest
+
+    def _participants(self, body: ChatRequest, settings: Settings) -> Participants:
+        if not body.character:
+            return Participants(Speakers(body.user_name or Speakers.user))
+        character = self._services.characters.find(body.character)
+        names = Speakers(body.user_name or settings.user_name or Speakers.user, character.called)
+        return Participants(names, True, character, settings.user_persona)
 
     def _settings(self, body: GenerationRequest) -> Settings:
         """The saved ones, under the preset's, under the request's own. The chat's seed, stops and mode do not apply."""
@@ -143,24 +129,28 @@ class Generations:
         return saved.model_copy(update=preset | body.own_samplers | own)
 
     def _choices(
-        self, body: GenerationRequest, job: Generation, extras: Extras, schema: dict[str, Any] | None
+        self, body: GenerationRequest, generation: Generation, options: ApiOptions, schema: dict[str, Any] | None
     ) -> list[Generation]:
         if schema:
             check_depth(schema)
-        extras = replace(extras, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema))
-        job = replace(job, extras=extras, reserve_tokens=self._services.settings.current.reserve_tokens)
-        seed = job.turn.hook_context.settings.seed
-        return [replace(job, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)]
+        options = replace(
+            options, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema)
+        )
+        generation = replace(generation, options=options, reserve_tokens=self._services.settings.current.reserve_tokens)
+        seed = generation.hooks.context.settings.seed
+        return [
+            replace(generation, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)
+        ]
 
 
-def _fitted_tail(model: LoadedModel, turn: ReplyHooks, lead: str, text: str) -> Prompt:
+def _truncated_tail(model: LoadedModel, hooks: ReplyHooks, prefix: str, text: str) -> Prompt:
     """What could never stay is not tokenized, and its share of the dropped tokens is an estimate."""
-    longest = MAX_CHARACTERS_PER_TOKEN * max(limits_for(model, turn.hook_context.settings).budget_tokens, 1024)
-    if len(lead) > longest:
-        lead, text = "", lead + text
-    read = lead + text[-longest:]
+    longest = MAX_CHARACTERS_PER_TOKEN * max(limits_for(model, hooks.context.settings).budget_tokens, 1024)
+    if len(prefix) > longest:
+        prefix, text = "", prefix + text
+    read = prefix + text[-longest:]
     ids = _checked(model.process.encode(read))
-    prompt = fitted_text(model, turn, ids, lead)
+    prompt = truncated_prompt(model, hooks, ids, prefix)
     unread_tokens = len(ids) * max(0, len(text) - longest) // max(1, len(read))
     return replace(prompt, dropped_tokens=prompt.dropped_tokens + unread_tokens)
 
@@ -175,7 +165,7 @@ def _with_words(messages: Sequence[Message]) -> InMemoryHistory:
     """A turn that says nothing is left out of every prompt, and must not count as dropped."""
 
     def words(message: Message) -> str:
-        return reasoning.part(message.content).answer if message.role == "assistant" else message.content
+        return reasoning.parse(message.content).answer if message.role == "assistant" else message.content
 
     return InMemoryHistory([message for message in messages if words(message)])
 

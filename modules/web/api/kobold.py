@@ -53,15 +53,17 @@ class KoboldRequest(CompletionRequest):
         return validate({"max_prompt_tokens": 1 << 30} | body)
 
 
-def kobold_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
+def kobold_routes(services: Services, dispatcher: Dispatcher, generations: Generations) -> APIRouter:
     routes, models = APIRouter(), services.models
 
     def events(body: KoboldRequest, cancel: threading.Event) -> Iterator[Iterator[Json]]:
         """For each choice."""
-        with dispatcher.turn(cancel, key=body.genkey or "unnamed") as model:
-            for job in jobs.for_text(body, body.prompt, model, lead=body.memory):
+        with dispatcher.acquire(cancel, key=body.genkey or "unnamed") as model:
+            for generation in generations.for_text(body, body.prompt, model, prefix=body.memory):
                 yield (
-                    _as_json(event) for event in dispatcher.events(job, cancel) if not isinstance(event, ScoredPrompt)
+                    _as_json(event)
+                    for event in dispatcher.events(generation, cancel)
+                    if not isinstance(event, ScoredPrompt)
                 )
 
     @routes.post("/v1/generate")
@@ -86,12 +88,12 @@ def kobold_routes(services: Services, dispatcher: Dispatcher, jobs: Generations)
         if key := (body or {}).get("genkey"):
             dispatcher.stop(str(key))
         else:  # only requests to these routes have names, so another protocol's reply is spared
-            dispatcher.stop_the_present(only_if_named=True)
+            dispatcher.stop_current(only_if_named=True)
         return {"success": "true", "done": "true"}
 
     @routes.post("/extra/tokencount")
     async def count_tokens(body: KoboldRequest) -> Json:
-        ids = await dispatcher.out_of_turn(lambda model: model.process.encode(body.prompt))
+        ids = await dispatcher.without_queueing(lambda model: model.process.encode(body.prompt))
         return {"value": len(ids), "ids": ids}
 
     @routes.get("/v1/model")

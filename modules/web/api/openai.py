@@ -21,11 +21,11 @@ from .generations import Generations
 from .relay import respond
 from .requests import ChatRequest, CompletionRequest, GenerationRequest
 
-Planned = Iterator[tuple[Generation, Choice]]
+PlannedChoices = Iterator[tuple[Generation, Choice]]
 Work = Sequence[tuple[Generation, Choice]]
 
 
-def openai_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
+def openai_routes(services: Services, dispatcher: Dispatcher, generations: Generations) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/models")
@@ -43,32 +43,39 @@ def openai_routes(services: Services, dispatcher: Dispatcher, jobs: Generations)
 
     @routes.post("/chat/completions")
     async def chat_completions(body: ChatRequest, connection: Request) -> Response:
-        def plan(model: LoadedModel) -> Planned:
-            return ((job, ChatChoice(index, job, body)) for index, job in enumerate(jobs.for_chat(body, model)))
+        def plan(model: LoadedModel) -> PlannedChoices:
+            return (
+                (generation, ChatChoice(index, generation, body))
+                for index, generation in enumerate(generations.for_chat(body, model))
+            )
 
         def afterwards(model: LoadedModel, reply: str) -> None:
-            if body.is_fitted and not body.continue_:
-                jobs.expect_another_turn(body, model, reply)
+            if body.allows_truncation and not body.continue_:
+                generations.prefill_next_turn(body, model, reply)
 
         return await answer(body, connection, plan, afterwards)
 
     @routes.post("/completions")
     async def completions(body: CompletionRequest, connection: Request) -> Response:
-        def plan(model: LoadedModel) -> Planned:
-            pairs = ((prompt, job) for prompt in body.prompts for job in jobs.for_text(body, prompt, model))
-            for index, (prompt, job) in enumerate(pairs):
-                yield job, TextChoice(index, job, prompt if body.echo else None)
+        def plan(model: LoadedModel) -> PlannedChoices:
+            pairs = (
+                (prompt, generation)
+                for prompt in body.prompts
+                for generation in generations.for_text(body, prompt, model)
+            )
+            for index, (prompt, generation) in enumerate(pairs):
+                yield generation, TextChoice(index, generation, prompt if body.echo else None)
 
         return await answer(body, connection, plan)
 
     async def answer(
         body: GenerationRequest,
         connection: Request,
-        plan: Callable[[LoadedModel], Planned],
+        plan: Callable[[LoadedModel], PlannedChoices],
         afterwards: Callable[[LoadedModel, str], None] = lambda model, reply: None,
     ) -> Response:
         def produce(cancel: threading.Event) -> Generator[Json]:
-            with dispatcher.turn(cancel, body.model) as model:
+            with dispatcher.acquire(cancel, body.model) as model:
                 work = list(_unless_cancelled(plan(model), cancel))
                 yield from _parts(body, work, dispatcher, cancel)
             with suppress(LongtalkError):
@@ -79,7 +86,7 @@ def openai_routes(services: Services, dispatcher: Dispatcher, jobs: Generations)
     return routes
 
 
-def _unless_cancelled(planned: Planned, cancel: threading.Event) -> Planned:
+def _unless_cancelled(planned: PlannedChoices, cancel: threading.Event) -> PlannedChoices:
     for pair in planned:
         if cancel.is_set():
             raise Cancelled
@@ -88,17 +95,17 @@ def _unless_cancelled(planned: Planned, cancel: threading.Event) -> Planned:
 
 def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: threading.Event) -> Iterator[Json]:
     """The chunks of a streamed answer, or the one object of a whole answer."""
-    first_job, shape = work[0]
+    first, shape = work[0]
     envelope = {
         "id": f"{shape.id_prefix}-{secrets.token_hex(12)}",
         "object": shape.chunk_object if body.stream else shape.whole_object,
         "created": int(time.time()),
-        "model": first_job.model.name,
-        **_truncation([job for job, _ in work[:: body.n]]),
+        "model": first.model.name,
+        **_truncation([generation for generation, _ in work[:: body.n]]),
     }
     endings = []
-    for job, choice in work:
-        for event in dispatcher.events(job, cancel):
+    for generation, choice in work:
+        for event in dispatcher.events(generation, cancel):
             match event:
                 case ScoredPrompt():
                     choice.add_prompt(event.tokens)
@@ -106,7 +113,7 @@ def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: 
                     choice.add(event)
                 case Rewritten():
                     choice.rewrite(event.text)
-                case Finished(reason="cancelled") if job.extras.score_prompt:
+                case Finished(reason="cancelled") if generation.options.score_prompt:
                     raise Cancelled  # a harness would add up the missing scores to a perfect 0
                 case Finished():
                     choice.finish("length" if event.reason == "length" else "stop")
@@ -121,10 +128,10 @@ def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: 
         yield {**envelope, "choices": [], "usage": usage}
 
 
-def _truncation(jobs: Sequence[Generation]) -> Json:
+def _truncation(generations: Sequence[Generation]) -> Json:
     dropped = {
-        "dropped_messages": sum(job.prompt.dropped_messages for job in jobs),
-        "dropped_tokens": sum(job.prompt.dropped_tokens for job in jobs),
+        "dropped_messages": sum(generation.prompt.dropped_messages for generation in generations),
+        "dropped_tokens": sum(generation.prompt.dropped_tokens for generation in generations),
     }
     said = {unit: count for unit, count in dropped.items() if count}
     return {"truncation": said} if said else {}

@@ -108,7 +108,7 @@ class GenerationRequest(SamplerSettings):
         return self.max_tokens
 
     @property
-    def is_fitted(self) -> bool:
+    def allows_truncation(self) -> bool:
         """Whether the caller has asked for a prompt that is too long to be shortened."""
         return bool(self.max_prompt_tokens or self.truncation_length)
 

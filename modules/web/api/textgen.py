@@ -42,8 +42,8 @@ class Loras(Body):
     lora_names: list[str]
 
 
-def textgen_routes(services: Services, dispatcher: Dispatcher, jobs: Generations) -> APIRouter:
-    text, models = TextRoutes(dispatcher, jobs), ModelRoutes(services, dispatcher)
+def textgen_routes(services: Services, dispatcher: Dispatcher, generations: Generations) -> APIRouter:
+    text, models = TextRoutes(dispatcher, generations), ModelRoutes(services, dispatcher)
     table: dict[str, Callable[..., Any]] = {
         "GET /health": lambda: {"status": "ok"},
         "POST /encode": text.encode,
@@ -69,26 +69,26 @@ def textgen_routes(services: Services, dispatcher: Dispatcher, jobs: Generations
 @dataclass(frozen=True)
 class TextRoutes:
     dispatcher: Dispatcher
-    jobs: Generations
+    generations: Generations
 
     async def encode(self, body: Text) -> Json:
-        ids = await self.dispatcher.out_of_turn(lambda model: model.process.encode(body.text))
+        ids = await self.dispatcher.without_queueing(lambda model: model.process.encode(body.text))
         return {"tokens": ids, "length": len(ids)}
 
     async def decode(self, body: Ids) -> Json:
-        return {"text": await self.dispatcher.out_of_turn(lambda model: model.process.decode(body.tokens))}
+        return {"text": await self.dispatcher.without_queueing(lambda model: model.process.decode(body.tokens))}
 
     async def count(self, body: Text) -> Json:
         return {"length": (await self.encode(body))["length"]}
 
     async def chat_prompt(self, body: ChatRequest) -> Json:
         def prompt(model: LoadedModel) -> str:
-            return model.process.decode(self.jobs.for_chat(body, model)[0].prompt.ids)
+            return model.process.decode(self.generations.for_chat(body, model)[0].prompt.ids)
 
-        return {"prompt": await self.dispatcher.out_of_turn(prompt)}
+        return {"prompt": await self.dispatcher.without_queueing(prompt)}
 
     async def stop(self) -> str:
-        self.dispatcher.stop_the_present()
+        self.dispatcher.stop_current()
         return "OK"
 
 
@@ -113,20 +113,20 @@ class ModelRoutes:
 
     async def load(self, body: Load, connection: Request) -> Response:
         name = await run_in_threadpool(self.dispatcher.listed_model, body.model_name)
-        return await self._in_turn(partial(self._switch, name, body.args or {}), connection)
+        return await self._queued(partial(self._switch, name, body.args or {}), connection)
 
     async def unload(self, connection: Request) -> Response:
-        return await self._in_turn(self.services.models.unload, connection)
+        return await self._queued(self.services.models.unload, connection)
 
     async def load_loras(self, body: Loras, connection: Request) -> Response:
         if unknown := set(body.lora_names) - set(await run_in_threadpool(self.services.library.loras)):
             raise BadInput(f"There is no LoRA named {min(unknown)}; /v1/internal/lora/list has those that there are.")
-        return await self._in_turn(partial(self._replace_loras, body.lora_names), connection)
+        return await self._queued(partial(self._replace_loras, body.lora_names), connection)
 
     async def unload_loras(self, connection: Request) -> Response:
-        return await self._in_turn(partial(self._replace_loras, []), connection)
+        return await self._queued(partial(self._replace_loras, []), connection)
 
-    async def _in_turn(self, change: Callable[[], None], connection: Request) -> Response:
+    async def _queued(self, change: Callable[[], None], connection: Request) -> Response:
         """Replies that were asked for earlier are finished first."""
 
         def produce(cancel: threading.Event) -> Generator[str]:

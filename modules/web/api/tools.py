@@ -82,9 +82,9 @@ def call_schema(tools: Sequence[Tool], name: str | None, or_else: dict[str, Any]
     return {"anyOf": [*calls, _moved(or_else, str(len(calls)))] if or_else else calls}
 
 
-def _moved(schema: dict[str, Any], place: str) -> Any:
+def _moved(schema: dict[str, Any], pointer: str) -> Any:
     """Its references are to its own top, which now lies deeper."""
-    return json.loads(re.sub(r'("\$ref": "#)(?=[/"])', rf"\1/anyOf/{place}", _dumps(schema)))
+    return json.loads(re.sub(r'("\$ref": "#)(?=[/"])', rf"\1/anyOf/{pointer}", _dumps(schema)))
 
 
 def certain_text(answer: str) -> str:

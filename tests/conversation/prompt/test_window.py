@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 
 from modules.contracts.errors import PromptTooLong
 from modules.contracts.models import Message
-from modules.conversation.prompt.layout import Budget, Lore, Material, lay_out
+from modules.conversation.prompt.layout import Budget, Lore, PromptInputs, lay_out
 from modules.conversation.prompt.participants import PromptSections
 from modules.conversation.prompt.window import Limits, fit_tail, fit_text
 from modules.loaders.checkpoints.tokenizer import PretrainedTokenizer
@@ -83,7 +83,7 @@ def test_every_promise_of_the_limit(smol, template, chat, limits, step):
 
 @st.composite
 def role_plays(draw):
-    """A brief, lore and pins, in which each text is unique."""
+    """Sections, lore and pins, in which each text is unique."""
 
     def text(name):
         return f"#{name}: {' '.join(draw(st.lists(st.sampled_from(WORDS), max_size=15)))} ."
@@ -106,13 +106,11 @@ def role_plays(draw):
 def test_the_limit_covers_every_part_of_a_role_play(smol, template, chat, role_play, limit, lore_share):
     (_, messages), (sections, lore, pins), (tokenizer, chat_format) = chat, role_play, format_for(smol, template)
     pinned = {index: message for index, message in enumerate(messages[:-1]) if index in pins and index % 3 == 0}
-    material = Material(sections, history_of(messages, tokenizer, chat_format), pinned, lore, lorebook_tokens=100)
+    inputs = PromptInputs(sections, history_of(messages, tokenizer, chat_format), pinned, lore, lorebook_tokens=100)
     try:
-        layout = lay_out(
-            material, Budget(Limits(limit, 1, 8192), 0.25, lore_share), chat_format.encode, tokenizer.count
-        )
+        layout = lay_out(inputs, Budget(Limits(limit, 1, 8192), 0.25, lore_share), chat_format.encode, tokenizer.count)
     except PromptTooLong as refusal:
-        needed = len(chat_format.encode(material.essential.messages(len(messages) - 1)))
+        needed = len(chat_format.encode(inputs.essential.messages(len(messages) - 1)))
         assert needed > limit and f"{needed:,} tokens" in str(refusal)
         return
 

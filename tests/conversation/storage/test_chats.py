@@ -42,5 +42,5 @@ def test_an_imported_chat_keeps_its_versions_and_times_and_comes_in_once(app):
 def test_search_finds_words_after_a_nul(app, model):
     model.script = ["Very\0", " well", " 灯台"]
     say(app, None, "before\0needle")
-    places = {word: [hit.place for hit in app.chats.store.search(word)] for word in ("needle", "well", "灯台")}
-    assert places == {"needle": [None, 0], "well": [1], "灯台": [1]}
+    positions = {word: [hit.position for hit in app.chats.store.search(word)] for word in ("needle", "well", "灯台")}
+    assert positions == {"needle": [None, 0], "well": [1], "灯台": [1]}

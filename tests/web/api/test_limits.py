@@ -97,7 +97,7 @@ def test_prompts_times_n_is_bounded(client):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_hanging_up_ends_every_job(url, app, model, stream):
+def test_hanging_up_ends_every_generation(url, app, model, stream):
     model.script = ["One", threading.Event()]
     with send_without_reading(url, "/v1/completions", {"prompt": ["a"] * 8, "n": 128, "stream": stream}):
         wait_until(lambda: model.tokens_made)

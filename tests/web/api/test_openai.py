@@ -9,8 +9,7 @@ import pytest
 
 from modules.contracts.errors import BadModel
 from modules.contracts.models import ModelInfo
-from modules.web.api import dispatcher
-from modules.web.api import generations as jobs
+from modules.web.api import dispatcher, generations
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
@@ -266,7 +265,7 @@ def test_a_preset_and_a_character_can_be_named_and_a_reply_continued(client, mod
 
 
 def test_a_fitted_chat_is_read_ahead_with_its_reply(client, model, monkeypatch):
-    monkeypatch.setattr(jobs, "IDLE_SECONDS", 0)
+    monkeypatch.setattr(generations, "IDLE_SECONDS", 0)
     client.chat.completions.create(model="any", messages=HELLO)
     client.chat.completions.create(model="any", messages=HELLO, extra_body={"max_prompt_tokens": 100})
     (ids,) = wait_until(lambda: model.read_ahead)

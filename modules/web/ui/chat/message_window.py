@@ -37,4 +37,4 @@ class MessageWindow:
 
     def _page_before(self, end: int | None) -> int:
         page = self._store.shown(self.chat_id or "", end=end, last=PAGE_MESSAGES)
-        return page[0].place if len(page) == PAGE_MESSAGES else 0
+        return page[0].position if len(page) == PAGE_MESSAGES else 0

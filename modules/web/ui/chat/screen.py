@@ -32,7 +32,7 @@ class ChatScreen(Screen):
                 return Field(getattr(self._drafts.in_box(chat_id), part), partial(self._drafts.set, chat_id, part))
             case ("edit", int(message_id)):
                 message = self._chats.message(message_id)
-                edit = self._drafts.open_edits(message.chat_id).get(message.place)
+                edit = self._drafts.open_edits(message.chat_id).get(message.position)
                 return Field(edit.text if edit else None, partial(self._drafts.set_edit, message_id))
             case ("note", str(chat_id)):
                 return Field(self._chats.chat(chat_id).note, partial(self._chats.store.set_note, chat_id))
@@ -74,7 +74,7 @@ class ChatScreen(Screen):
     @command
     def typing(self, chat: str | None) -> None:
         draft = self._drafts.in_box(chat)
-        self._chats.expect(chat, draft.text, self._drafts.attachments(draft))
+        self._chats.prefill(chat, draft.text, self._drafts.attachments(draft))
 
     @command
     def send(self, chat: str | None, text: str) -> None:
@@ -163,7 +163,7 @@ class ChatScreen(Screen):
 
     @command
     def give_to(self, chat: str, character: str) -> None:
-        self._chats.give_to(chat, character or None)
+        self._chats.set_character(chat, character or None)
 
     @command
     def prompt(self, chat: str) -> str:

@@ -78,13 +78,13 @@ class ChatView:
         edits = self._drafts.open_edits(self.window.chat_id)
         last = messages[-2:] if ends_the_chat else []
         return {
-            f"turn-{message.chat_id}-{message.place}": {
+            f"turn-{message.chat_id}-{message.position}": {
                 "message": message,
                 "participants": participants,
                 "avatar": avatar,
                 "is_newest": bool(last) and message is last[-1],
-                "dropped": prompt.dropped_messages if prompt and message.place == prompt.first_place else 0,
-                "edit": (edit := edits.get(message.place)),
+                "dropped": prompt.dropped_messages if prompt and message.position == prompt.first_position else 0,
+                "edit": (edit := edits.get(message.position)),
                 "can_answer_again": bool(edit) and message.role == "user" and message in last,
             }
             for message in messages

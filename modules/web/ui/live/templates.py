@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ....catalog.describe import in_bytes
 from ....catalog.fit_report import device_name
-from ....conversation.prompt.reasoning import part
+from ....conversation.prompt import reasoning
 from ..markdown import render_markdown
 
 UI_FOLDER = Path(__file__).parents[1]
@@ -25,7 +25,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "markdown": render_markdown,
-    "parted": part,
+    "parse_reply": reasoning.parse,
     "thousands": "{:,}".format,
     "in_bytes": in_bytes,
     "device_name": device_name,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
-from ..contracts.generation import AdjustLogits
-from .extensions import Extension, Extensions
-from .textgen.state import State
+from ...contracts.generation import AdjustLogits
+from ..extensions import Extension, Extensions
+from .state import State
 
 HOOK, IDS_HOOK = "logits_processor_modifier", "tokenizer_modifier"
 
