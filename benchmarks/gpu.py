@@ -146,19 +146,19 @@ def main() -> None:
                 plan = plan_for(
                     model, MemoryOptions(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0}
                 )
-                on_card = plan.usage.get(CARD)
+                on_gpu = plan.usage.get(CARD)
                 cap_card(
-                    free[CARD] - on_card.runtime if on_card else None
+                    free[CARD] - on_gpu.runtime if on_gpu else None
                 )  # torch's cap does not count CUDA's own memory
                 ours = our_speed(folder, plan)
                 peak = torch.cuda.max_memory_reserved() if has_card else 0
                 cap_card(None)
-                theirs = peer_speed(config, cap * GIB if on_card and CPU in plan.blocks else None)
+                theirs = peer_speed(config, cap * GIB if on_gpu and CPU in plan.blocks else None)
                 read_bytes = sum(model.block_bytes) + model.outer_bytes / 2  # the embedding is only looked up
                 result = {
                     "case": f"{shape} on {cap} GiB",
                     "layers": plan.layers,
-                    "peak / plan": on_card and round(peak / (on_card.total - on_card.runtime), 2),
+                    "peak / plan": on_gpu and round(peak / (on_gpu.total - on_gpu.runtime), 2),
                     "tokens/s": round(ours, 1),
                     "times the peer": round(ours / theirs, 2),
                     "share of bandwidth": round(ours * read_bytes / bytes_a_second, 2),

@@ -41,10 +41,10 @@ def compare(
     passages = [ids[start : start + PASSAGE_TOKENS] for start in starts][:count]
     stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
-    def stock_logits(passage: list[int]) -> Any:
+    def transformers_logits(passage: list[int]) -> Any:
         return stock(torch.tensor([passage])).logits[0]
 
-    truths = [stock_logits(passage).log_softmax(-1) for passage in passages]
+    truths = [transformers_logits(passage).log_softmax(-1) for passage in passages]
 
     def report(label: str, size: int, logits_of: Callable[[list[int]], torch.Tensor]) -> None:
         pairs = zip(truths, map(logits_of, passages), strict=True)
@@ -61,13 +61,13 @@ def compare(
         report(precision, sizes.weight_bytes, partial(_our_logits, backend))
     for file in gguf_files:
         take_weights_from(file, stock)
-        report(file.name, file.stat().st_size, stock_logits)
+        report(file.name, file.stat().st_size, transformers_logits)
 
 
 @torch.inference_mode()
 def _our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
-    backend.reader.start_afresh()
-    return torch.cat([backend.reader.read(part, every_position=True) for part in (passage[:256], passage[256:])])
+    backend.runner.start_afresh()
+    return torch.cat([backend.runner.read(part, every_position=True) for part in (passage[:256], passage[256:])])
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ import psutil
 from .contracts.errors import BadModel, GpuOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
 from .contracts.generation import Request
 from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
-from .contracts.plan import is_card
+from .contracts.plan import is_gpu
 from .contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .loaders.registry import check, find_loader
 
@@ -67,7 +67,7 @@ class Worker:
         os._exit(0)  # the model's thread may be deep in a computation
 
     def _put_real_work_first(self) -> None:
-        """Reading ahead ends when anything else wants the model, and never waits its turn."""
+        """A read-ahead prefill ends when anything else wants the model, and never waits its turn."""
         tasks = [task for task in self._tasks.copy().values() if task.call.method not in TOKENIZER_METHODS]
         if any(task.call.method != "prefill" and not task.abandoned.is_set() for task in tasks):
             for task in tasks:
@@ -121,11 +121,11 @@ def explain(error: Exception) -> LongtalkError:
     """Libraries' exceptions stay here: unpickling one would import torch into the server."""
     summary = str(error).strip().partition("\n")[0][:300] or type(error).__name__
     if re.search("(cuda|mps backend).*out of memory|alloc_failed", summary, re.IGNORECASE):
-        return GpuOutOfMemory("The graphics card ran out of memory; another program may have taken some.")
+        return GpuOutOfMemory("The GPU ran out of VRAM; another program may have taken some.")
     if isinstance(error, MemoryError) or re.search("out of memory|can't allocate memory|not enough memory", summary):
         return OutOfMemory("The computer ran out of memory; another program may have taken some.")
     if re.search("CUDA error|CUBLAS_STATUS|cuDNN error", summary):  # after one, no result can be trusted
-        return WorkerFault(f"The graphics card reported a fault ({summary}).")
+        return WorkerFault(f"The GPU reported a fault ({summary}).")
     return BadModel(f"The model failed ({summary}); download it again or try another. The log has the details.")
 
 
@@ -136,7 +136,7 @@ def prepare_libraries(spec: ModelSpec) -> None:
     keep_libraries_offline(spec)
     if spec.threads:
         os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(spec.threads)
-    if not (spec.plan and is_card(spec.plan.outer)):
+    if not (spec.plan and is_gpu(spec.plan.outer)):
         sys.modules["triton"] = None  # type: ignore[assignment]  # torch would import its 70 MB for nothing
 
 
@@ -152,7 +152,7 @@ def keep_libraries_offline(spec: ModelSpec) -> None:
 def main() -> None:
     # Ctrl+C reaches the whole terminal; the server decides when this process ends.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # cards are numbered as the planner saw them
+    os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # GPUs are numbered as the planner saw them
     # The pipe moves off the standard streams, so that no library can print into it or read from it.
     wire = Wire(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -31,7 +31,7 @@ class Description:
     metadata: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def is_packed(self) -> bool:
+    def is_quantized(self) -> bool:
         return self.loader != "hf"
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Which of a folder's files are the model. Names alone decide, so it works before a download too."""
+"""Which of a folder's files are the model. WeightNames alone decide, so it works before a download too."""
 
 import re
 from collections.abc import Collection

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..contracts.plan import CPU, DISK, MemoryOptions, Plan, is_card
+from ..contracts.plan import CPU, DISK, MemoryOptions, Plan, is_gpu
 from .describe import in_bytes
 from .footprint import Footprint
 from .planner import longest_that_fits, plan_for, with_longest_context
@@ -45,7 +45,7 @@ class FitReport:
 
 
 def device_name(device: str) -> str:
-    if not is_card(device):
+    if not is_gpu(device):
         return {CPU: "Main memory", DISK: "Disk"}[device]
     return f"Graphics card {int(device.partition(':')[2] or 0) + 1}"
 
@@ -59,11 +59,11 @@ def check_fit(
 ) -> FitReport:
     plan = plan_for(model, memory_options, free)
     longest = with_longest_context(plan, model, memory_options)
-    wants_cards = plan.fits and any(map(is_card, free)) and memory_options.gpu_layers is None
+    wants_cards = plan.fits and any(map(is_gpu, free)) and memory_options.gpu_layers is None
 
     def helps(other_model: Footprint, **changes: Any) -> bool:
         other = plan_for(other_model, replace(memory_options, **changes), free)
-        return other.fits and (not wants_cards or all(map(is_card, other.blocks)))
+        return other.fits and (not wants_cards or all(map(is_gpu, other.blocks)))
 
     remedies = []
     prompt_tokens = longest_that_fits(model, memory_options, free, on_cards_alone=wants_cards) - reply_tokens
@@ -83,7 +83,7 @@ def check_fit(
         return FitReport(plan, longest, f"It does not fit: it needs {need}. To run it, {'; or '.join(remedies)}.")
 
     words = f"It fits, with room for {longest.context_tokens:,} tokens."
-    slow = len(plan.blocks) - sum(map(is_card, plan.blocks))
+    slow = len(plan.blocks) - sum(map(is_gpu, plan.blocks))
     if DISK in plan.blocks:
         words += f" {plan.layers[DISK]} layers are read from the disk for every token, which is very slow."
     elif wants_cards and slow:

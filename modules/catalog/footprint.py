@@ -35,7 +35,7 @@ class Footprint:
     widest_layer: int
     longest_context: int
     loader: str
-    is_packed: bool
+    is_quantized: bool
     # The most that passes through main memory at one time on its way to being packed.
     loading_bytes: int = 0
     # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
@@ -96,7 +96,7 @@ def _footprint_of_gguf(found: Description) -> Footprint:
         widest_layer=size("feed_forward_length", 4 * hidden),
         longest_context=context_tokens_of(found.metadata.get),
         loader="gguf",
-        is_packed=True,
+        is_quantized=True,
         window_tokens=size("attention.sliding_window", 0) * slides,
         window_values=values * other_layers * slides,
         recurrent_bytes=4 * state_values * other_layers,
@@ -210,7 +210,7 @@ def _footprint(
         widest_layer=sizes.inner,
         longest_context=sizes.context,
         loader="bnb" if precision.startswith("bnb") else loader,
-        is_packed=loader != "hf" or precision != "as-saved",
+        is_quantized=loader != "hf" or precision != "as-saved",
         loads_whole=loader == "bnb",
         loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
     )

@@ -45,7 +45,7 @@ def has_own_llama_server() -> bool:
     return shutil.which("llama-server") is not None
 
 
-def as_wished(free: Mapping[str, int], memory_options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:
+def within_limits(free: Mapping[str, int], memory_options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:
     """The user's caps on `free`. With `suppose` they describe a computer, whatever this one has."""
     cards = {device: size for device, size in free.items() if device not in (CPU, DISK)}
     if memory_options.gpu_bytes is not None:
@@ -96,7 +96,7 @@ def _divided(main: int, cards: Mapping[str, int | None], memory_options: MemoryO
     """What a card with unified memory will use is taken out of main memory, so that no byte is planned twice."""
     unified = [card for card, size in cards.items() if size is None]
     free = {card: int(main * UNIFIED_SHARE / len(unified)) if size is None else size for card, size in cards.items()}
-    used = as_wished({**free, CPU: main, DISK: 0}, memory_options)
+    used = within_limits({**free, CPU: main, DISK: 0}, memory_options)
     return {**free, CPU: main - sum(used.get(card, 0) for card in unified)}
 
 

@@ -13,7 +13,7 @@ from ..contracts.plan import (
     MemoryOptions,
     Plan,
     Usage,
-    is_card,
+    is_gpu,
     is_split,
 )
 from .footprint import Footprint
@@ -43,7 +43,7 @@ def plan_for(model: Footprint, memory_options: MemoryOptions, free: Mapping[str,
 
     blocks: list[str] = []
     on_cards = count if memory_options.gpu_layers is None else min(count, memory_options.gpu_layers)
-    for card in filter(is_card, free):
+    for card in filter(is_gpu, free):
         while len(blocks) < on_cards and plan_with([*blocks, card]).usage[card].total <= free[card]:
             blocks.append(card)
 
@@ -75,7 +75,7 @@ def longest_that_fits(
 
     def fails(length: int) -> bool:
         plan = plan_for(model, replace(memory_options, context_tokens=length), free)
-        return not plan.fits or (on_cards_alone and not all(map(is_card, plan.blocks)))
+        return not plan.fits or (on_cards_alone and not all(map(is_gpu, plan.blocks)))
 
     lengths = range(
         256, min(memory_options.context_tokens or memory_options.reserve_tokens, model.longest_context), 256
@@ -87,7 +87,7 @@ def longest_that_fits(
 def _priced(
     model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int], blocks: tuple[str, ...], context: int
 ) -> Plan:
-    outer = blocks[0] if is_card(blocks[0]) else CPU
+    outer = blocks[0] if is_gpu(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
     bytes_per_value = 2 if memory_options.cache_bits == 16 else 1 + 1 / 16
     window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
@@ -112,7 +112,7 @@ def _priced(
             passes_through = model.loads_whole and is_split(blocks)
             elsewhere = model.weight_bytes - weights if passes_through else 0
             scratch = max(scratch, model.loading_bytes + elsewhere - cache)
-        usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_card(outer)))
+        usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_gpu(outer)))
     return Plan(context, blocks, outer, usage, dict(free))
 
 
@@ -121,16 +121,16 @@ def _scratch_bytes(model: Footprint, device: str, context: int) -> int:
     activations = CHUNK_TOKENS * (4 * model.widest_layer + 12 * model.hidden_size)
     mask = 5 * CHUNK_TOKENS * context
     largest_weight = model.hidden_size * model.widest_layer
-    if is_card(device):
+    if is_gpu(device):
         keys_and_values = max(model.cached_values) * context
-        return 2 * (activations + keys_and_values + 3 * largest_weight * model.is_packed) + mask + 64 * MB
+        return 2 * (activations + keys_and_values + 3 * largest_weight * model.is_quantized) + mask + 64 * MB
     # bitsandbytes unpacks a whole layer for each product.
     unpacked = 4 * largest_weight * (model.loader == "bnb")
     return 4 * activations + mask + unpacked + 32 * MB
 
 
 def _runtime_bytes(model: Footprint, device: str, *, uses_cards: bool) -> int:
-    if is_card(device):
+    if is_gpu(device):
         return CARD_RUNTIME_BYTES
     if model.loader == "gguf":
         return LLAMA_CPP_RUNTIME_BYTES + CARD_HOST_BYTES * uses_cards

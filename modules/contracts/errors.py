@@ -49,11 +49,11 @@ class WorkerFault(BadModel):
 
 
 class OutOfMemory(WorkerFault):
-    on_card = False
+    on_gpu = False
 
 
 class GpuOutOfMemory(OutOfMemory):
-    on_card = True
+    on_gpu = True
 
 
 def in_words(error: Exception) -> str:

@@ -25,7 +25,7 @@ class Request:
     # How many alternatives to report beside each token's log-probability; None reports nothing.
     top_logprobs: int | None = None
     score_prompt: bool = False
-    # As in Wishes, under the settings of this moment. None leaves the cache as large as it is.
+    # As in MemoryOptions, under the settings of this moment. None leaves the cache as large as it is.
     reserve_tokens: int | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     # The reply is JSON that matches this schema, which is itself given as JSON.

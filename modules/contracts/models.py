@@ -33,7 +33,7 @@ class Rope:
     compression: float | None = None
 
     @property
-    def stretch(self) -> float:
+    def context_factor(self) -> float:
         """How many times longer the context becomes."""
         return (self.alpha or 1) * (self.compression or 1)
 
@@ -59,7 +59,7 @@ class ModelSpec:
     # The folder that holds the configuration and the tokenizer, or a remote server's address.
     location: str
     weights: tuple[Path, ...] = ()
-    # What the files' headers say: a packed model's bits, or a GGUF file's keys without the architecture's name.
+    # What the files' headers say: a quantized model's bits, or a GGUF file's keys without the architecture's name.
     metadata: Mapping[str, Any] = field(default_factory=dict)
     precision: Precision = "as-saved"
     rope: Rope = Rope()
@@ -124,9 +124,9 @@ class Backend(Protocol):
     def info(self) -> ModelInfo: ...
 
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        """Read what a later prompt may start with, and return whether all of it is now cached.
+        """Prefill what a later prompt may start with, and return whether all of it is now cached.
 
-        With `only_if_room`, it is read only where what is cached already can be kept beside it.
+        With `only_if_room`, it is prefilled only where what is cached already can be kept beside it.
         """
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:

@@ -10,11 +10,11 @@ CPU, DISK = "cpu", "disk"
 # Parts of a checkpoint that a chat does not run, although they may have blocks of their own.
 NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
 
-# Tokens read in one step. It bounds both the scratch memory and the wait for Stop.
+# Tokens prefilled in one step. It bounds both the scratch memory and the wait for Stop.
 CHUNK_TOKENS = 256
 
-# Sliding-window and recurrent layers cannot rewind in llama.cpp, so it copies their state at a few places near the end
-# of each prompt. Left to itself it keeps 32 such context checkpoints, in main memory.
+# Sliding-window and recurrent layers cannot rewind in llama.cpp, so it copies their state at a few positions near the
+# end of each prompt. Left to itself it keeps 32 such context checkpoints, in main memory.
 LLAMA_CPP_CHECKPOINTS = 3
 # It notices a closed connection between batches, so this bounds the wait after Stop.
 LLAMA_CPP_BATCH_TOKENS = 512
@@ -26,7 +26,7 @@ class MemoryOptions:
 
     reserve_tokens: int = 2048  # the longest prompt plus the longest reply
     context_tokens: int | None = None
-    gpu_bytes: tuple[int, ...] | None = None  # one for each card
+    gpu_bytes: tuple[int, ...] | None = None  # one for each GPU
     cpu_bytes: int | None = None
     gpu_layers: int | None = None
     disk: bool = False
@@ -50,7 +50,7 @@ class Usage:
 @dataclass(frozen=True)
 class Plan:
     context_tokens: int
-    # The device of each block, in order: cards first, then CPU, then DISK.
+    # The device of each block, in order: GPUs first, then CPU, then DISK.
     blocks: tuple[str, ...]
     # The device of everything else: the embedding, the last norm and the output layer.
     outer: str
@@ -75,5 +75,5 @@ def is_split(blocks: Sequence[str]) -> bool:
     return len(set(blocks)) > 1 or DISK in blocks
 
 
-def is_card(device: str) -> bool:
+def is_gpu(device: str) -> bool:
     return device not in (CPU, DISK)

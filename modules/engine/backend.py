@@ -22,7 +22,7 @@ from .speculative.proposers import Guesser
 class TorchBackend:
     def __init__(
         self,
-        reader: ModelRunner,
+        runner: ModelRunner,
         placement: Placement,
         vocabulary: Vocabulary,
         info: ModelInfo,
@@ -30,26 +30,26 @@ class TorchBackend:
         speculate: bool,
         draft: DraftModel | None,
     ) -> None:
-        self.info, self.reader = info, reader
+        self.info, self.runner = info, runner
         self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
-        self._speculates, self._draft = speculate and reader.can_rewind, draft
-        self._uses_a_card = placement.outer.is_card
-        self._adapters = Adapters(reader.model, placement)
+        self._speculates, self._draft = speculate and runner.can_rewind, draft
+        self._uses_a_card = placement.outer.is_gpu
+        self._adapters = Adapters(runner.model, placement)
         self._has_adapters = False
 
     @torch.inference_mode()
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         self._adapters.set(adapters)
         self._has_adapters = bool(adapters)
-        self.reader.start_afresh()
+        self.runner.start_afresh()
 
     @torch.inference_mode()
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        if not (ids and self.reader.has_cache and max(ids) < self.reader.vocabulary_size):
+        if not (ids and self.runner.has_cache and max(ids) < self.runner.vocabulary_size):
             return False
-        steps = self.reader.read_ahead(ids, only_if_room)
+        steps = self.runner.read_ahead(ids, only_if_room)
         if self._draft and self._draft.can_read(ids):
-            steps = chain(steps, self._draft.reader.read_ahead(ids, only_if_room))
+            steps = chain(steps, self._draft.runner.read_ahead(ids, only_if_room))
         is_cached = False
         for is_cached in steps:  # noqa: B007 (the last step's)
             if cancel.is_set():
@@ -59,16 +59,16 @@ class TorchBackend:
     @torch.inference_mode()
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         ids = request.ids
-        if not 0 <= min(ids) <= max(ids) < self.reader.vocabulary_size:
-            raise BadInput(f"Token ids must be from 0 to {self.reader.vocabulary_size - 1} for this model.")
-        steering = Steering(request, self._grammars, self.reader.vocabulary_size)
+        if not 0 <= min(ids) <= max(ids) < self.runner.vocabulary_size:
+            raise BadInput(f"Token ids must be from 0 to {self.runner.vocabulary_size - 1} for this model.")
+        steering = Steering(request, self._grammars, self.runner.vocabulary_size)
         # The last token is always read, because its logits are not kept.
         reusable = [] if request.score_prompt else ids[:-1]
-        yield Started(self.reader.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
+        yield Started(self.runner.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
 
         prompt_text = Detokenizer(self._vocabulary.decode)
         scored = [Token(prompt_text.add(ids[0]))]
-        for logits in self.reader.read_prompt(ids, every_position=request.score_prompt):
+        for logits in self.runner.read_prompt(ids, every_position=request.score_prompt):
             if cancel.is_set():
                 yield Done("cancelled")
                 return
@@ -99,7 +99,7 @@ class TorchBackend:
         """Each token of the reply, with the logits that it was picked from."""
         history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
         sampler = Sampler(request.sampling, request.seed, self._vocabulary)
-        guesser, guesses = Guesser(history, self.reader.costs, self._draft), list[int]()
+        guesser, guesses = Guesser(history, self.runner.costs, self._draft), list[int]()
         # A card rounds differently in steps of different sizes, and those sizes depend on the clock.
         speculates = self._speculates and not (request.must_repeat and self._uses_a_card)
         while True:
@@ -112,9 +112,9 @@ class TorchBackend:
                 if token != guess:
                     break
             if guesses:  # those after the first wrong one
-                self.reader.cache.rewind(len(history) - 1)
+                self.runner.cache.rewind(len(history) - 1)
             guesses = guesser.guesses(history, last_length - len(history), cancel) if speculates else []
-            logits = self.reader.read([token, *guesses], every_position=True)
+            logits = self.runner.read([token, *guesses], every_position=True)
 
     def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:
         if request.top_logprobs is None:
@@ -129,7 +129,7 @@ class TorchBackend:
         # Some models rule tokens out with minus infinity, so only the highest logit must be finite.
         if math.isfinite(logits.numpy().max()):
             return
-        self.reader.cache.clear()
+        self.runner.cache.clear()
         if self._has_adapters:
             cause = "a LoRA that is damaged or weighted too highly, so lower its weight or remove it"
         else:

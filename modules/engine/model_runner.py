@@ -12,6 +12,7 @@ from ..contracts.tokens import shared_length
 from .cache.kv_cache import KVCache
 from .cache.prefix_cache import PAGE_TOKENS
 from .estimates import Costs
+from .internals import takes_dynamic_cache
 from .model.attention import use_our_attention
 from .model.cuda_graphs import GraphDecoder, can_be_recorded
 from .model.fused import fuse
@@ -44,7 +45,7 @@ class ModelRunner:
         self._is_plain = is_plain = use_our_attention(model)
         self.cache = KVCache(model.config, self._reserved_tokens, memory_options.cache_bits, read_as_stored=is_plain)
         is_steady = is_plain and all(map(can_be_recorded, model.modules()))
-        can_record = is_steady and placement.outer.is_card and not placement.is_split and self._device.type != "mps"
+        can_record = is_steady and placement.outer.is_gpu and not placement.is_split and self._device.type != "mps"
         self.graphs = GraphDecoder(model, self.cache, self._device) if can_record else None
         self._long_rope = LongRope(model)
 
@@ -52,7 +53,7 @@ class ModelRunner:
         self._trims_logits = "logits_to_keep" in accepted
         # Models with a private kind of cache, or none, read everything again for each token.
         family = model.config.model_type
-        takes_our_cache = family not in UNCACHED_FAMILIES and model._supports_default_dynamic_cache()  # type: ignore[operator]
+        takes_our_cache = family not in UNCACHED_FAMILIES and takes_dynamic_cache(model)
         names = ("cache", "past_key_values") if takes_our_cache else ()
         self.resumes_in_chunks = family not in ONE_AT_A_TIME_FAMILIES
         self._cache_argument = next((name for name in names if name in accepted), None)
@@ -136,7 +137,7 @@ class ModelRunner:
         if self.graphs:
             self.graphs.forget()
         if self._is_plain:
-            fuse(self.model, self.cache, lambda name: not self._placement.device_of(name).is_card)
+            fuse(self.model, self.cache, lambda name: not self._placement.device_of(name).is_gpu)
 
     def _turn_to(self, ids: Sequence[int], total_tokens: int, is_guess: bool) -> int:
         shelved_tokens = self.cache.set_aside(ids, is_guess) if self.has_cache else 0

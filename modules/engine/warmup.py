@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import torch
 
-from ..contracts.plan import CHUNK_TOKENS, is_card
+from ..contracts.plan import CHUNK_TOKENS, is_gpu
 from .model.placement import Placement
 from .model_runner import ModelRunner
 
@@ -19,49 +19,49 @@ class _Enough(Exception):
 
 
 @torch.inference_mode()
-def rehearse(reader: ModelRunner, placement: Placement) -> None:
-    graphs, reader.graphs = reader.graphs, None
-    expected = _short_chat(reader)  # allocates the cache and compiles the kernels
+def warm_up(runner: ModelRunner, placement: Placement) -> None:
+    graphs, runner.graphs = runner.graphs, None
+    expected = _short_chat(runner)  # allocates the cache and compiles the kernels
     if graphs:
-        reader.graphs = graphs
+        runner.graphs = graphs
         try:
-            error = float((_short_chat(reader) - expected).norm() / expected.norm())
+            error = float((_short_chat(runner) - expected).norm() / expected.norm())
             fault = None if error < GRAPH_TOLERANCE else f"they are off by {error:.0%}"
         except Exception as failure:
             fault = repr(failure)[:200]
         if fault:
-            reader.graphs = None
+            runner.graphs = None
             print(f"CUDA graphs do not work for this model ({fault}), so it runs without them.", file=sys.stderr)
-    _largest_step(reader, placement)
-    reader.start_afresh()
+    _largest_step(runner, placement)
+    runner.start_afresh()
 
 
-def _short_chat(reader: ModelRunner) -> torch.Tensor:
-    reader.prepare([], total_tokens=len(TOKENS))
-    reader.read(TOKENS[:-2])
-    reader.read(TOKENS[-2:-1])
-    return reader.read(TOKENS[-1:])
+def _short_chat(runner: ModelRunner) -> torch.Tensor:
+    runner.prepare([], total_tokens=len(TOKENS))
+    runner.read(TOKENS[:-2])
+    runner.read(TOKENS[-2:-1])
+    return runner.read(TOKENS[-1:])
 
 
-def _largest_step(reader: ModelRunner, placement: Placement) -> None:
+def _largest_step(runner: ModelRunner, placement: Placement) -> None:
     """A whole chunk at the end of a full cache. Blocks on the CPU are alike and slow, so one stands for all."""
-    chunk = min(CHUNK_TOKENS, reader.cache.capacity)
-    if reader.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat
-        _suppose_read(reader, reader.cache.capacity - 1)
-        reader.read(TOKENS[:1])
-    reader.cache.clear()
+    chunk = min(CHUNK_TOKENS, runner.cache.capacity)
+    if runner.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat
+        _suppose_read(runner, runner.cache.capacity - 1)
+        runner.read(TOKENS[:1])
+    runner.cache.clear()
     # Some recurrent layers take a whole chunk only at the start, and their state does not grow anyway.
-    _suppose_read(reader, reader.cache.capacity - chunk if reader.resumes_in_chunks else 0)
+    _suppose_read(runner, runner.cache.capacity - chunk if runner.resumes_in_chunks else 0)
 
     def stop(*_: object) -> None:
         raise _Enough
 
     with ExitStack() as hooks, suppress(_Enough):
-        for block in [block for block, place in placement.blocks if not is_card(place)][:1]:
+        for block in [block for block, place in placement.blocks if not is_gpu(place)][:1]:
             hooks.enter_context(block.register_forward_hook(stop))
-        reader.read([TOKENS[0]] * chunk)
+        runner.read([TOKENS[0]] * chunk)
 
 
-def _suppose_read(reader: ModelRunner, tokens: int) -> None:
-    reader.cache.ids[:] = [TOKENS[0]] * tokens
-    reader.cache.note_written(tokens)
+def _suppose_read(runner: ModelRunner, tokens: int) -> None:
+    runner.cache.ids[:] = [TOKENS[0]] * tokens
+    runner.cache.note_written(tokens)

@@ -40,7 +40,7 @@ def fields(bits: int, quad: int) -> Iterator[Field]:
 
 
 @dataclass(frozen=True)
-class PackedWeight:
+class QuantizedWeight:
     codes: torch.Tensor  # uint8 [panels, blocks, bits, PANEL, 4]
     scales: torch.Tensor  # float16 [panels, groups, PANEL]
     zeros: torch.Tensor  # float16 [panels, groups, PANEL]
@@ -68,7 +68,7 @@ class PackedWeight:
 
 def pack(
     codes: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor, group_of: torch.Tensor, bits: int
-) -> PackedWeight:
+) -> QuantizedWeight:
     """Pack uint8 `codes` [inputs, outputs], with `scales` and `zeros` [groups, outputs].
 
     `group_of` [inputs] may put any input in any group, as act-order files do.
@@ -87,7 +87,7 @@ def pack(
         for field in fields(bits, quad):
             torch.bitwise_right_shift(quads[:, :, quad], field.lowest_bit, out=plane)
             words[:, :, field.word] |= plane.bitwise_and_(field.mask).bitwise_left_shift_(field.shift)
-    return PackedWeight(
+    return QuantizedWeight(
         codes=words.transpose(3, 4).contiguous(),
         scales=_in_panels(scales.half()).contiguous(),
         zeros=_in_panels(zeros.half()).contiguous(),

@@ -2,13 +2,13 @@
 
 import torch
 
-from .quantized import BLOCK, PANEL, PLANE_WIDTHS, PackedWeight
+from .quantized import BLOCK, PANEL, PLANE_WIDTHS, QuantizedWeight
 
 # The most weights that exist unpacked at one time.
 TILE_WEIGHTS = 1 << 24
 
 
-def packed_matmul(x: torch.Tensor, weight: PackedWeight) -> torch.Tensor:
+def quantized_matmul(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
     """x [rows, inputs] times the weight, in x's type."""
     x = weight.in_stored_order(x)
     panels = max(1, TILE_WEIGHTS // (PANEL * x.shape[1]))
@@ -16,12 +16,12 @@ def packed_matmul(x: torch.Tensor, weight: PackedWeight) -> torch.Tensor:
     return torch.cat([x @ _unpack(weight, *tile, x.dtype).T for tile in tiles], dim=1)[:, : weight.outputs]
 
 
-def dequantize(weight: PackedWeight) -> torch.Tensor:
+def dequantize(weight: QuantizedWeight) -> torch.Tensor:
     """The whole weight, as float32 [outputs, inputs]."""
     return dequantize_rows(weight, torch.arange(weight.outputs, device=weight.codes.device))
 
 
-def dequantize_rows(weight: PackedWeight, outputs: torch.Tensor) -> torch.Tensor:
+def dequantize_rows(weight: QuantizedWeight, outputs: torch.Tensor) -> torch.Tensor:
     """float32 [len(outputs), inputs]."""
     panels, columns = outputs // PANEL, outputs % PANEL
     # Each output becomes a panel that is one column wide.
@@ -36,7 +36,7 @@ def dequantize_rows(weight: PackedWeight, outputs: torch.Tensor) -> torch.Tensor
 
 
 def _unpack(
-    weight: PackedWeight, words: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor, dtype: torch.dtype
+    weight: QuantizedWeight, words: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor, dtype: torch.dtype
 ) -> torch.Tensor:
     """[outputs, stored positions] from some panels of `weight`."""
     words = words.permute(0, 3, 1, 2, 4)  # [panels, columns, blocks, bits, 4]

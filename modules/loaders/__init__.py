@@ -1,1 +1,1 @@
-"""One file a loader, and the readers that they share."""
+"""From a ModelSpec to a Tokenizer and a Backend, for weight files and for servers."""

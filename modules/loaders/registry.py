@@ -28,12 +28,12 @@ def check(spec: ModelSpec) -> None:
 
 def find_loader(name: str) -> Loader:
     """`name` is one of ours, or an extension's "FILE:FUNCTION"."""
-    place, _, function = LOADERS.get(name, name).rpartition(":")
+    location, _, function = LOADERS.get(name, name).rpartition(":")
     if name in LOADERS:
-        names = vars(import_module(place, __package__))
+        names = vars(import_module(location, __package__))
     else:
         offer_as("longtalk.contracts", contracts)
-        names = vars(_import_file(place))
+        names = vars(_import_file(location))
     loader: Loader = names[function]
     return loader
 

@@ -86,8 +86,8 @@ def _gentlest_shape(tokenizer: Tokenizer) -> Shape | None:
             reason = str(error)
             continue
         # A template that gathers system messages at the top would spoil the cache whenever a late one changes.
-        places = [prompt.find(message.content) for message in probe]
-        if min(places) >= 0 and (shape is not list or places == sorted(places)):
+        positions = [prompt.find(message.content) for message in probe]
+        if min(positions) >= 0 and (shape is not list or positions == sorted(positions)):
             return shape
     log.warning("The model's chat template cannot be used (%s), so chats are given as a plain transcript.", reason)
     return None

@@ -166,7 +166,7 @@ class Models:
                 with self._settled:
                     if not (model := self.status.model) or self.status.loading or self.queue.idle_seconds < seconds:
                         continue
-                    self._recovery_asleep = replace(model.recovery, words=None)
+                    self._recovery_asleep = replace(model.recovery, notice=None)
                     self._working = None
                     self._set(model=None, loras={}, asleep=model.name)
                 model.process.close()
@@ -265,7 +265,7 @@ class Models:
             if superseded.is_set():
                 raise Cancelled
             self._working = model
-            problem = _joined(self.status.problem if self.status.is_restoring else model.recovery.words, loras.problem)
+            problem = _joined(self.status.problem if self.status.is_restoring else model.recovery.notice, loras.problem)
             self._take_over(model=model, loras=loras.weights, loading=None, asleep=None, problem=problem)
 
     def _apply_loras(self, model: LoadedModel, wanted: Weights, optional: Collection[str]) -> AppliedLoras:
@@ -297,7 +297,7 @@ class Models:
 
     def _recover(self, spec: ModelSpec, so_far: Recovery, fault: WorkerFault) -> None:
         if recovery := so_far.after(fault, spec):
-            log.error("%s", recovery.words)
+            log.error("%s", recovery.notice)
             self.load(spec.name, recovery)
         else:
             problem = f"{fault} That keeps happening, so it was not started again; try a smaller model."

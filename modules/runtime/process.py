@@ -6,23 +6,21 @@ import queue
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
-import psutil
-
 from ..contracts.errors import BadInput, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request
 from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .long_texts import PIECE_CHARACTERS, batches_of, encode_in_pieces
+from .process_tree import ProcessTree
 from .recovery import fingerprint
 from .request_queue import CANCEL_POLL_SECONDS
-from .watchdog import HangWatch, TemplateWatch
+from .watchdog import HangWatchdog, TemplateWatchdog
 
 PACKAGE = Path(__file__).resolve().parents[1]
 
@@ -62,7 +60,7 @@ class WorkerProcess:
         self._waiting: dict[int, tuple[Call, queue.SimpleQueue[Answer]]] = {}
         self._refused: Collection[int] = ()
         self._is_remote, self._pings_returned = False, 0
-        self._family: set[psutil.Process] = set()
+        self._tree = ProcessTree(self._process)
         self._ending: LongtalkError | None = None
         # The worker tokenizes one text at a time. Waiting here, a template is not blamed for a long text before it.
         self._tokenizing = threading.Lock()
@@ -74,10 +72,7 @@ class WorkerProcess:
     def check(self, spec: ModelSpec, cancel: Cancel) -> int:
         self._is_remote = spec.loader == "remote"
         self._ask("check", spec, cancel=cancel)
-        with suppress(psutil.Error):
-            sizes = [process.memory_info() for process in self._living_family()]
-            return sum(size.rss - getattr(size, "shared", 0) for size in sizes)  # mapped libraries count as free
-        return 0
+        return self._tree.private_bytes()
 
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
         self._is_remote = spec.loader == "remote"
@@ -85,7 +80,7 @@ class WorkerProcess:
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
                 self.info = answer.value
-                self._family = self._living_family()
+                self._tree.note_members()
             else:
                 report(answer.value)
 
@@ -99,10 +94,10 @@ class WorkerProcess:
 
     def render(self, messages: Sequence[Message]) -> list[int]:
         with self._tokenizing:
-            watch = TemplateWatch(self._held_bytes) if self._runs_the_template else None
+            watchdog = TemplateWatchdog(self._tree.resident_bytes) if self._runs_the_template else None
             with suppress(Cancelled):
-                return list(self._ask("render", messages, cancel=watch))
-        stuck = WorkerFault(f"The model's chat template did not finish within {watch}.")
+                return list(self._ask("render", messages, cancel=watchdog))
+        stuck = WorkerFault(f"The model's chat template did not finish within {watchdog}.")
         self._kill(stuck, suspects=[Call(0, "render", (messages,))])
         raise stuck
 
@@ -160,7 +155,7 @@ class WorkerProcess:
             raise BadInput("This request has stopped the model twice; change it, or load the model again.")
         self._waiting[call.id] = call, answers
         self._outbox.put(call)
-        watch = HangWatch(call, self._activity)
+        watchdog = HangWatchdog(call, self._activity)
         try:
             while not cancel.is_set():
                 try:
@@ -168,25 +163,27 @@ class WorkerProcess:
                 except queue.Empty:
                     if self._ended.is_set() and self._ending:
                         raise copy.copy(self._ending) from None
-                    self._end_if_hung(call, watch)
+                    self._end_if_hung(call, watchdog)
                     continue
                 if isinstance(answer.value, LongtalkError):
                     raise answer.value
                 yield answer
                 if answer.last:
                     return
-                watch.restart(answer.value)
+                watchdog.restart(answer.value)
             raise Cancelled
         finally:
             del self._waiting[call.id]
             self._outbox.put(Abandon(call.id))
 
-    def _end_if_hung(self, call: Call, watch: HangWatch) -> None:
+    def _end_if_hung(self, call: Call, watchdog: HangWatchdog) -> None:
         if not any(call is running for running in self._running_calls()):
-            watch.restart()  # the call before it has a watch of its own
-        elif watch.has_stopped():
+            watchdog.restart()  # the call before it has a watchdog of its own
+        elif watchdog.has_stopped():
             self._kill(WorkerFault("The model stopped responding."), suspects=[])  # from outside, since it does nothing
-        elif watch.is_overdue() and not self._is_remote:  # another program may be slow, and its client has a time limit
+        elif (
+            watchdog.is_overdue() and not self._is_remote
+        ):  # another program may be slow, and its client has a time limit
             self._kill(WorkerFault("The model stopped responding."), suspects=[call])
 
     def _running_calls(self) -> Collection[Call]:
@@ -215,8 +212,7 @@ class WorkerProcess:
         self._kill(WorkerFault("The model stopped unexpectedly."))
         with suppress(OSError), self._process:  # closes the pipes and collects the process
             pass
-        for helper in self._family:
-            _wait_for_end(helper)
+        self._tree.wait()
         if isinstance(self._ending, WorkerFault) and not self._closed:
             on_death(self._ending)  # first, so that whoever hears of the fault finds the restart under way
         self._ended.set()
@@ -227,14 +223,7 @@ class WorkerProcess:
             returned = self._pings_returned
             self._outbox.put(Ping())
             return returned
-        with suppress(psutil.Error):
-            return sum(sum(process.cpu_times()[:2]) for process in self._living_family())
-        return 0
-
-    def _held_bytes(self) -> int:
-        with suppress(psutil.Error):
-            return sum(process.memory_info().rss for process in self._family)
-        return 0
+        return self._tree.cpu_seconds()
 
     def _kill(self, ending: LongtalkError, suspects: Collection[Call] | None = None) -> None:
         """The first reason that is given stands. Unless `suspects` are named, they are the calls under way."""
@@ -242,25 +231,4 @@ class WorkerProcess:
             calls = self._running_calls() if suspects is None else suspects
             ending.suspects = frozenset(filter(None, map(fingerprint, calls)))
         self._ending = self._ending or ending
-        # Those noted at load count too: a worker that has died no longer has children to ask for.
-        self._family = self._family | self._living_family()
-        for process in self._family:
-            with suppress(psutil.Error):
-                process.kill()
-        self._process.kill()
-
-    def _living_family(self) -> set[psutil.Process]:
-        """The worker and its helpers. On Windows, what we started only launches the real Python."""
-        with suppress(psutil.Error):
-            if self._process.poll() is None:
-                worker = psutil.Process(self._process.pid)
-                return {worker, *worker.children(recursive=True)}
-        return set()
-
-
-def _wait_for_end(killed: psutil.Process, seconds: float = 10) -> None:
-    """Giving back gigabytes takes a moment. psutil's own wait would last until somebody has collected the process."""
-    deadline = time.monotonic() + seconds
-    with suppress(psutil.Error):
-        while killed.is_running() and killed.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
-            time.sleep(0.01)
+        self._tree.kill()

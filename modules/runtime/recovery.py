@@ -6,13 +6,13 @@ from typing import Self
 
 from ..contracts.errors import OutOfMemory, WorkerFault
 from ..contracts.models import ModelSpec
-from ..contracts.plan import MemoryOptions, Usage, is_card
+from ..contracts.plan import MemoryOptions, Usage, is_gpu
 from ..contracts.wire import Call
 
 MAX_RESTARTS = 2
 # Faults that are further apart than this are not the same fault repeating.
 FORGET_AFTER_SECONDS = 600
-CARD_SHARE = 0.85
+VRAM_SHARE = 0.85
 MIN_CONTEXT_TOKENS = 512
 
 
@@ -33,17 +33,17 @@ class Recovery:
     times: tuple[float, ...] = ()
     gpu_bytes: tuple[int, ...] | None = None
     context_tokens: int | None = None
-    words: str | None = None
+    notice: str | None = None
     # The fingerprints of requests that were under way at one fault, and of those that were at two.
     suspects: frozenset[int] = frozenset()
     refused: frozenset[int] = frozenset()
 
-    def applied_to(self, memory_options: MemoryOptions) -> MemoryOptions:
+    def applied_to(self, options: MemoryOptions) -> MemoryOptions:
         gpu_bytes, context_tokens = (
-            self.gpu_bytes or memory_options.gpu_bytes,
-            self.context_tokens or memory_options.context_tokens,
+            self.gpu_bytes or options.gpu_bytes,
+            self.context_tokens or options.context_tokens,
         )
-        return replace(memory_options, gpu_bytes=gpu_bytes, context_tokens=context_tokens)
+        return replace(options, gpu_bytes=gpu_bytes, context_tokens=context_tokens)
 
     def after(self, fault: WorkerFault, spec: ModelSpec) -> Self | None:
         """None if trying again would only repeat the fault.
@@ -59,14 +59,14 @@ class Recovery:
 
     def _with_cuts(self, fault: WorkerFault, spec: ModelSpec) -> Self:
         if not isinstance(fault, OutOfMemory):
-            return replace(self, words=f"{fault} It was started again.")
+            return replace(self, notice=f"{fault} It was started again.")
 
-        words = f"{fault} It was started again with {{}}; press Load to undo that."
-        if (plan := spec.plan) and fault.on_card:
-            used = (plan.usage.get(card, Usage()).total for card in filter(is_card, plan.free))
-            smaller = tuple(int(size * CARD_SHARE) for size in used)
-            return replace(self, gpu_bytes=smaller, words=words.format("fewer layers on the card"))
+        notice = f"{fault} It was started again with {{}}; press Load to undo that."
+        if (plan := spec.plan) and fault.on_gpu:
+            used = (plan.usage.get(gpu, Usage()).total for gpu in filter(is_gpu, plan.free))
+            smaller = tuple(int(size * VRAM_SHARE) for size in used)
+            return replace(self, gpu_bytes=smaller, notice=notice.format("fewer layers on the GPU"))
         wanted = spec.memory_options.reserve_tokens
         held = min(wanted, plan.context_tokens if plan else spec.memory_options.context_tokens or wanted)
         shorter = max(min(held, MIN_CONTEXT_TOKENS), held // 2)
-        return replace(self, context_tokens=shorter, words=words.format(f"room for {shorter:,} tokens"))
+        return replace(self, context_tokens=shorter, notice=notice.format(f"room for {shorter:,} tokens"))

@@ -12,7 +12,7 @@ from ..catalog.describe import Description, describe
 from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.library import ADDED_SUMMARY, Library
-from ..catalog.memory import as_wished, free_memory, has_own_llama_server
+from ..catalog.memory import free_memory, has_own_llama_server, within_limits
 from ..catalog.source import is_remote_server
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
@@ -20,7 +20,7 @@ from ..config.old_flags import loaders_meant_by
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision
-from ..contracts.plan import MemoryOptions, is_card
+from ..contracts.plan import MemoryOptions, is_gpu
 from .recovery import Recovery
 
 
@@ -42,17 +42,17 @@ class Specs:
         found, own = describe(self._path_of(name)), self.settings.for_model(name)
         if found.metadata.get("attention.causal") is False:
             raise BadModel(f"{name} makes embeddings and cannot write text; choose a chat model.")
-        precision = "as-saved" if found.is_packed else own.precision
+        precision = "as-saved" if found.is_quantized else own.precision
         fit_report = self.fit_report(name, recovery, held)
         assert fit_report
         plan = fit_report.longest if fit_report.plan.fits else None
-        # The user's own llama.cpp may know of cards that are not NVIDIA's.
+        # The user's own llama.cpp may know of GPUs that are not NVIDIA's.
         if not (plan or (found.loader == "gguf" and has_own_llama_server())):
             raise BadModel(f"{name} was not loaded. {fit_report.words}")
         spec = replace(
             self._spec_of(name, found, precision),
             rope=own.rope,
-            memory_options=recovery.applied_to(self._wishes(own)),
+            memory_options=recovery.applied_to(self._memory_options(own)),
             plan=plan,
             speculate=own.speculate,
         )
@@ -62,7 +62,7 @@ class Specs:
             spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
         if precision != "as-saved":
             return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
-        return spec, str(found) + (", already packed" if own.precision != "as-saved" else "")
+        return spec, str(found) + (", already quantized" if own.precision != "as-saved" else "")
 
     def fit_report(
         self, name: str, recovery: Recovery | None = None, held: Mapping[str, int] | None = None
@@ -82,18 +82,18 @@ class Specs:
         def sized(precision: Precision) -> Footprint:
             model = measure(precision)
             model = model.with_draft(footprint_of(draft, _draft_precision(draft))) if draft else model
-            return replace(model, longest_context=int(model.longest_context * own.rope.stretch))
+            return replace(model, longest_context=int(model.longest_context * own.rope.context_factor))
 
         as_saved = sized("as-saved")
-        memory_options = (recovery or Recovery()).applied_to(self._wishes(own))
-        free = free_memory(self.library.paths.root, as_saved.loader, memory_options)
+        options = (recovery or Recovery()).applied_to(self._memory_options(own))
+        free = free_memory(self.library.paths.root, as_saved.loader, options)
         for device, size in (held or {}).items():
             free[device] = free.get(device, 0) + size
         return check_fit(
-            as_saved if as_saved.is_packed else sized(own.precision),
-            None if as_saved.is_packed else sized("4-bit"),
-            memory_options,
-            as_wished(free, memory_options, suppose=self.flags.plan),
+            as_saved if as_saved.is_quantized else sized(own.precision),
+            None if as_saved.is_quantized else sized("4-bit"),
+            options,
+            within_limits(free, options, suppose=self.flags.plan),
             self.settings.current.max_new_tokens,
         )
 
@@ -141,7 +141,7 @@ class Specs:
             )
         return path
 
-    def _wishes(self, own: ModelSettings) -> MemoryOptions:
+    def _memory_options(self, own: ModelSettings) -> MemoryOptions:
         flags = self.flags
         return MemoryOptions(
             reserve_tokens=self.settings.current.reserve_tokens,
@@ -166,16 +166,16 @@ class Specs:
 
 
 def _draft_precision(draft: Description) -> Precision:
-    """Its guesses are all checked, so its speed counts and its precision hardly does."""
-    return "as-saved" if draft.is_packed else "4-bit"
+    """Its proposals are all verified, so its speed counts and its precision hardly does."""
+    return "as-saved" if draft.is_quantized else "4-bit"
 
 
 def memory_of(loaded: ModelSpec | None) -> dict[str, int]:
-    """A card's cache and scratch are taken at load; those in main memory only as a chat uses them."""
+    """A GPU's KV cache and scratch are taken at load; those in main memory only as a chat uses them."""
     if not (loaded and (plan := loaded.plan)):
         return {}
     allocated_share = min(1, loaded.memory_options.reserve_tokens / plan.context_tokens)
     return {
-        device: usage.weights + usage.runtime + is_card(device) * int(usage.scratch + usage.cache * allocated_share)
+        device: usage.weights + usage.runtime + is_gpu(device) * int(usage.scratch + usage.cache * allocated_share)
         for device, usage in plan.usage.items()
     }

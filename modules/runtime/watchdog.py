@@ -10,7 +10,7 @@ from ..contracts.wire import TOKENIZER_METHODS, Call
 # A worker that has a call to answer and shows no activity for this long has stopped. A tokenizer never waits for a
 # disk or a GPU, and gets a quarter of it.
 IDLE_SECONDS = 60
-# One that is active, but silent for this long, has hung, as it does when it waits for a dead card.
+# One that is active, but silent for this long, has hung, as it does when it waits for a dead GPU.
 SILENT_SECONDS = 600
 SILENT_LOADING_SECONDS = 3600
 SLOWEST_SECONDS_PER_TOKEN = 2
@@ -22,7 +22,7 @@ FIRST_LOOK_SECONDS = 0.5
 TEMPLATE_BYTES = 2 << 30
 
 
-class HangWatch:
+class HangWatchdog:
     """The deadlines of one call. `activity` grows for as long as the worker lives, as its processor time does."""
 
     def __init__(self, call: Call, activity: Callable[[], float]) -> None:
@@ -46,7 +46,7 @@ class HangWatch:
         return abs(self._activity_then - before) < BUSY_SECONDS
 
     def _silent_seconds(self, event: object) -> float:
-        """Reading a long prompt is silent for minutes."""
+        """The prefill of a long prompt is silent for minutes."""
         match self._call:
             case Call(method="load"):
                 return SILENT_LOADING_SECONDS
@@ -57,7 +57,7 @@ class HangWatch:
         return SILENT_SECONDS
 
 
-class TemplateWatch:
+class TemplateWatchdog:
     """Is set once a chat template has taken too long, or too much memory."""
 
     def __init__(self, held_bytes: Callable[[], int]) -> None:

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import Footprint, footprint_from_config, footprint_of
-from modules.catalog.memory import as_wished, container_room, free_memory, visible_cards
+from modules.catalog.memory import container_room, free_memory, visible_cards, within_limits
 from modules.catalog.planner import plan_for, with_longest_context
 from modules.config.command_line import parse_flags
-from modules.contracts.plan import MemoryOptions, is_card
+from modules.contracts.plan import MemoryOptions, is_gpu
 from modules.main import main
 from tests.support.files import GPTQ_SAMPLES, shared
 from tests.support.torch_models import copy_sample
@@ -132,9 +132,9 @@ def test_a_plan_places_every_block_once_and_stays_within_what_is_free(cards, mai
     longest = with_longest_context(plan, model, memory_options)
 
     assert sum(usage.weights for usage in plan.usage.values()) == 8.5 * GIB and len(plan.blocks) == 32
-    assert all(longest.usage[card].total <= free[card] for card in filter(is_card, plan.usage))
+    assert all(longest.usage[card].total <= free[card] for card in filter(is_gpu, plan.usage))
     assert longest.fits == plan.fits and plan.context_tokens <= longest.context_tokens <= 32768
-    assert sum(map(is_card, plan.blocks)) <= (32 if memory_options.gpu_layers is None else memory_options.gpu_layers)
+    assert sum(map(is_gpu, plan.blocks)) <= (32 if memory_options.gpu_layers is None else memory_options.gpu_layers)
     assert memory_options.disk or "disk" not in plan.blocks
     if len(cards) == 1:
         shorter = plan_for(model, replace(memory_options, reserve_tokens=memory_options.reserve_tokens // 2), free)
@@ -147,7 +147,7 @@ def test_sizes_on_the_command_line():
 
 
 def test_a_cap_cannot_add_memory_or_cards_to_a_real_load():
-    free = as_wished(
+    free = within_limits(
         {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}, MemoryOptions(gpu_bytes=(8 * GIB, GIB), cpu_bytes=9 * GIB)
     )
     assert free == {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}
@@ -174,7 +174,7 @@ def test_a_card_with_unified_memory_shares_main_memory(memory_options, gibs, tmp
     monkeypatch.setattr("modules.catalog.memory.has_own_llama_server", lambda: True)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8 * GIB))
     monkeypatch.setattr("modules.catalog.memory.container_room", lambda _: [])
-    free = as_wished(free_memory(tmp_path, "gguf", memory_options), memory_options)
+    free = within_limits(free_memory(tmp_path, "gguf", memory_options), memory_options)
     assert {device: size / GIB for device, size in free.items() if device != "disk"} == gibs
 
 

@@ -13,7 +13,7 @@ from tests.support.files import ROOT
 
 @pytest.mark.parametrize("bits", PLANE_WIDTHS)
 def test_the_portable_product_in_16_bits(card, bits):
-    assert card_kernels.disagreement(reference.packed_matmul, card, torch.float16, bits) < 0.003
+    assert card_kernels.disagreement(reference.quantized_matmul, card, torch.float16, bits) < 0.003
 
 
 def test_the_triton_kernel(card):
@@ -26,7 +26,7 @@ from modules.kernels import quantized as packed
 from modules.kernels.cuda import triton_matmul as triton_packed
 for triton_packed.ENOUGH_PROGRAMS in (1, 1024):
     for bits in packed.PLANE_WIDTHS:
-        assert card.disagreement(triton_packed.packed_matmul, torch.device("{card}"), torch.float16, bits) < 0.003
+        assert card.disagreement(triton_packed.quantized_matmul, torch.device("{card}"), torch.float16, bits) < 0.003
 """
     environment = os.environ | {"TRITON_INTERPRET": str(int(card.type == "cpu"))}
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, env=environment, check=True)
@@ -46,7 +46,7 @@ def test_the_triton_kernel_compiles_for_real_cards(capability, dtype, planes):
 
 
 def wrong(x, weight):
-    return reference.packed_matmul(x, weight) * 1.1
+    return reference.quantized_matmul(x, weight) * 1.1
 
 
 def broken(x, weight):
@@ -54,7 +54,7 @@ def broken(x, weight):
 
 
 def not_a_number(x, weight):
-    return reference.packed_matmul(x, weight) * torch.nan
+    return reference.quantized_matmul(x, weight) * torch.nan
 
 
 @pytest.mark.parametrize(("fast", "words"), [(wrong, "off by 10%"), (broken, "no compiler"), (not_a_number, "nan")])
@@ -62,6 +62,6 @@ def test_a_fast_kernel_that_fails_or_disagrees_is_replaced(card, fast, words, mo
     monkeypatch.setattr(card_kernels, "fast_matmul", lambda device: fast)
     codes = torch.ones(32, 32, dtype=torch.uint8)
     weight = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(32), 4).map(lambda part: part.to(card))
-    product = card_kernels.card_product(weight, torch.float16)
+    product = card_kernels.gpu_matmul(weight, torch.float16)
     assert product(torch.ones(1, 32, device=card).half()).tolist() == [[32] * 32]
     assert words in capsys.readouterr().err

@@ -5,9 +5,9 @@ import torch
 
 from modules.contracts.plan import Plan
 from modules.engine.model import cuda_graphs as graphs
-from modules.engine.model.layers import PackedLinear
+from modules.engine.model.layers import QuantizedLinear
 from tests.support.files import GPTQ_SAMPLES
-from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, stock_logits
+from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, transformers_logits
 
 IDS = list(range(5, 65))
 CARD = "cuda:0"
@@ -29,7 +29,7 @@ def plan_of(*blocks):
 
 @torch.inference_mode()
 def read_and_write(backend):
-    return torch.cat([logits_of(backend, IDS[:50]), *(backend.reader.read([token]) for token in IDS[50:])])
+    return torch.cat([logits_of(backend, IDS[:50]), *(backend.runner.read([token]) for token in IDS[50:])])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
@@ -37,7 +37,7 @@ def read_and_write(backend):
 def test_ordinary_models(card, family, layout, tmp_path):
     folder = save_tiny(tmp_path / "m", family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
     _, backend = load(folder, plan=plan_of(*layout), cache_folder=tmp_path / "cache")
-    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.01
+    assert relative_error(read_and_write(backend), transformers_logits(folder, IDS)) < 0.01
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
@@ -65,14 +65,14 @@ def test_gptq_samples(card, sample, layout, tmp_path):
 def test_each_layer_computes_and_keeps_its_cache_where_it_is(card):
     _, backend = load(GPTQ_SAMPLES / "4bit-128g", plan=plan_of(CARD, "cpu"))
     seen = []
-    for block in backend.reader.model.model.layers:
-        assert isinstance(block.mlp.up_proj, PackedLinear)
+    for block in backend.runner.model.model.layers:
+        assert isinstance(block.mlp.up_proj, QuantizedLinear)
         block.register_forward_hook(
             lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)), prepend=True
         )
     logits_of(backend, IDS[:4])
     assert seen == [(card.type, torch.float16), ("cpu", torch.float32)]
-    assert [layer.storage[0].device.type for layer in backend.reader.cache.stock.layers] == [card.type, "cpu"]
+    assert [layer.storage[0].device.type for layer in backend.runner.cache.stock.layers] == [card.type, "cpu"]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2], ids="-".join)
@@ -80,19 +80,19 @@ def test_each_layer_computes_and_keeps_its_cache_where_it_is(card):
 def test_an_8_bit_cache(card, family, layout, tmp_path):
     folder = save_tiny(tmp_path, family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
     _, backend = load(folder, plan=plan_of(*layout), cache_bits=8)
-    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.02
-    assert all(layer.storage[0].dtype == torch.int8 for layer in backend.reader.cache.stock.layers)
+    assert relative_error(read_and_write(backend), transformers_logits(folder, IDS)) < 0.02
+    assert all(layer.storage[0].dtype == torch.int8 for layer in backend.runner.cache.stock.layers)
 
 
 @torch.inference_mode()
 def test_graphs_carry_on_across_spans_rewinds_and_a_resized_cache(card, tmp_path, monkeypatch):
     monkeypatch.setattr(graphs, "SPAN_TOKENS", 16)
     folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
-    reader, expected = load(folder, plan=plan_of(CARD, CARD))[1].reader, stock_logits(folder, IDS)
-    assert reader.graphs
+    runner, expected = load(folder, plan=plan_of(CARD, CARD))[1].runner, transformers_logits(folder, IDS)
+    assert runner.graphs
     for kept, capacity in ((0, None), (20, None), (40, 100)):
-        assert reader.prepare(IDS[:kept], len(IDS), capacity) == kept
-        assert relative_error(torch.cat([reader.read([token]) for token in IDS[kept:]]), expected[kept:]) < 0.01
+        assert runner.prepare(IDS[:kept], len(IDS), capacity) == kept
+        assert relative_error(torch.cat([runner.read([token]) for token in IDS[kept:]]), expected[kept:]) < 0.01
 
 
 def test_graphs_that_go_wrong_are_turned_off(card, tmp_path, monkeypatch, capsys):
@@ -100,20 +100,20 @@ def test_graphs_that_go_wrong_are_turned_off(card, tmp_path, monkeypatch, capsys
     folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
     _, backend = load(folder, plan=plan_of(CARD, CARD))
     assert "CUDA graphs do not work" in capsys.readouterr().err
-    assert relative_error(read_and_write(backend), stock_logits(folder, IDS)) < 0.01
+    assert relative_error(read_and_write(backend), transformers_logits(folder, IDS)) < 0.01
 
 
 def test_a_bfloat16_model_keeps_its_range_on_a_card_that_has_the_type(card, tmp_path):
     if card.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         pytest.skip("this card has no bfloat16")
     _, backend = load(save_tiny(tmp_path, "llama", torch.bfloat16), plan=plan_of(CARD, "cpu"))
-    assert backend.reader.cache.stock.layers[0].keys.dtype == torch.bfloat16
+    assert backend.runner.cache.stock.layers[0].keys.dtype == torch.bfloat16
 
 
 @torch.inference_mode()
 def test_a_nan_in_the_cache_does_not_outlive_its_reply(card, tmp_path):
     _, backend = load(save_tiny(tmp_path, "llama", torch.float16), plan=plan_of(CARD, CARD))
     read_and_write(backend)
-    backend.reader.cache.stock.layers[0].values.fill_(torch.nan)
-    backend.reader.start_afresh()
-    assert backend.reader.read([5]).isfinite().all()
+    backend.runner.cache.stock.layers[0].values.fill_(torch.nan)
+    backend.runner.start_afresh()
+    assert backend.runner.read([5]).isfinite().all()

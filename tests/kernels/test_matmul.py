@@ -8,10 +8,10 @@ import torch
 from llvmlite import ir
 
 from modules.kernels import reference
-from modules.kernels.cpu.half_matmul import HalfProduct
+from modules.kernels.cpu.half_matmul import HalfMatmul
 from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
-from modules.kernels.cpu.quantize import round_weight
-from modules.kernels.cpu.quantized_matmul import PackedProduct
+from modules.kernels.cpu.quantize import quantize_weight
+from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.cpu.tile import Operands, TileWriter
 from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import GPTQ_SAMPLES, ROOT
@@ -40,12 +40,12 @@ def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outpu
     assert torch.equal(reference.dequantize(packed), dense)
     for rows in (1, 2, 4, 11):
         x = torch.randn(rows, inputs)
-        assert relative_error(reference.packed_matmul(x, packed), x @ dense.T) < 1e-5
-        assert relative_error(PackedProduct(packed)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
+        assert relative_error(reference.quantized_matmul(x, packed), x @ dense.T) < 1e-5
+        assert relative_error(QuantizedMatmul(packed)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
 
 
 def test_a_row_comes_out_the_same_in_any_company():
-    product, x = PackedProduct(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
+    product, x = QuantizedMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
     alone = torch.cat([product(row[None]) for row in x])
     for rows in (2, 3, 4, 11):
         assert torch.equal(product(x[:rows]), alone[:rows])
@@ -53,12 +53,12 @@ def test_a_row_comes_out_the_same_in_any_company():
 
 def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
     def product(outputs=64, bits=4, group=32, shuffled=False):
-        return PackedProduct(random_weight(128, outputs, bits, group, shuffled)[0])
+        return QuantizedMatmul(random_weight(128, outputs, bits, group, shuffled)[0])
 
     wide, narrow, x = product(), product(outputs=7), torch.randn(5, 128)
-    assert torch.equal(PackedProduct.joining([wide, narrow])(x), torch.cat([wide(x), narrow(x)], dim=1))
+    assert torch.equal(QuantizedMatmul.joining([wide, narrow])(x), torch.cat([wide(x), narrow(x)], dim=1))
     for other in (narrow, product(group=64), product(bits=3), product(shuffled=True), None):
-        assert PackedProduct.joining([other, wide]) is None
+        assert QuantizedMatmul.joining([other, wide]) is None
 
 
 @pytest.mark.parametrize("bits", [4, 8])
@@ -67,14 +67,14 @@ def test_the_largest_codes_and_activations_do_not_overflow(bits):
     codes = torch.full((64, 32), top, dtype=torch.uint8)
     packed = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(64), bits)
     x = torch.tensor([[1.0], [-1.0]]).expand(2, 64)
-    assert torch.allclose(PackedProduct(packed)(x), x[:, :32] * 64 * top)
+    assert torch.allclose(QuantizedMatmul(packed)(x), x[:, :32] * 64 * top)
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_a_value_that_is_no_number_is_not_rounded_away(bad):
     x = torch.ones(1, 64)
     x[0, 5] = bad
-    assert not PackedProduct(random_weight(64, 32, 4, 32)[0])(x).isfinite().any()
+    assert not QuantizedMatmul(random_weight(64, 32, 4, 32)[0])(x).isfinite().any()
 
 
 def test_each_bit_costs_its_share_of_memory():
@@ -134,14 +134,16 @@ def test_every_instruction_set_compiles_to_its_dot_product(isa):
 @pytest.mark.parametrize("rows", [1, 3, 40])
 def test_half_weights_give_the_float32_product(dtype, rows):
     weight, x = torch.randn(9001, 130).to(dtype), torch.randn(rows, 130)
-    assert relative_error(HalfProduct(weight)(x), x @ weight.float().T) < 1e-5
+    assert relative_error(HalfMatmul(weight)(x), x @ weight.float().T) < 1e-5
 
 
 def test_rounding_spends_its_precision_on_the_inputs_that_matter():
     torch.manual_seed(0)
     weight, importance = torch.randn(70, 200), torch.ones(200)
     importance[::32] = 1000
-    even, weighted = (reference.dequantize(round_weight(weight, costs, 4)) for costs in (torch.ones(200), importance))
+    even, weighted = (
+        reference.dequantize(quantize_weight(weight, costs, 4)) for costs in (torch.ones(200), importance)
+    )
     assert relative_error(even, weight) < 0.09
     assert relative_error(weighted[:, ::32], weight[:, ::32]) < relative_error(even[:, ::32], weight[:, ::32]) / 3
 
@@ -149,7 +151,9 @@ def test_rounding_spends_its_precision_on_the_inputs_that_matter():
 @pytest.mark.parametrize("value", [0.0, 0.25, -3.0])
 def test_rounding_keeps_a_constant_weight(value):
     weight = torch.full((32, 64), value)
-    assert torch.allclose(reference.dequantize(round_weight(weight, torch.ones(64), 4)), weight, rtol=0.01, atol=1e-5)
+    assert torch.allclose(
+        reference.dequantize(quantize_weight(weight, torch.ones(64), 4)), weight, rtol=0.01, atol=1e-5
+    )
 
 
 def test_the_number_of_threads_holds_once_numba_has_started():

@@ -88,8 +88,8 @@ def test_precision_flags_hold_for_the_run_and_rope_flags_for_their_model(start_a
     with start_app("--quantize", "4", "--alpha_value", "2") as app:
         app.models.load("plain")
         settle(app)
-    packed, plain = model.specs
-    assert (packed.loader, packed.precision, packed.rope) == ("gptq", "as-saved", Rope(alpha=2))
+    quantized, plain = model.specs
+    assert (quantized.loader, quantized.precision, quantized.rope) == ("gptq", "as-saved", Rope(alpha=2))
     assert (plain.loader, plain.precision, plain.rope) == ("hf", "4-bit", Rope())
     assert not (tmp_path / "settings.yaml").exists()
 
@@ -126,11 +126,11 @@ def test_a_fault_that_repeats_is_not_retried_for_ever(app, model):
     assert settle(app).model and not app.models.status.problem
 
 
-def test_a_card_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, model, monkeypatch, tmp_path):
+def test_a_gpu_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, model, monkeypatch, tmp_path):
     save_tiny(tmp_path / "models" / "plain", "llama", num_hidden_layers=8)
     monkeypatch.setattr("modules.catalog.memory._torch_has_cuda", lambda: True)
     monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": 8 << 30})
-    model.load_script = [GpuOutOfMemory("The graphics card ran out of memory.")]
+    model.load_script = [GpuOutOfMemory("The GPU ran out of VRAM.")]
     with start_app("--model", "plain", load=False) as app:
         assert "keeps happening" in settle(app).problem
     first, second, _ = (spec.plan.layers.get("cuda:0", 0) for spec in model.specs)

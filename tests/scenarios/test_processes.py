@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.common import peak_bytes
 from modules.contracts.errors import WorkerFault
-from modules.runtime import watchdog as watches
+from modules.runtime import watchdog
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT, hub_folder
 from tests.support.gguf_models import save_tiny_gemma
@@ -82,7 +82,7 @@ def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, 
 
 
 def test_a_worker_that_hangs_is_replaced(start_app, smol, monkeypatch):
-    monkeypatch.setattr(watches, "IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(watchdog, "IDLE_SECONDS", 0.5)
     earlier = set(psutil.Process().children())
     with start_app("--model", str(smol), launch=WorkerProcess) as app:
         chat = start_a_long_reply(app)
@@ -99,7 +99,7 @@ def test_a_worker_that_stops_while_idle_is_replaced(start_app, tmp_path, monkeyp
     save_tiny_gemma(tmp_path / "models" / "gemma.gguf")
     earlier = set(psutil.Process().children())
     with start_app("--model", "gemma.gguf", launch=WorkerProcess) as app:
-        monkeypatch.setattr(watches, "IDLE_SECONDS", 2)
+        monkeypatch.setattr(watchdog, "IDLE_SECONDS", 2)
         (worker,) = set(psutil.Process().children()) - earlier
         worker.suspend()
         with pytest.raises(WorkerFault, match="stopped responding"):
@@ -200,7 +200,7 @@ def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_
     ids=["time", "memory"],
 )
 def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch, limit, value, endless):
-    monkeypatch.setattr(watches, limit, value)
+    monkeypatch.setattr(watchdog, limit, value)
     template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
     (save_tiny(tmp_path / "models" / "endless", "llama") / "chat_template.jinja").write_text(template)
     with start_app("--model", "endless", load=False, launch=WorkerProcess) as app:

@@ -162,7 +162,7 @@ def test_torch_is_given_only_the_gpus_that_it_runs_on(checkout, driver, capabili
     assert remark in said if remark else "not used" not in said
 
 
-def test_a_new_card_waits_for_its_driver(checkout):
+def test_a_new_gpu_waits_for_its_driver(checkout):
     checkout.gpus(576, 8.6)
     checkout.start()
     checkout.gpus(576, 12.0)

@@ -40,7 +40,7 @@ def save_tiny(folder, family, dtype=torch.float32, **settings):
     return folder
 
 
-def stock_logits(folder, ids):
+def transformers_logits(folder, ids):
     model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
     with torch.no_grad():
         return model(torch.tensor([ids])).logits[0]
@@ -61,8 +61,8 @@ def load(path, *arguments, **options):
 
 @torch.inference_mode()
 def logits_of(backend, ids):
-    backend.reader.prepare([], len(ids))
-    return torch.cat(list(backend.reader.read_prompt(ids, every_position=True)))
+    backend.runner.prepare([], len(ids))
+    return torch.cat(list(backend.runner.read_prompt(ids, every_position=True)))
 
 
 def events_of(backend, ids, max_new_tokens=12, sampling=GREEDY, **options):

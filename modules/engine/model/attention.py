@@ -11,6 +11,7 @@ from ...kernels.cpu.jit import Array, can_run_kernels
 from ...kernels.cpu.prefill_attention import attend_prompt
 from ...kernels.cpu.vectors import rows_of
 from ...kernels.kv_format import from_stored
+from ..internals import set_attention_implementation
 
 NAME = "longtalk"
 # Up to this many tokens, each goes through the cache by itself. More share each tile of it.
@@ -36,7 +37,7 @@ def use_our_attention(model: PreTrainedModel) -> bool:
         return False
     # No mask function is registered under this name, so the model builds no masks.
     AttentionInterface.register(NAME, _attention)
-    config._attn_implementation = NAME
+    set_attention_implementation(config, NAME)
     return True
 
 

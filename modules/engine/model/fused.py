@@ -13,11 +13,12 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from ...kernels.cpu.decode_attention import rotate_and_store
-from ...kernels.cpu.jit import Array, CpuProduct, can_run_kernels
+from ...kernels.cpu.jit import Array, CpuMatmul, can_run_kernels
 from ...kernels.cpu.pointwise import GELU_TANH, SILU, gated, rms_norm
-from ...kernels.cpu.quantized_matmul import PackedProduct
+from ...kernels.cpu.quantized_matmul import QuantizedMatmul
 from ...kernels.cpu.vectors import row_type
 from ..cache.kv_cache import KVCache
+from ..internals import has_forward_hooks
 from .attention import attend_on_cpu
 from .layers import KernelLinear
 
@@ -98,7 +99,7 @@ class FusedAttention:
 
 def _mlp(stock: Any) -> Step | None:
     activation = stock.act_fn if hasattr(stock, "act_fn") else stock.activation_fn
-    if (curve := ACTIVATIONS.get(type(activation).__name__)) is None or activation._forward_hooks:
+    if (curve := ACTIVATIONS.get(type(activation).__name__)) is None or has_forward_hooks(activation):
         return None
     expand, contract = _projection(stock, "gate_up_proj", "gate_proj", "up_proj"), _projection(stock, "down_proj")
     return lambda x: contract(gated(expand(x), *curve))
@@ -114,16 +115,16 @@ def _projection(owner: nn.Module, *names: str) -> Step:
     """The outputs of whichever of these layers `owner` has, side by side."""
     layers: list[Any] = [layer for name in names if (layer := getattr(owner, name, None)) is not None]
     products = list(map(_product_of, layers))
-    if joined := PackedProduct.joining(products):
+    if joined := QuantizedMatmul.joining(products):
         return _with_biases(joined, layers)
     steps = list(map(_step_of, layers))
     return steps[0] if len(steps) == 1 else lambda x: np.concatenate([step(x) for step in steps], axis=1)
 
 
-def _product_of(layer: nn.Module) -> CpuProduct | None:
+def _product_of(layer: nn.Module) -> CpuMatmul | None:
     """None where the layer itself must be called, as it must for a LoRA's hook to run."""
     product = getattr(layer, "product", None)
-    return product if isinstance(product, CpuProduct) and not layer._forward_hooks else None
+    return product if isinstance(product, CpuMatmul) and not has_forward_hooks(layer) else None
 
 
 def _step_of(layer: Any) -> Step:
@@ -132,7 +133,7 @@ def _step_of(layer: Any) -> Step:
     return lambda x: _rows(layer(torch.from_numpy(x)))
 
 
-def _with_biases(product: CpuProduct, layers: list[KernelLinear]) -> Step:
+def _with_biases(product: CpuMatmul, layers: list[KernelLinear]) -> Step:
     if all(layer.bias is None for layer in layers):
         return product.multiply
     bias = torch.cat(

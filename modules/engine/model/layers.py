@@ -9,8 +9,9 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ...kernels import reference
-from ...kernels.cpu.half_matmul import HalfProduct
-from ...kernels.quantized import PackedWeight
+from ...kernels.cpu.half_matmul import HalfMatmul
+from ...kernels.quantized import QuantizedWeight
+from ..internals import experts_gate
 
 Product = Callable[[torch.Tensor], torch.Tensor]
 
@@ -42,8 +43,8 @@ class KernelLinear(nn.Module):
         return out.contiguous().view(*x.shape[:-1], self.out_features)
 
 
-class PackedLinear(KernelLinear):
-    def __init__(self, packed: PackedWeight, product: Product, bias: torch.Tensor | None = None) -> None:
+class QuantizedLinear(KernelLinear):
+    def __init__(self, packed: QuantizedWeight, product: Product, bias: torch.Tensor | None = None) -> None:
         super().__init__(product, partial(reference.dequantize, packed), (packed.outputs, packed.inputs), bias)
         self.packed = packed
 
@@ -51,13 +52,13 @@ class PackedLinear(KernelLinear):
 class HalfLinear(KernelLinear):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None = None) -> None:
         weight = weight.detach().contiguous()
-        super().__init__(HalfProduct(weight), weight.float, weight.shape, bias)
+        super().__init__(HalfMatmul(weight), weight.float, weight.shape, bias)
 
 
-class PackedEmbedding(nn.Module):
+class QuantizedEmbedding(nn.Module):
     """Looks tokens up in the packed output layer, for models that tie the two."""
 
-    def __init__(self, packed: PackedWeight, dtype: torch.dtype, scale: float) -> None:
+    def __init__(self, packed: QuantizedWeight, dtype: torch.dtype, scale: float) -> None:
         super().__init__()
         self.packed, self.dtype, self.embed_scale = packed, dtype, scale
         self.num_embeddings, self.embedding_dim = packed.outputs, packed.inputs
@@ -75,12 +76,12 @@ class Experts(nn.Module):
 
     def __init__(self, stock: Any) -> None:
         super().__init__()
-        count, hidden, inner = stock.down_proj.shape
+        self.count, hidden, inner = stock.down_proj.shape
         shapes = {"gate_proj": (hidden, inner), "up_proj": (hidden, inner), "down_proj": (inner, hidden)}
-        for index in range(count):
+        for index in range(self.count):
             layers = {name: nn.Linear(*shape, bias=False, device="meta") for name, shape in shapes.items()}
             self.add_module(str(index), nn.ModuleDict(layers))
-        self.apply_gate = stock._apply_gate
+        self.apply_gate = experts_gate(stock)
 
     @staticmethod
     def can_replace(module: nn.Module) -> bool:
@@ -100,7 +101,7 @@ class Experts(nn.Module):
     def forward(self, hidden: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor) -> torch.Tensor:
         out = torch.zeros_like(hidden)
         for index in top_k_index.unique().tolist():
-            expert: Any = self._modules[str(index)]
+            expert: Any = getattr(self, str(index))
             tokens, ranks = torch.where(top_k_index == index)
             x = hidden[tokens]
             inner = self.apply_gate(torch.cat([expert.gate_proj(x), expert.up_proj(x)], dim=-1))

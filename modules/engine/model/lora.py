@@ -15,10 +15,10 @@ from transformers import PreTrainedModel
 
 from ...contracts.errors import BadModel
 from ...contracts.models import ADAPTER_FILES, Adapter
-from ..internals import load_state_dict
+from ..internals import is_parameter, load_state_dict
 from .layers import Experts, features
 from .placement import Placement
-from .weight_names import Names, kind_of
+from .weight_names import WeightNames, kind_of
 
 FACTOR = re.compile(
     r"(?:base_model\.model\.)?(?P<layer>.+)\.lora_(?:embedding_)?(?P<side>[AB])(?:\.default)?(?:\.weight)?"
@@ -67,7 +67,7 @@ class Adapters:
 
     def _read(self, adapter: Adapter) -> list[Delta]:
         config, factors = _read_files(adapter)
-        names, modules = Names(self._model), dict(self._model.named_modules())
+        names, modules = WeightNames(self._model), dict(self._model.named_modules())
         layers = {stored: names.of_layer(stored) for stored in factors}
         deltas = []
         for stored, (down, up) in factors.items():
@@ -126,7 +126,7 @@ def _read_files(adapter: Adapter) -> tuple[dict[str, Any], dict[str, tuple[torch
 
 
 def _is_router(layer: nn.Module) -> bool:
-    return type(layer).__name__.endswith("Router") and "weight" in layer._parameters
+    return type(layer).__name__.endswith("Router") and is_parameter(layer, "weight")
 
 
 def _fits(layer: Any, down: torch.Tensor, up: torch.Tensor) -> bool:

@@ -10,11 +10,11 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...contracts.errors import BadModel
-from ...contracts.plan import CPU, DISK, NOT_TEXT, Plan, is_card, is_split
-from ...kernels.cpu.quantized_matmul import cpu_product
-from ...kernels.cuda.dispatch import card_product
-from ...kernels.quantized import PackedWeight
-from ..internals import tree_map_only
+from ...contracts.plan import CPU, DISK, NOT_TEXT, Plan, is_gpu, is_split
+from ...kernels.cpu.quantized_matmul import cpu_matmul
+from ...kernels.cuda.dispatch import gpu_matmul
+from ...kernels.quantized import QuantizedWeight
+from ..internals import follow_bnb_int8, move_own_tensors, tree_map_only
 from .cpu_float32 import prepare_for_cpu
 from .disk_offload import Disk
 from .huge_pages import HugePages
@@ -27,18 +27,18 @@ class Device:
     dtype: torch.dtype  # of the computation
 
     @property
-    def is_card(self) -> bool:
+    def is_gpu(self) -> bool:
         return self.dtype != torch.float32
 
     def take(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self.where, self.dtype if tensor.is_floating_point() else None)
 
-    def product_with(self, weight: PackedWeight) -> Product:
-        return card_product(weight, self.dtype) if self.is_card else cpu_product(weight)
+    def matmul_for(self, weight: QuantizedWeight) -> Product:
+        return gpu_matmul(weight, self.dtype) if self.is_gpu else cpu_matmul(weight)
 
 
 def device_named(name: str, config: PreTrainedConfig) -> Device:
-    if not is_card(name):
+    if not is_gpu(name):
         return Device(torch.device("cpu"), torch.float32)
     # Some models overflow float16, but cards before the RTX 30 series have nothing else.
     has_bfloat = name == "mps" or torch.cuda.get_device_capability(name) >= (8, 0)
@@ -81,38 +81,37 @@ class Placement:
         return list(zip(modules, self._places, strict=False))
 
     def device_of(self, name: str) -> Device:
-        return self._devices[self.place_of(name)]
+        return self._devices[self.device_name_of(name)]
 
     def put(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         """On the CPU a tensor keeps its type, until `prepare_for_cpu` decides on it."""
-        place = self.place_of(name)
+        place = self.device_name_of(name)
         if place == DISK:
             return self._disk.keep(tensor)
-        return self._devices[place].take(tensor) if self._devices[place].is_card else tensor
+        return self._devices[place].take(tensor) if self._devices[place].is_gpu else tensor
 
-    def put_packed(self, layer: str, packed: PackedWeight) -> PackedWeight:
-        if self.place_of(layer) == DISK:
+    def put_quantized(self, layer: str, packed: QuantizedWeight) -> QuantizedWeight:
+        if self.device_name_of(layer) == DISK:
             return packed.map(self._disk.keep)
         device = self.device_of(layer)
-        return packed.map(lambda part: part.to(device.where)) if device.is_card else packed.map(self._memory.keep)
+        return packed.map(lambda part: part.to(device.where)) if device.is_gpu else packed.map(self._memory.keep)
 
     def put_parameter(self, name: str, tensor: Any) -> None:
-        """In place. bitsandbytes may keep 4-bit codes in a tensor of floats, and has a second name for 8-bit ones."""
+        """In place. bitsandbytes may keep 4-bit codes in a tensor of floats."""
         device = self.device_of(name)
-        if not (device.is_card and hasattr(tensor, "quant_state")):
+        if not (device.is_gpu and hasattr(tensor, "quant_state")):
             tensor.data = self.put(name, tensor.data)
-        if getattr(tensor, "CB", None) is not None:
-            tensor.CB, tensor.SCB = tensor.data, tensor.SCB.to(device.where)
+        follow_bnb_int8(tensor, device.where)
 
     def finish(self) -> None:
         """Move whatever is not in its place yet, and connect the devices."""
         for name, module in self._model.named_modules():
-            if (device := self.device_of(name)).is_card:
-                module._apply(partial(_moved, where=device.where), recurse=False)
+            if (device := self.device_of(name)).is_gpu:
+                move_own_tensors(module, device.where)
             if self.is_split:
                 for tensor in (*module.parameters(recurse=False), *_bias_of(module)):
                     self.put_parameter(name, tensor)
-        prepare_for_cpu(self._model, lambda name: not self.device_of(name).is_card)
+        prepare_for_cpu(self._model, lambda name: not self.device_of(name).is_gpu)
         if not self.is_split:
             return
         for block, place in self.blocks:
@@ -123,14 +122,10 @@ class Placement:
         last, _ = self.blocks[-1]
         last.register_forward_hook(lambda _block, _inputs, output: tree_map_only(torch.Tensor, self.outer.take, output))
 
-    def place_of(self, name: str) -> str:
+    def device_name_of(self, name: str) -> str:
         if self._list_name and name.startswith(f"{self._list_name}."):
             return self._places[int(name.removeprefix(f"{self._list_name}.").partition(".")[0])]
         return self._outer
-
-
-def _moved(tensor: torch.Tensor, where: torch.device) -> torch.Tensor:
-    return tensor.to(where)
 
 
 def _bias_of(module: nn.Module) -> list[torch.Tensor]:

@@ -24,7 +24,7 @@ def override_rope(config: PreTrainedConfig, rope: Rope) -> None:
     parameters["rope_theta"] = rope.base(parameters["rope_theta"], rotated)
     if rope.compression:
         parameters.update(rope_type="linear", factor=rope.compression)
-    text.max_position_embeddings = int(text.max_position_embeddings * rope.stretch)
+    text.max_position_embeddings = int(text.max_position_embeddings * rope.context_factor)
 
 
 class LongRope:

@@ -18,7 +18,7 @@ EXPERT_PARTS = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 BLOCK_NUMBER = re.compile(r"\.\d+(?=\.)")
 
 
-class Names:
+class WeightNames:
     def __init__(self, model: PreTrainedModel) -> None:
         self._renamings = [rule for rule in get_model_conversion_mapping(model) if isinstance(rule, WeightRenaming)]
         self._prefix = model.base_model_prefix

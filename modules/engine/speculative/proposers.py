@@ -68,7 +68,7 @@ class Guesser:
         most = min(most, STEP_SIZES[-1] - 1)
         speed, count = self._best(self._lookup.chances(most), seconds_each=0)
         if draft := self._draft:
-            draft_speed, draft_count = self._best([draft.odds.chance] * most, draft.reader.costs.of(1))
+            draft_speed, draft_count = self._best([draft.odds.chance] * most, draft.runner.costs.of(1))
             if draft_speed > speed:
                 self._drafted = draft.write(history, draft_count, cancel)
                 return self._drafted

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from .jit import Array, CpuProduct, bits_of, can_run_kernels, kernel, widen
+from .jit import Array, CpuMatmul, bits_of, can_run_kernels, kernel, widen
 
 # With more rows than this, widening a tile once and calling BLAS is faster.
 FEW_ROWS = 6
@@ -20,7 +20,7 @@ USES_ONEDNN = torch.backends.mkl.is_available() and torch.backends.mkldnn.is_ava
 ROW_STEP = 64
 
 
-class HalfProduct(CpuProduct):
+class HalfMatmul(CpuMatmul):
     """Shares the memory of its weight [outputs, inputs]."""
 
     def __init__(self, weight: torch.Tensor) -> None:

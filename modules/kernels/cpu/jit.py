@@ -1,4 +1,7 @@
-"""How the CPU kernels are compiled: once for this processor, and then kept on disk."""
+"""How the CPU kernels are compiled: once for this processor, and then kept on disk.
+
+All that the kernels use of Numba beyond its public interface is here too.
+"""
 
 import hashlib
 import platform
@@ -14,6 +17,7 @@ import numba
 import numba.extending
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils as cgutils  # passed on: Numba's helpers for writing IR
 from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
@@ -44,7 +48,7 @@ def kernel(*, parallel: bool = False, inline: bool = False) -> Decorator:
     return jit
 
 
-class CpuProduct(ABC):
+class CpuMatmul(ABC):
     """Multiplies float32 rows by a weight. Fused layers pass arrays, which cost far less than tensors to handle."""
 
     @abstractmethod

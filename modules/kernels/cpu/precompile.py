@@ -11,19 +11,19 @@ import torch
 from ..kv_format import to_stored
 from ..quantized import pack
 from .decode_attention import attend, rotate_and_store
-from .half_matmul import HalfProduct
+from .half_matmul import HalfMatmul
 from .jit import CACHE_FOLDER, can_run_kernels
 from .pointwise import SILU, gated, rms_norm
 from .prefill_attention import attend_prompt
-from .quantize import round_weight
-from .quantized_matmul import PackedProduct
+from .quantize import quantize_weight
+from .quantized_matmul import QuantizedMatmul
 from .vectors import rows_of
 
 PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def precompile(kernels: Iterable[str], announce: Callable[[], object]) -> None:
-    """`kernels` are such as "packed-4". Any that is missed or fails here is compiled on its first use."""
+    """`kernels` are such as "matmul-4". Any that is missed or fails here is compiled on its first use."""
     missing = [kernel for kernel in kernels if not (CACHE_FOLDER / kernel).exists()]
     with suppress(OSError):
         CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
@@ -35,10 +35,10 @@ def precompile(kernels: Iterable[str], announce: Callable[[], object]) -> None:
 def _use_once(kernel: str) -> None:
     x, weight = torch.ones(2, 64), torch.ones(64, 64)
     match kernel.split("-"):
-        case ["packed", bits]:
-            PackedProduct(pack(weight.byte(), x, x, torch.arange(64) // 32, int(bits)))(x)
+        case ["matmul", bits]:
+            QuantizedMatmul(pack(weight.byte(), x, x, torch.arange(64) // 32, int(bits)))(x)
         case ["half", dtype]:
-            HalfProduct(weight.to(getattr(torch, dtype)))(x)
+            HalfMatmul(weight.to(getattr(torch, dtype)))(x)
         case ["attention", bits, size]:
             heads, angles = rows_of(torch.ones(2, 3, int(size))), x[:, :2].contiguous().numpy()
             stored = rows_of(to_stored(torch.ones(1, 2, int(size)), int(bits)))
@@ -47,8 +47,8 @@ def _use_once(kernel: str) -> None:
                 attention(heads, 1, stored, stored, 0, 2, 1.0)
         case ["pointwise"]:
             gated(rms_norm(x.numpy(), x[0].numpy(), 1.0), *SILU)
-        case ["rounding"]:
-            round_weight(weight, x[0], 4)
+        case ["quantize"]:
+            quantize_weight(weight, x[0], 4)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ..quantized import PANEL, PackedWeight, pack
+from ..quantized import PANEL, QuantizedWeight, pack
 from .jit import Array, kernel
 
 # With a 16-bit scale and zero each, groups of this size cost half a bit a weight.
@@ -18,7 +18,7 @@ REFITS = 3
 SLAB_WEIGHTS = 1 << 20
 
 
-def round_weight(weight: torch.Tensor, importance: torch.Tensor, bits: int) -> PackedWeight:
+def quantize_weight(weight: torch.Tensor, importance: torch.Tensor, bits: int) -> QuantizedWeight:
     """`weight` is [outputs, inputs]; `importance` [inputs] is the cost of an error in each input's weights."""
     outputs, inputs = weight.shape
     padding, group_of = -inputs % GROUP, torch.arange(inputs) // GROUP

@@ -14,21 +14,21 @@ import torch
 from llvmlite import ir
 
 from .. import reference
-from ..quantized import BLOCK, PANEL, PackedWeight
+from ..quantized import BLOCK, PANEL, QuantizedWeight
 from .instructions import best_for
-from .jit import Array, CpuProduct, can_run_kernels, intrinsic, kernel, processor_features
+from .jit import Array, CpuMatmul, can_run_kernels, intrinsic, kernel, processor_features
 from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
 from .work_stealing import new_tally, next_job
 
 
-def cpu_product(weight: PackedWeight) -> Callable[[torch.Tensor], torch.Tensor]:
-    return PackedProduct(weight) if can_run_kernels() else partial(reference.packed_matmul, weight=weight)
+def cpu_matmul(weight: QuantizedWeight) -> Callable[[torch.Tensor], torch.Tensor]:
+    return QuantizedMatmul(weight) if can_run_kernels() else partial(reference.quantized_matmul, weight=weight)
 
 
-class PackedProduct(CpuProduct):
+class QuantizedMatmul(CpuMatmul):
     """Multiplies by one weight, or by several as if they were stacked. Their memory is shared."""
 
-    def __init__(self, *weights: PackedWeight) -> None:
+    def __init__(self, *weights: QuantizedWeight) -> None:
         self._weights = weights  # the kernel has only their addresses
         self._outputs = sum(weight.outputs for weight in weights)
         first = weights[0]
@@ -56,12 +56,12 @@ class PackedProduct(CpuProduct):
         return out if out.shape[1] == self._outputs else out[:, : self._outputs].copy()
 
 
-def _are_read_alike(weight: PackedWeight, other: PackedWeight) -> bool:
+def _are_read_alike(weight: QuantizedWeight, other: QuantizedWeight) -> bool:
     same_layout = (weight.codes.shape[1:], weight.blocks_per_group) == (other.codes.shape[1:], other.blocks_per_group)
     return same_layout and torch.equal(weight.order, other.order)
 
 
-def _panel_addresses(weight: PackedWeight) -> Array:
+def _panel_addresses(weight: QuantizedWeight) -> Array:
     """[panels, 3]: where each panel's codes, scales and zeros begin."""
     parts = (weight.codes, weight.scales, weight.zeros)
     assert all(part.is_cpu and part.is_contiguous() for part in parts)

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from ..quantized import BLOCK, PANEL, QUADS, fields
 from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant, prefetch, splat
+from .jit import cgutils
 
 TILE_ROWS = 4
 # One block of one row of x, which is about step * codes. `total` is the sum of the whole group that it begins.

@@ -8,9 +8,9 @@ from importlib.util import find_spec
 import torch
 
 from .. import reference
-from ..quantized import PackedWeight, pack
+from ..quantized import QuantizedWeight, pack
 
-Matmul = Callable[[torch.Tensor, PackedWeight], torch.Tensor]
+Matmul = Callable[[torch.Tensor, QuantizedWeight], torch.Tensor]
 
 # What 16-bit arithmetic may cost one product.
 TOLERANCE = 0.02
@@ -18,7 +18,7 @@ TOLERANCE = 0.02
 LAYER_SHAPE = (4096, 2048)
 
 
-def card_product(weight: PackedWeight, dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
+def gpu_matmul(weight: QuantizedWeight, dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
     return partial(_best_matmul(weight.codes.device, dtype, weight.bits), weight=weight)  # type: ignore[call-arg]
 
 
@@ -26,23 +26,23 @@ def fast_matmul(device: torch.device) -> Matmul | None:
     """Triton does not come with torch on Windows, and does not run on Apple's devices."""
     if device.type != "cuda" or not find_spec("triton"):
         return None
-    from .triton_matmul import packed_matmul
+    from .triton_matmul import quantized_matmul
 
-    return packed_matmul
+    return quantized_matmul
 
 
 @cache
 def _best_matmul(device: torch.device, dtype: torch.dtype, bits: int) -> Matmul:
     try:
         if (fast := fast_matmul(device)) is None:
-            return reference.packed_matmul
+            return reference.quantized_matmul
         if (error := disagreement(fast, device, dtype, bits, LAYER_SHAPE)) < TOLERANCE:
             return fast
         cause = f"it is off by {error:.0%}"
     except Exception as failure:  # no C compiler, a card that is too old, a driver that is
         cause = repr(failure).partition("\n")[0][:200]
     print(f"The fast {bits}-bit kernel does not work on {device} ({cause}), so a slower one is used.", file=sys.stderr)
-    return reference.packed_matmul
+    return reference.quantized_matmul
 
 
 def disagreement(
@@ -58,7 +58,7 @@ def disagreement(
     errors = []
     for rows in (1, 5, 70):
         x = torch.randn(rows, inputs, generator=random).to(dtype)
-        expected = reference.packed_matmul(x.float(), weight)
+        expected = reference.quantized_matmul(x.float(), weight)
         actual = matmul(x.to(device), weight.map(lambda part: part.to(device)))
         errors.append((actual.cpu().float() - expected).norm() / expected.norm())
     return float(torch.stack(errors).max())

@@ -4,14 +4,14 @@ import torch
 import triton
 import triton.language as tl
 
-from ..quantized import BLOCK, PANEL, PLANE_WIDTHS, PackedWeight
+from ..quantized import BLOCK, PANEL, PLANE_WIDTHS, QuantizedWeight
 
 # With few rows, the inputs are divided too, so that there are about this many programs to run.
 ENOUGH_PROGRAMS = 1024
 QUADS_PER_STEP = 32
 
 
-def packed_matmul(x: torch.Tensor, weight: PackedWeight) -> torch.Tensor:
+def quantized_matmul(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
     x = weight.in_stored_order(x).contiguous()
     rows, (panels, blocks) = len(x), weight.codes.shape[:2]
     tile_rows = 16 if rows <= 16 else 64

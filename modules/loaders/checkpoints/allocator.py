@@ -26,7 +26,7 @@ def returning_freed_memory() -> Iterator[None]:
 
 
 def stop_reusing_large_buffers() -> None:
-    """For layers that unpack a whole weight for each product: those buffers would riddle the heap with holes."""
+    """For layers that dequantize a whole weight for each matmul: those buffers would riddle the heap with holes."""
     _call("mallopt", M_MMAP_THRESHOLD, 1 << 20)
 
 

@@ -6,7 +6,7 @@ from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from ...contracts.models import ModelSpec
-from ...engine.model.weight_names import BLOCK_NUMBER, Names, kind_of, needs_no_conversion
+from ...engine.model.weight_names import BLOCK_NUMBER, WeightNames, kind_of, needs_no_conversion
 from .architecture import auto_class, mismatch, read_config
 from .tokenizer import read_tokenizer
 
@@ -22,10 +22,10 @@ def check(spec: ModelSpec) -> None:
 
 
 def _check_sizes(spec: ModelSpec, config: PreTrainedConfig) -> None:
-    """Its width, vocabulary and depth, as the norms and the embedding show them: no packing changes those."""
+    """Its width, vocabulary and depth, as the norms and the embedding show them: no quantization changes those."""
     with init_empty_weights(include_buffers=False):
         model = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code)
-    names = Names(model)
+    names = WeightNames(model)
     stored: dict[str, list[int]] = {}
     for file in spec.weights:
         with safe_open(file, "pt") as tensors:

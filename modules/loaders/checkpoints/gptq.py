@@ -1,4 +1,4 @@
-"""Checkpoints that are already packed: GPTQ, AWQ and compressed-tensors."""
+"""Checkpoints that are already quantized: GPTQ, AWQ and compressed-tensors."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,7 @@ from ...contracts.errors import BadModel
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from .architecture import mismatch
 from .gptq_layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
-from .meta_model import Skeleton, reporting
+from .meta_model import MetaModel, reporting
 from .pretrained import Built, load_with
 from .weight_files import Checkpoint
 
@@ -33,11 +33,13 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
             f"{spec.name} is stored in the {layout} layout, which Longtalk cannot read; "
             "use a plain GPTQ, AWQ or GGUF copy."
         )
-    skeleton, checkpoint = Skeleton(spec, config), Checkpoint(spec.weights)
-    packed_layers = [layer for layer, _, kind in (name.rpartition(".") for name in checkpoint) if kind in MAIN_TENSORS]
+    meta_model, checkpoint = MetaModel(spec, config), Checkpoint(spec.weights)
+    quantized_layers = [
+        layer for layer, _, kind in (name.rpartition(".") for name in checkpoint) if kind in MAIN_TENSORS
+    ]
     unread = dict.fromkeys(checkpoint)
 
-    for stored in reporting(packed_layers, "Reading the weights", report):
+    for stored in reporting(quantized_layers, "Reading the weights", report):
         names = {
             kind: name for kind in (*MAIN_TENSORS, *OTHER_TENSORS, "bias") if (name := f"{stored}.{kind}") in unread
         }
@@ -45,8 +47,8 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
         for name in names.values():
             del unread[name]
 
-        layers = _layers_for(stored, skeleton)
-        shapes = [shape for layer in layers if (shape := skeleton.features(layer))]
+        layers = _layers_for(stored, meta_model)
+        shapes = [shape for layer in layers if (shape := meta_model.features(layer))]
         widths = [outputs for _, outputs in shapes]
         if len(shapes) != len(layers):
             continue  # a vision tower, say; `finish` notices if the model needed it
@@ -55,20 +57,20 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
         except WrongShape as error:
             raise mismatch(spec, stored) from error
         for layer, part in zip(layers, parts, strict=True):
-            skeleton.put_packed(layer, part.pack())
+            meta_model.put_quantized(layer, part.pack())
         if "bias" in tensors:
             for layer, bias in zip(layers, tensors["bias"].split(widths), strict=True):
-                skeleton.put_tensor(f"{layer}.bias", bias)
+                meta_model.put_tensor(f"{layer}.bias", bias)
 
-    for name, read in skeleton.sources(checkpoint, unread).items():
-        skeleton.put_tensor(name, read())
-    return skeleton.finish()
+    for name, read in meta_model.sources(checkpoint, unread).items():
+        meta_model.put_tensor(name, read())
+    return meta_model.finish()
 
 
-def _layers_for(stored: str, skeleton: Skeleton) -> list[str]:
-    layer = skeleton.names.of_layer(stored)
+def _layers_for(stored: str, meta_model: MetaModel) -> list[str]:
+    layer = meta_model.names.of_layer(stored)
     parent, _, kind = layer.rpartition(".")
-    if kind in FUSED and not skeleton.features(layer):
+    if kind in FUSED and not meta_model.features(layer):
         return [f"{parent}.{part}" for part in FUSED[kind]]
     return [layer]
 

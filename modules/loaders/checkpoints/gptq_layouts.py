@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from ...kernels.quantized import PLANE_WIDTHS, PackedWeight, pack
+from ...kernels.quantized import PLANE_WIDTHS, QuantizedWeight, pack
 
 MAIN_TENSORS = ("qweight", "weight_packed")
 OTHER_TENSORS = (
@@ -42,7 +42,7 @@ class StoredLayer:
             for codes, scales, zeros, group_of in zip(*parts, orders, strict=True)
         ]
 
-    def pack(self) -> PackedWeight:
+    def pack(self) -> QuantizedWeight:
         return pack(self.codes, self.scales, self.zeros, self.group_of, self.bits)
 
 

@@ -1,4 +1,4 @@
-"""Any causal model that transformers knows: as it was saved, or packed as it loads."""
+"""Any causal model that transformers knows: as it was saved, or quantized as it loads."""
 
 from transformers import PreTrainedConfig
 
@@ -18,7 +18,7 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
     if spec.is_split and needs_no_conversion(config.model_type):
-        return gptq.build(spec, config, report)  # straight to its place, a tensor at a time
+        return gptq.build(spec, config, report)  # straight to its device, a tensor at a time
     first = spec.weights[0]
     index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"
     if first.name in ("model.safetensors", "pytorch_model.bin") or (

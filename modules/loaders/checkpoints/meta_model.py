@@ -1,4 +1,4 @@
-"""A model without weights, to be filled a tensor or a packed layer at a time."""
+"""A model on torch's meta device, to be filled a tensor or a quantized layer at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
@@ -10,23 +10,24 @@ from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...contracts.models import ModelSpec, Progress, Report
-from ...engine.model.layers import FUSED_EXPERT_PARTS, Experts, PackedEmbedding, PackedLinear, features
+from ...engine.internals import is_parameter
+from ...engine.model.layers import FUSED_EXPERT_PARTS, Experts, QuantizedEmbedding, QuantizedLinear, features
 from ...engine.model.lora import embedding_scale
 from ...engine.model.placement import Placement
-from ...engine.model.weight_names import Names
-from ...kernels.quantized import PackedWeight
+from ...engine.model.weight_names import WeightNames
+from ...kernels.quantized import QuantizedWeight
 from .architecture import auto_class, mismatch
 from .pretrained import Built
 
 Source = Callable[[], torch.Tensor]
 
 
-class Skeleton:
+class MetaModel:
     def __init__(self, spec: ModelSpec, config: PreTrainedConfig) -> None:
         self._spec = spec
         if hasattr(config, "quantization_config"):
             del config.quantization_config
-        saved_dtype = config.dtype  # building the model overwrites it, and it decides the type on a card
+        saved_dtype = config.dtype  # building the model overwrites it, and it decides the type on a GPU
         with init_empty_weights(include_buffers=False):
             self.model: PreTrainedModel = auto_class(config).from_config(
                 config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code
@@ -36,7 +37,7 @@ class Skeleton:
             if Experts.can_replace(module):
                 self.model.set_submodule(name, Experts(module))
         self.placement = Placement(self.model, spec.plan, spec.cache_folder)
-        self.names = Names(self.model)
+        self.names = WeightNames(self.model)
         self._modules = dict(self.model.named_modules())
         self._shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
         self._tied: dict[str, str] = self.model.all_tied_weights_keys
@@ -56,21 +57,21 @@ class Skeleton:
             name = self.names.of_tensor(stored)
             owner, _, fused = name.rpartition(".")
             if isinstance(experts := self._modules.get(owner), Experts) and fused in FUSED_EXPERT_PARTS:
-                for index, part in product(range(len(experts._modules)), FUSED_EXPERT_PARTS[fused]):
+                for index, part in product(range(experts.count), FUSED_EXPERT_PARTS[fused]):
                     found[f"{owner}.{index}.{part}.weight"] = partial(read_expert, stored, fused, index, part)
             else:
                 found[name] = partial(checkpoint.__getitem__, stored)
         return found
 
-    def put_packed(self, layer: str, packed: PackedWeight) -> None:
+    def put_quantized(self, layer: str, quantized: QuantizedWeight) -> None:
         """Comes before the layer's bias."""
-        packed, stock = self.placement.put_packed(layer, packed), self._modules[layer]
+        quantized, original = self.placement.put_quantized(layer, quantized), self._modules[layer]
         device = self.placement.device_of(layer)
-        if isinstance(stock, nn.Embedding):
-            self.model.set_submodule(layer, PackedEmbedding(packed, device.dtype, embedding_scale(stock)))
+        if isinstance(original, nn.Embedding):
+            self.model.set_submodule(layer, QuantizedEmbedding(quantized, device.dtype, embedding_scale(original)))
         else:
             self.model.set_submodule(
-                layer, PackedLinear(packed, device.product_with(packed), getattr(stock, "bias", None))
+                layer, QuantizedLinear(quantized, device.matmul_for(quantized), getattr(original, "bias", None))
             )
 
     def put_tensor(self, name: str, tensor: torch.Tensor) -> None:
@@ -90,8 +91,8 @@ class Skeleton:
             raise mismatch(self._spec, name)
         module = self.model.get_submodule(owner)
         tensor = self.placement.put(name, tensor)
-        is_parameter = attribute in module._parameters
-        setattr(module, attribute, nn.Parameter(tensor, requires_grad=False) if is_parameter else tensor)
+        value = nn.Parameter(tensor, requires_grad=False) if is_parameter(module, attribute) else tensor
+        setattr(module, attribute, value)
 
     def are_tied(self, *layers: str) -> bool:
         return any({f"{layer}.weight" for layer in layers} == set(pair) for pair in self._tied.items())

@@ -15,7 +15,7 @@ from ...engine.model.attention import PLAIN_FAMILIES, head_size
 from ...engine.model.placement import Placement
 from ...engine.model_runner import ModelRunner
 from ...engine.speculative.draft_model import DraftModel
-from ...engine.warmup import rehearse
+from ...engine.warmup import warm_up
 from ...kernels.cpu.precompile import precompile
 from ..registry import find_loader
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
@@ -23,7 +23,7 @@ from .architecture import read_config
 from .tokenizer import read_tokenizer
 
 # Prose, code and several languages.
-VARIED_TEXT = Path(__file__).with_name("calibration.txt")
+CALIBRATION_TEXT = Path(__file__).with_name("calibration.txt")
 
 Built = tuple[PreTrainedModel, Placement]
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
@@ -45,35 +45,37 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     text = config.get_text_config(decoder=True)
     context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
     context_tokens = min(context_tokens, spec.plan.context_tokens) if spec.plan else context_tokens
-    reader = ModelRunner(model, placement, spec.memory_options, context_tokens)
-    report(Progress("Trying it out"))
-    rehearse(reader, placement)
-    places = spec.plan.layers if spec.plan else {CPU: 0}
-    device = " and ".join(name.upper() if name != DISK else name for name in places)
+    runner = ModelRunner(model, placement, spec.memory_options, context_tokens)
+    report(Progress("Warming up"))
+    warm_up(runner, placement)
+    devices = spec.plan.layers if spec.plan else {CPU: 0}
+    device = " and ".join(name.upper() if name != DISK else name for name in devices)
     info = ModelInfo(context_tokens, device, tokenizer.has_template)
-    draft = _load_draft(spec.draft, reader, tokenizer, report) if spec.draft else None
-    return tokenizer, TorchBackend(reader, placement, tokenizer, info, speculate=spec.speculate, draft=draft)
+    draft = _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
+    return tokenizer, TorchBackend(runner, placement, tokenizer, info, speculate=spec.speculate, draft=draft)
 
 
-def _load_draft(spec: ModelSpec, large: ModelRunner, large_tokenizer: Tokenizer, report: Report) -> DraftModel:
-    text = VARIED_TEXT.read_text(encoding="utf-8")
-    if read_tokenizer(spec, read_config(spec)).encode(text) != large_tokenizer.encode(text):
+def _load_draft(spec: ModelSpec, target: ModelRunner, target_tokenizer: Tokenizer, report: Report) -> DraftModel:
+    text = CALIBRATION_TEXT.read_text(encoding="utf-8")
+    if read_tokenizer(spec, read_config(spec)).encode(text) != target_tokenizer.encode(text):
         raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
     _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
-    if not (isinstance(backend, TorchBackend) and backend.reader.can_rewind and large.can_rewind):
-        raise BadModel(f"{spec.name} or this model is recurrent, and cannot take a guess back; clear the draft model.")
-    return DraftModel(backend.reader, large)
+    if not (isinstance(backend, TorchBackend) and backend.runner.can_rewind and target.can_rewind):
+        raise BadModel(
+            f"{spec.name} or this model is recurrent, and cannot take a rejected token back; clear the draft model."
+        )
+    return DraftModel(backend.runner, target)
 
 
 def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
     if spec.precision in ("4-bit", "8-bit"):
-        yield from ("rounding", *{"4-bit": ("packed-4", "packed-6"), "8-bit": ("packed-8",)}[spec.precision])
+        yield from ("quantize", *{"4-bit": ("matmul-4", "matmul-6"), "8-bit": ("matmul-8",)}[spec.precision])
     if spec.plan and CPU not in spec.plan.blocks and DISK not in spec.plan.blocks:
         return
     text = config.get_text_config(decoder=True)
     if text.model_type in PLAIN_FAMILIES:
         yield from ("pointwise", f"attention-{spec.memory_options.cache_bits}-{head_size(text)}")
     if spec.loader == "gptq":
-        yield from ("half-float16", f"packed-{spec.metadata.get('bits') or 4}")
+        yield from ("half-float16", f"matmul-{spec.metadata.get('bits') or 4}")
     elif config.dtype in (torch.float16, torch.bfloat16) and spec.precision not in ("4-bit", "8-bit"):
         yield f"half-{str(config.dtype).removeprefix('torch.')}"

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-# A configuration, a tokenizer, and a model's own code.
+# A configuration, a shard index, a tokenizer, and a model's own code.
 SUFFIXES = {".json", ".jinja", ".txt", ".model", ".tiktoken", ".py"}
 
 

@@ -82,12 +82,12 @@ class PretrainedTokenizer:
 def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
     end_ids = list(_declared_end_ids(spec, config))
     try:
-        return PretrainedTokenizer(stock_tokenizer(spec, config), end_ids)
+        return PretrainedTokenizer(auto_tokenizer(spec, config), end_ids)
     except Exception as error:
         raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error
 
 
-def stock_tokenizer(spec: ModelSpec, config: PreTrainedConfig | None = None) -> Any:
+def auto_tokenizer(spec: ModelSpec, config: PreTrainedConfig | None = None) -> Any:
     with without_byte_order_marks(spec.location) as folder:
         return AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=spec.trust_remote_code)
 

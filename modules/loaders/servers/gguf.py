@@ -22,9 +22,11 @@ class GgufModel(LlamaClient):
     def __init__(self, spec: ModelSpec) -> None:
         self._server = LlamaServer(spec)
         self._restarting = threading.Lock()
-        longest = int(spec.metadata.get("context_length", spec.memory_options.reserve_tokens) * spec.rope.stretch)
+        longest = int(
+            spec.metadata.get("context_length", spec.memory_options.reserve_tokens) * spec.rope.context_factor
+        )
         longest = min(longest, spec.plan.context_tokens if spec.plan else spec.memory_options.context_tokens or longest)
-        # llama.cpp keeps one place free, and counts a reply that fills the rest as too long.
+        # llama.cpp keeps one position free, and counts a reply that fills the rest as too long.
         self._capacity = min(spec.memory_options.reserve_tokens + 1, longest)
         self._reserve_tokens = spec.memory_options.reserve_tokens
         self._server.start(self._capacity)

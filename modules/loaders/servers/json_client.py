@@ -12,7 +12,7 @@ from ...contracts.errors import BadInput, BadModel
 from ...contracts.generation import Request
 from ...contracts.models import TEMPLATE_SECONDS, Adapter
 
-# Reading a long prompt on a slow machine is silent for minutes.
+# The prefill of a long prompt on a slow machine is silent for minutes.
 STREAM_SECONDS, CONNECT_SECONDS = 900, 10
 
 

@@ -16,7 +16,7 @@ from typing import Any
 
 from ...contracts.errors import BadModel
 from ...contracts.models import ModelSpec
-from ...contracts.plan import LLAMA_CPP_BATCH_TOKENS, LLAMA_CPP_CHECKPOINTS, is_card
+from ...contracts.plan import LLAMA_CPP_BATCH_TOKENS, LLAMA_CPP_CHECKPOINTS, is_gpu
 from .json_client import JsonClient
 
 KEPT_LOG_LINES = 200
@@ -43,7 +43,7 @@ class LlamaServer:
             return "your llama-server"
         if sys.platform == "darwin":
             return "llama.cpp"
-        return "CPU (to use a graphics card, put a llama-server that is built for it on the PATH)"
+        return "CPU (to use a GPU, put a llama-server that is built for it on the PATH)"
 
     def start(self, context_tokens: int) -> None:
         """Return once the model is ready."""
@@ -85,9 +85,9 @@ class LlamaServer:
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
             "ctx-checkpoints": LLAMA_CPP_CHECKPOINTS,
         }
-        if spec.plan and spec.memory_options.gpu_bytes and any(map(is_card, spec.plan.free)):  # it has no cap in bytes
-            options["gpu-layers"] = sum(map(is_card, spec.plan.blocks))
-        elif spec.memory_options.gpu_layers is not None:  # otherwise it fits the model to the card by itself
+        if spec.plan and spec.memory_options.gpu_bytes and any(map(is_gpu, spec.plan.free)):  # it has no cap in bytes
+            options["gpu-layers"] = sum(map(is_gpu, spec.plan.blocks))
+        elif spec.memory_options.gpu_layers is not None:  # otherwise it fits the model to the GPU by itself
             options["gpu-layers"] = spec.memory_options.gpu_layers
         if spec.threads:
             options["threads"] = spec.threads

@@ -51,7 +51,7 @@ class VllmClient:
         refuse_adapters(adapters)
 
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        """Another server's time is not ours to spend on a guess."""
+        """Another server's time is not ours to spend on read-ahead."""
         return False
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:

@@ -38,7 +38,7 @@ def test_a_short_side_request_needs_only_the_room_of_a_reply(tiny):
     cached(backend, chat(0, 900))
     cached(backend, chat(1, 40))
     assert cached(backend, chat(0, 920)) == 900
-    assert backend.reader.cache.capacity == 1024
+    assert backend.runner.cache.capacity == 1024
 
 
 def test_without_room_the_beginning_of_the_other_chat_is_kept(tiny):
@@ -55,7 +55,7 @@ def test_a_chat_that_moves_on_or_is_answered_again_takes_no_more_memory(tiny):
         events_of(backend, system + turns[start : start + 240], max_new_tokens=140)
         events_of(backend, system + turns[start : start + 240], max_new_tokens=1)
         cached(backend, system + turns[start : start + 340])
-    assert not backend.reader.cache.shelf.chats and backend.reader.cache.capacity == 400
+    assert not backend.runner.cache.shelf.chats and backend.runner.cache.capacity == 400
 
 
 def test_reading_past_a_step_leaves_what_regenerate_needs(tiny):
@@ -81,9 +81,9 @@ def test_any_order_of_chats_edits_and_guesses_gives_a_cold_starts_logits(tiny, c
     (_, backend), (_, cold) = (load(tiny, reserve_tokens=300, cache_bits=cache_bits) for _ in range(2))
     choose, returns = random.Random(cache_bits), 0
 
-    def last_logits(reader, ids, reserve_tokens=None):
-        kept = reader.prepare(ids[:-1], len(ids), reserve_tokens)
-        *_, logits = reader.read_prompt(ids)
+    def last_logits(runner, ids, reserve_tokens=None):
+        kept = runner.prepare(ids[:-1], len(ids), reserve_tokens)
+        *_, logits = runner.read_prompt(ids)
         return kept, logits
 
     for _ in range(80):
@@ -95,9 +95,9 @@ def test_any_order_of_chats_edits_and_guesses_gives_a_cold_starts_logits(tiny, c
         if choose.random() < 0.3:
             backend.prefill(ids, NEVER, only_if_room=choose.random() < 0.5)
             continue
-        before = list(backend.reader.cache.ids)
-        kept, logits = last_logits(backend.reader, ids, choose.choice([300] * 9 + [650]))
+        before = list(backend.runner.cache.ids)
+        kept, logits = last_logits(backend.runner, ids, choose.choice([300] * 9 + [650]))
         returns += ids[:kept] != before[:kept]
-        cold.reader.cache.clear()
-        assert relative_error(logits, last_logits(cold.reader, ids)[1]) < 2e-3
+        cold.runner.cache.clear()
+        assert relative_error(logits, last_logits(cold.runner, ids)[1]) < 2e-3
     assert returns > 10

@@ -8,7 +8,15 @@ import torch
 from modules.contracts.generation import Request
 from modules.contracts.models import Rope
 from modules.engine import model_runner as reader_module
-from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, stock_logits, text_of
+from tests.support.torch_models import (
+    events_of,
+    load,
+    logits_of,
+    relative_error,
+    save_tiny,
+    text_of,
+    transformers_logits,
+)
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
 SLIDING = GROUPED | {"sliding_window": 24}
@@ -64,22 +72,22 @@ def short_chunks(monkeypatch):
 def test_logits_match_stock_through_prefill_decode_and_rewind(family, dtype, tmp_path):
     folder = save_tiny(tmp_path, family, dtype, **FAMILIES[family])
     _, backend = load(folder)
-    reader, expected = backend.reader, stock_logits(folder, IDS[:100])
+    runner, expected = backend.runner, transformers_logits(folder, IDS[:100])
 
     assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < TOLERANCE
-    decoded = torch.cat([reader.read([token]) for token in IDS[90:100]])
+    decoded = torch.cat([runner.read([token]) for token in IDS[90:100]])
     assert relative_error(decoded, expected[90:]) < TOLERANCE
 
     for shared, least_kept in ((85, 70), (30, 0)):
         edited = IDS[:shared] + IDS[100:]
-        assert least_kept <= reader.prepare(edited, len(edited)) <= shared
-        *_, last = reader.read_prompt(edited)
-        assert relative_error(last[-1], stock_logits(folder, edited)[-1]) < TOLERANCE
+        assert least_kept <= runner.prepare(edited, len(edited)) <= shared
+        *_, last = runner.read_prompt(edited)
+        assert relative_error(last[-1], transformers_logits(folder, edited)[-1]) < TOLERANCE
 
 
 def test_a_turn_reads_only_its_new_tokens_into_the_same_storage(tmp_path):
     _, backend = load(save_tiny(tmp_path, "mistral", **SLIDING))
-    layer = backend.reader.cache.stock.layers[0]
+    layer = backend.runner.cache.stock.layers[0]
     address = layer.storage[0].data_ptr()
 
     events_of(backend, IDS[:60], max_new_tokens=1)
@@ -99,7 +107,7 @@ def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
 
 def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
     _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
-    layer = backend.reader.cache.stock.layers[0]
+    layer = backend.runner.cache.stock.layers[0]
     before = layer.storage[0].untyped_storage().nbytes()
     first = text_of(events_of(backend, IDS[:50]))
 
@@ -117,9 +125,9 @@ def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_p
     _, backend = load(folder)
     for length in (40, 150, 40):
         with torch.inference_mode():
-            backend.reader.prepare(IDS[: length - 1], length)
-            *_, last = backend.reader.read_prompt(IDS[:length])
-        assert relative_error(last[-1], stock_logits(folder, IDS[:length])[-1]) < TOLERANCE
+            backend.runner.prepare(IDS[: length - 1], length)
+            *_, last = backend.runner.read_prompt(IDS[:length])
+        assert relative_error(last[-1], transformers_logits(folder, IDS[:length])[-1]) < TOLERANCE
 
 
 OWN_ROPE = {"rope_type": "default", "rope_theta": 1e6}
@@ -144,6 +152,6 @@ LLAMA_3_ROPE = OWN_ROPE | {
 )
 def test_rope_is_the_models_own_unless_overridden(saved, override, in_effect, context_tokens, tmp_path):
     _, backend = load(save_tiny(tmp_path / "saved", "llama", rope_parameters=dict(saved)), rope=override)
-    expected = stock_logits(save_tiny(tmp_path / "expected", "llama", rope_parameters=dict(in_effect)), IDS)
+    expected = transformers_logits(save_tiny(tmp_path / "expected", "llama", rope_parameters=dict(in_effect)), IDS)
     assert relative_error(logits_of(backend, IDS), expected) < TOLERANCE
     assert backend.info.context_tokens == context_tokens

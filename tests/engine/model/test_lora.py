@@ -36,8 +36,8 @@ def dequantized(backend):
     del config.quantization_config
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     weights = load_file(ACT_ORDER / "model.safetensors")
-    for name, layer in backend.reader.model.named_modules():
-        if isinstance(layer, layers.PackedLinear):
+    for name, layer in backend.runner.model.named_modules():
+        if isinstance(layer, layers.QuantizedLinear):
             weights[f"{name}.weight"] = layer.weight
     model.load_state_dict({name: weights[name] for name in model.state_dict()})
     return model
@@ -56,7 +56,7 @@ def llama(tmp_path):
 @pytest.mark.parametrize(("kernel", "tolerance"), [("reference", 2e-3), ("fast", 0.04)])
 def test_a_lora_on_act_order_grouped_query_gptq_matches_peft(kernel, tolerance, tmp_path, monkeypatch):
     if kernel == "reference":
-        monkeypatch.setattr(placement, "cpu_product", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "cpu_matmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
     _, backend = load(ACT_ORDER)
     first_text, plain = text_of(events_of(backend, IDS)), logits_of(backend, IDS)
     expected = oracle_logits(save_lora(dequantized(backend), tmp_path))

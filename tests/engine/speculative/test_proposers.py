@@ -30,7 +30,7 @@ def tiny(tmp_path_factory):
 def steps_of(backend):
     """The number of tokens in each step from now on."""
     steps = []
-    backend.reader.model.register_forward_pre_hook(
+    backend.runner.model.register_forward_pre_hook(
         lambda _model, _inputs, named: steps.append(named["input_ids"].shape[1]), with_kwargs=True
     )
     return steps
@@ -59,7 +59,7 @@ def test_every_seed_gives_the_text_that_it_gives_without_guessing(tiny, sampling
 def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are_guessed(tiny):
     _, backend = load(tiny, draft=spec_of(tiny))
     sampling, runs, steps = Sampling(temperature=0.5, top_k=3), 400, steps_of(backend)
-    backend._draft.reader.costs.of = lambda tokens: 0.01
+    backend._draft.runner.costs.of = lambda tokens: 0.01
     seen = Counter()
     for seed in range(runs):
         backend._draft.odds = Odds(1)  # never give up guessing
@@ -82,7 +82,7 @@ def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are
 
 def test_a_draft_model_saves_steps_where_the_text_is_new(tiny):
     (_, drafted), (_, plain) = load(tiny, draft=spec_of(tiny)), load(tiny, speculate=False)
-    drafted._draft.reader.costs.of = lambda tokens: 0.01
+    drafted._draft.runner.costs.of = lambda tokens: 0.01
     steps = steps_of(drafted)
     assert text_of(events_of(drafted, [4, 8], 40)) == text_of(events_of(plain, [4, 8], 40))
     assert len(steps) < 10

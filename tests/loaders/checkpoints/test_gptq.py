@@ -22,7 +22,7 @@ TOLERANCES = {"reference": 0.002, "fast": 0.04}
 @pytest.fixture(params=TOLERANCES)
 def check(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(placement, "cpu_product", lambda weight: lambda x: reference.packed_matmul(x, weight))
+        monkeypatch.setattr(placement, "cpu_matmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
 
     def matches(path, sample):
         ids, expected = reference_of(sample)
@@ -195,9 +195,9 @@ def test_compressed_tensors(sample, asymmetric, check, tmp_path):
 
 def test_weights_stay_packed_and_three_bits_take_less_than_four():
     def packed_bytes(sample):
-        model = load(GPTQ_SAMPLES / sample)[1].reader.model
+        model = load(GPTQ_SAMPLES / sample)[1].runner.model
         assert not any(type(module) is torch.nn.Linear for module in model.modules())
-        return sum(module.packed.nbytes for module in model.modules() if isinstance(module, layers.PackedLinear))
+        return sum(module.packed.nbytes for module in model.modules() if isinstance(module, layers.QuantizedLinear))
 
     assert packed_bytes("3bit-128g") / packed_bytes("4bit-128g") == pytest.approx(3.25 / 4.25)
 

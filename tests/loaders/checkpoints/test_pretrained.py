@@ -24,8 +24,8 @@ from tests.support.torch_models import (
     logits_of,
     relative_error,
     save_tiny,
-    stock_logits,
     text_of,
+    transformers_logits,
 )
 
 IDS = list(range(5, 45))
@@ -36,7 +36,7 @@ def test_real_weights_give_transformers_logits_and_greedy_text(name):
     folder = hub_folder(name)
     tokenizer, backend = load(folder)
     ids = tokenizer.encode("The keeper climbed the stairs of the lighthouse, as he did every night. " * 20)
-    assert relative_error(logits_of(backend, ids), stock_logits(folder, ids)) < 1e-3
+    assert relative_error(logits_of(backend, ids), transformers_logits(folder, ids)) < 1e-3
 
     stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     expected = stock.generate(torch.tensor([ids[:9]]), max_new_tokens=20, do_sample=False)[0, 9:]
@@ -69,7 +69,7 @@ def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
 def test_bitsandbytes_takes_a_width_that_is_no_multiple_of_its_block(tmp_path):
     folder = save_tiny(tmp_path, "llama", torch.float16, intermediate_size=80)
     _, backend = load(folder, "bnb", precision="bnb-4-bit")
-    assert relative_error(logits_of(backend, IDS), stock_logits(folder, IDS)) < 0.4
+    assert relative_error(logits_of(backend, IDS), transformers_logits(folder, IDS)) < 0.4
 
 
 def test_files_that_were_saved_in_notepad_give_the_same_model(tmp_path):
@@ -83,11 +83,24 @@ def test_files_that_were_saved_in_notepad_give_the_same_model(tmp_path):
     assert results[0] == results[1]
 
 
+@pytest.mark.parametrize(("loader", "precision"), [("hf", "as-saved"), ("bnb", "bnb-4-bit")])
+def test_a_shard_index_that_was_saved_in_notepad_gives_the_same_model(loader, precision, tmp_path):
+    folder = save_tiny(tmp_path, "llama")
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float16)
+    (folder / "model.safetensors").unlink()
+    model.save_pretrained(folder, max_shard_size="100KB")
+    expected = logits_of(load(folder, loader, precision=precision)[1], IDS)
+
+    index = folder / "model.safetensors.index.json"
+    index.write_text(index.read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert torch.equal(logits_of(load(folder, loader, precision=precision)[1], IDS), expected)
+
+
 def test_every_declared_end_token_ends_a_reply(tmp_path):
     folder = save_tiny(tmp_path, "llama")
     _, backend = load(folder)
     events_of(backend, IDS, 6)
-    third = backend.reader.cache.ids[len(IDS) + 2]
+    third = backend.runner.cache.ids[len(IDS) + 2]
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, third]}))
 
     events = events_of(load(folder)[1], IDS, 6)
@@ -107,7 +120,7 @@ def test_weights_are_never_made_up(tmp_path):
 @pytest.mark.parametrize("name", ["pytorch_model.bin", "renamed-fp16.safetensors"])
 def test_other_names_for_ordinary_weights(name, tmp_path):
     folder = save_tiny(tmp_path, "llama")
-    expected = stock_logits(folder, IDS)
+    expected = transformers_logits(folder, IDS)
     if name.endswith(".bin"):
         torch.save(load_file(folder / "model.safetensors"), folder / name)
         (folder / "model.safetensors").unlink()
@@ -128,7 +141,7 @@ def test_a_models_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
     assert not mark.exists()
     _, backend = load(folder, trust_remote_code=True)
     assert mark.exists()
-    assert type(backend.reader.model).__name__ == "Own"
+    assert type(backend.runner.model).__name__ == "Own"
 
 
 def test_a_template_cannot_reach_into_python(tmp_path):

@@ -3,9 +3,9 @@ import os
 import pytest
 import torch
 
-from modules.engine.model.layers import PackedLinear
+from modules.engine.model.layers import QuantizedLinear
 from modules.loaders.checkpoints import quantize_on_load as quantized
-from tests.support.torch_models import load, logits_of, relative_error, save_tiny, stock_logits
+from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 
 IDS = list(range(5, 60))
 FAMILIES = {
@@ -25,15 +25,15 @@ def test_packing_at_load_keeps_the_models_logits(family, tmp_path):
     errors = {}
     for precision in ("4-bit", "8-bit"):
         _, backend = load(folder, precision=precision, cache_folder=tmp_path)
-        assert isinstance(backend.reader.model.get_output_embeddings(), PackedLinear)
-        errors[precision] = relative_error(logits_of(backend, IDS), stock_logits(folder, IDS))
+        assert isinstance(backend.runner.model.get_output_embeddings(), QuantizedLinear)
+        errors[precision] = relative_error(logits_of(backend, IDS), transformers_logits(folder, IDS))
     assert errors["8-bit"] < 0.05 < errors["4-bit"] < 0.35
 
 
 def test_the_result_is_kept_until_it_is_damaged_or_the_model_changes(tmp_path, monkeypatch):
     folder, packings = save_tiny(tmp_path / "m", "llama", torch.bfloat16, tie_word_embeddings=True), []
-    pack = quantized.pack_checkpoint
-    monkeypatch.setattr(quantized, "pack_checkpoint", lambda *arguments: packings.append(1) or pack(*arguments))
+    pack = quantized.quantize_checkpoint
+    monkeypatch.setattr(quantized, "quantize_checkpoint", lambda *arguments: packings.append(1) or pack(*arguments))
 
     def logits():
         return logits_of(load(folder, precision="4-bit", cache_folder=tmp_path)[1], IDS)
@@ -54,4 +54,4 @@ def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):
     (tmp_path / "file").touch()
     folder = save_tiny(tmp_path / "m", "llama", torch.bfloat16)
     _, backend = load(folder, precision="8-bit", cache_folder=tmp_path / "file")
-    assert relative_error(logits_of(backend, IDS), stock_logits(folder, IDS)) < 0.03
+    assert relative_error(logits_of(backend, IDS), transformers_logits(folder, IDS)) < 0.03
