@@ -79,7 +79,7 @@ def steps(folder: Path, times: int) -> Iterator[Step]:
 
         yield "Open the gallery, the first time", partial(http.get, "/extensions/gallery/cards")
         yield "Search the gallery", partial(http.get, "/extensions/gallery/cards?query=object")
-        with_lore = app.chats.with_character("Card 0")
+        with_lore = app.chats.role_play.open("Card 0")
         yield "Send a message with the lorebook", partial(do, "send", chat=with_lore, text="What of key7?")
 
         text = " ".join(passages(PAGE_WORDS * times // 100, words=100))

@@ -97,7 +97,7 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
         if first_model and is_ours:
             models.load(first_model)
         extensions.use(extension_names)
-        chats.sync_characters()
+        chats.role_play.sync_all()
         if first_model and not is_ours:
             models.load(first_model)
         yield Services(

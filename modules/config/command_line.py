@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..contracts.errors import BadInput
-from . import flag_values as values
+from . import flag_values
 from .flag_parser import FLAGS_FILE, build_parser
 from .flags import Flags
 from .paths import default_root
@@ -19,13 +19,13 @@ COMMENT = re.compile(r"""("[^"\n]*"|'[^'\n]*')|(?<!\S)#.*""")
 def parse_flags(arguments: Sequence[str] | None = None) -> Flags:
     """The command line wins over the file in the data folder, and that over the one in the usual place."""
     parser = build_parser()
-    given: dict[str, Any] = vars(parser.parse_args(arguments))
-    for folder in dict.fromkeys([Flags(user_data_dir=given.get("user_data_dir")).paths.root, default_root()]):
+    parsed: dict[str, Any] = vars(parser.parse_args(arguments))
+    for folder in dict.fromkeys([Flags(user_data_dir=parsed.get("user_data_dir")).paths.root, default_root()]):
         parser.prog = str(file := folder / FLAGS_FILE)  # so that a complaint names it
         saved = vars(parser.parse_args(_words_in(file)))
-        given = saved | given | {"notices": (*saved.get("notices", ()), *given.get("notices", ()))}
-    layers = sum(given.pop("gpu_layers", [values.ALL_LAYERS]))  # --pre_layer took a number for each card
-    return Flags(**given, gpu_layers=None if layers >= values.ALL_LAYERS else layers)
+        parsed = saved | parsed | {"notices": (*saved.get("notices", ()), *parsed.get("notices", ()))}
+    layers = sum(parsed.pop("gpu_layers", [flag_values.ALL_LAYERS]))  # --pre_layer took a number for each GPU
+    return Flags(**parsed, gpu_layers=None if layers >= flag_values.ALL_LAYERS else layers)
 
 
 def _words_in(file: Path) -> list[str]:

@@ -32,5 +32,5 @@ class Schema(BaseModel):
 
 
 def problems(error: ValidationError) -> list[tuple[tuple[Any, ...], str]]:
-    """Each problem's place, and a phrase such as "should be less than or equal to 5"."""
+    """Each problem's key path, and a phrase such as "should be less than or equal to 5"."""
     return [(problem["loc"], re.sub("^(Input|Value error,) ", "", problem["msg"])) for problem in error.errors()]

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from . import flag_values as values
+from . import flag_values
 from .controls import Schema
 from .flags import Flags
 from .model_settings import ModelSettings
@@ -43,7 +43,7 @@ def _model_flags(group: Group) -> None:
     group.add_argument("--model-menu", action="store_true", help="choose from a numbered list in the terminal")
     group.add_argument("--model-dir", type=Path, nargs="+", metavar="DIR", help="more folders that hold models")
     group.add_argument(
-        "--lora", type=values.lora, nargs="+", metavar="NAME[:WEIGHT]", help="names under loras/, or paths"
+        "--lora", type=flag_values.lora, nargs="+", metavar="NAME[:WEIGHT]", help="names under loras/, or paths"
     )
     group.add_argument("--lora-dir", type=Path, nargs="+", metavar="DIR", help="more folders that hold LoRAs")
     group.add_argument("--loader", metavar="NAME", help="only checked: the model's files decide")
@@ -58,18 +58,20 @@ def _device_flags(group: Group) -> None:
     group.add_argument("--cpu", action="store_true", help="do not use the GPU")
     group.add_argument(
         "--gpu-memory",
-        type=values.size,
+        type=flag_values.size,
         nargs="+",
         metavar="SIZE",
         help="VRAM: the most to use of each GPU's memory: 7, 7GiB, 2000MiB",
     )
-    group.add_argument("--cpu-memory", type=values.size, metavar="SIZE", help="RAM: the most to use of main memory")
+    group.add_argument(
+        "--cpu-memory", type=flag_values.size, metavar="SIZE", help="RAM: the most to use of main memory"
+    )
     group.add_argument(
         "--gpu-layers",
         "--pre_layer",
         "--n-gpu-layers",
         "--n_gpu_layers",
-        type=values.layers,
+        type=flag_values.layers,
         nargs="+",
         metavar="N",
         help="GPU offload: the most layers to put on GPUs",
@@ -79,14 +81,14 @@ def _device_flags(group: Group) -> None:
 def _cache_flags(group: Group) -> None:
     group.add_argument(
         *("--ctx-size", "--n_ctx", "--max_seq_len"),
-        type=values.checked(Settings, "max_prompt_tokens"),
+        type=flag_values.checked(Settings, "max_prompt_tokens"),
         metavar="N",
         help="context length: room for prompt and reply together",
     )
     group.add_argument(
         "--cache-type",
         "--cache_type",
-        type=values.cache_bits,
+        type=flag_values.cache_bits,
         metavar="16|8",
         help="KV cache: bits for each of its values",
     )
@@ -97,9 +99,9 @@ def _cache_flags(group: Group) -> None:
 
 def _running_flags(group: Group) -> None:
     group.add_argument("--disk", action="store_true", help="disk offload: for the layers that do not fit")
-    group.add_argument("--threads", type=values.threads, metavar="N", help="default: one for each core")
+    group.add_argument("--threads", type=flag_values.threads, metavar="N", help="default: one for each core")
     group.add_argument(
-        "--idle-timeout", type=values.duration, metavar="MINUTES", help="unload an idle model until it is needed"
+        "--idle-timeout", type=flag_values.duration, metavar="MINUTES", help="unload an idle model until it is needed"
     )
     group.add_argument("--plan", action="store_true", help="print how the model would fit, and exit")
     group.add_argument("--json", action="store_true", help="print the result of --plan or --import as JSON")
@@ -110,7 +112,7 @@ def _precision_flags(group: Group) -> None:
     precision.add_argument(
         "--quantize",
         dest="precision",
-        type=values.bits,
+        type=flag_values.bits,
         metavar="4|8",
         help="quantization: fewer bits a weight, as the model loads",
     )
@@ -148,10 +150,10 @@ def _chat_flags(group: Group) -> None:
 
 
 def _server_flags(group: Group) -> None:
-    group.add_argument("--listen-port", type=values.port, metavar="PORT", help=f"default: {Flags.listen_port}")
+    group.add_argument("--listen-port", type=flag_values.port, metavar="PORT", help=f"default: {Flags.listen_port}")
     group.add_argument("--api", action="store_true", help="serve on --api-port too")
     group.add_argument(
-        "--api-port", "--api-blocking-port", type=values.port, metavar="PORT", help=f"default: {Flags.api_port}"
+        "--api-port", "--api-blocking-port", type=flag_values.port, metavar="PORT", help=f"default: {Flags.api_port}"
     )
     group.add_argument("--nowebui", action="store_true", help="serve only the API, on --api-port")
     group.add_argument("--auto-launch", action="store_true", help="open the page in the browser")
@@ -164,11 +166,11 @@ def _network_flags(group: Group) -> None:
     group.add_argument("--listen", action="store_true", help="answer on the local network")
     group.add_argument("--listen-host", metavar="ADDRESS", help="answer on this address alone")
     group.add_argument("--share", "--public-api", action="store_true", help="get a public address from Gradio")
-    group.add_argument("--gradio-auth", type=values.logins, metavar="NAME:PASSWORD", help="closes every route")
+    group.add_argument("--gradio-auth", type=flag_values.logins, metavar="NAME:PASSWORD", help="closes every route")
     group.add_argument(
         "--gradio-auth-path",
         dest="gradio_auth",
-        type=values.logins_in_file,
+        type=flag_values.logins_in_file,
         metavar="FILE",
         help="the same, from a file",
     )
@@ -178,4 +180,4 @@ def _network_flags(group: Group) -> None:
 
 def _add_setting(group: Group, flag: str, schema: type[Schema], description: str) -> None:
     key = flag.removeprefix("--").replace("-", "_")
-    group.add_argument(flag, type=values.checked(schema, key), metavar="N", help=description)
+    group.add_argument(flag, type=flag_values.checked(schema, key), metavar="N", help=description)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .paths import Paths, default_root
-from .settings_file import Place
+from .settings_file import KeyPath
 from .store import EVERY_MODEL
 
 # In text-generation-webui the API was an extension, under these names.
@@ -82,7 +82,7 @@ class Flags:
     def script_extensions(self) -> list[str]:
         return [name for name in self.extensions if name not in API_EXTENSIONS]
 
-    def overrides(self, model: str | None) -> dict[Place, Any]:
+    def overrides(self, model: str | None) -> dict[KeyPath, Any]:
         """LoRAs, a draft model and rope values suit one model, so they hold only for the one that loads at start."""
         one_model = ("models", model or EVERY_MODEL)
         values = {
@@ -96,4 +96,4 @@ class Flags:
             (*one_model, "alpha_value"): self.alpha_value,
             (*one_model, "compress_pos_emb"): self.compress_pos_emb,
         }
-        return {place: value for place, value in values.items() if value is not None}
+        return {key_path: value for key_path, value in values.items() if value is not None}

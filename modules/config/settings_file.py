@@ -17,7 +17,7 @@ from ..contracts.errors import StorageError
 from .storage import write_whole
 
 # The keys that lead to a value, such as ("models", "my-model", "precision").
-Place = tuple[Any, ...]
+KeyPath = tuple[Any, ...]
 
 MAX_BYTES, MAX_DEPTH = 1 << 20, 32
 
@@ -38,18 +38,18 @@ class SettingsFile:
         self._preamble = "".join(f"{line}\n" for line in comments) if content is None else ""
         self.content = CommentedMap() if content is None else content
 
-    def line_of(self, place: Place) -> int:
+    def line_of(self, key_path: KeyPath) -> int:
         line, node = 0, self.content
-        for key in place:
+        for key in key_path:
             if isinstance(node, CommentedMap) and key in (node.lc.data or {}):
                 line, node = node.lc.key(key)[0], node[key]
         return line + 1
 
-    def save(self, changes: Mapping[Place, Any]) -> None:
-        for place, value in changes.items():
+    def save(self, changes: Mapping[KeyPath, Any]) -> None:
+        for key_path, value in changes.items():
             # ruamel would keep the old value's style, which may have no way to write these characters.
             needs_escapes = isinstance(value, str) and not value.isprintable()
-            put(self.content, place, DoubleQuotedScalarString(value) if needs_escapes else value)
+            put(self.content, key_path, DoubleQuotedScalarString(value) if needs_escapes else value)
         text = io.StringIO()
         if self._path.suffix == ".json":  # --settings may name a file that another program reads too
             json.dump(self.content, text, indent=4, ensure_ascii=False)
@@ -89,9 +89,9 @@ class SettingsFile:
         return content
 
 
-def put(tree: dict[Any, Any], place: Place, value: Any) -> None:
-    for key in place[:-1]:
+def put(tree: dict[Any, Any], key_path: KeyPath, value: Any) -> None:
+    for key in key_path[:-1]:
         if not isinstance(tree.get(key), dict):
             tree[key] = {}
         tree = tree[key]
-    tree[place[-1]] = value
+    tree[key_path[-1]] = value

@@ -13,11 +13,11 @@ from ..contracts.signal import Signal
 from .controls import Schema, problems
 from .model_settings import ModelSettings
 from .schema import Settings
-from .settings_file import Place, SettingsFile, put
+from .settings_file import KeyPath, SettingsFile, put
 
 log = logging.getLogger(__name__)
 
-# Stands for the model's name in the place of a flag that holds for every model.
+# Stands for the model's name in the key path of a flag that holds for every model.
 EVERY_MODEL = None
 
 
@@ -31,9 +31,9 @@ class SettingsStore:
     def __init__(self, path: Path, changed: Signal) -> None:
         self.problem: str | None = None
         self._path, self._changed = path, changed
-        self._flags: Mapping[Place, Any] = {}
-        self._edited: set[Place] = set()
-        self._unsaved: dict[Place, Any] = {}
+        self._flags: Mapping[KeyPath, Any] = {}
+        self._edited: set[KeyPath] = set()
+        self._unsaved: dict[KeyPath, Any] = {}
         self._lock = threading.RLock()
         self._saved = Settings()
         self._written: Mapping[str, Any] = {}
@@ -50,14 +50,14 @@ class SettingsStore:
         with self._lock:
             saved = self.current.models.get(name, ModelSettings())
             flagged = {
-                key: self._flags[place]
+                key: self._flags[keys]
                 for key in ModelSettings.model_fields
-                for place in (("models", EVERY_MODEL, key), ("models", name, key))
-                if place in self._flags and ("models", name, key) not in self._edited
+                for keys in (("models", EVERY_MODEL, key), ("models", name, key))
+                if keys in self._flags and ("models", name, key) not in self._edited
             }
             return saved.model_copy(update=flagged)
 
-    def override(self, flags: Mapping[Place, Any]) -> None:
+    def override(self, flags: Mapping[KeyPath, Any]) -> None:
         with self._lock:
             self._flags = flags
             self._read()
@@ -65,7 +65,7 @@ class SettingsStore:
     def move_flags(self, old_name: str, new_name: str) -> None:
         """Which of a repository's files is the model is known only once it has been downloaded."""
         old, new = ("models", old_name), ("models", new_name)
-        self.override({(new + place[2:] if place[:2] == old else place): value for place, value in self._flags.items()})
+        self.override({(new + keys[2:] if keys[:2] == old else keys): value for keys, value in self._flags.items()})
 
     def update(self, **changes: Any) -> None:
         self._save({(key,): value for key, value in validated(Settings, changes).items()})
@@ -74,7 +74,7 @@ class SettingsStore:
     def params(self) -> dict[str, Any]:
         """What is saved under extensions' keys, which are `EXTENSION-param`."""
         with self._lock:
-            values = {**self._written, **{place[0]: value for place, value in self._unsaved.items()}}
+            values = {**self._written, **{keys[0]: value for keys, value in self._unsaved.items()}}
             return {key: value for key, value in values.items() if "-" in key and value is not None}
 
     def update_param(self, extension: str, param: str, value: Any) -> None:
@@ -91,7 +91,7 @@ class SettingsStore:
         if self._unsaved:
             self._save({})
 
-    def _save(self, changes: dict[Place, Any]) -> None:
+    def _save(self, changes: dict[KeyPath, Any]) -> None:
         with self._lock:
             self._edited |= changes.keys()
             self._unsaved |= changes
@@ -118,9 +118,9 @@ class SettingsStore:
             self._report(error)
 
         values = self._saved.model_dump()
-        flags = {place: value for place, value in self._flags.items() if len(place) == 1 and place not in self._edited}
-        for place, value in (flags | self._unsaved).items():
-            put(values, place, value)
+        flags = {keys: value for keys, value in self._flags.items() if len(keys) == 1 and keys not in self._edited}
+        for keys, value in (flags | self._unsaved).items():
+            put(values, keys, value)
         self._current = Settings.model_validate(values)
         return file
 
@@ -132,11 +132,11 @@ class SettingsStore:
             self._saved = Settings.model_validate(values)
         except ValidationError as error:
             found = problems(error)
-            bad_keys = {place[0] for place, _ in found}
+            bad_keys = {keys[0] for keys, _ in found}
             self._saved = Settings.model_validate({key: values[key] for key in values.keys() - bad_keys})
-            place, phrase = found[0]
-            name = ".".join(map(str, place))
-            raise StorageError(f"{self._path}, line {file.line_of(place)}: {name} {phrase}.") from error
+            keys, phrase = found[0]
+            name = ".".join(map(str, keys))
+            raise StorageError(f"{self._path}, line {file.line_of(keys)}: {name} {phrase}.") from error
 
     def _report(self, error: StorageError) -> None:
         problem = f"{error} Until that is put right, the file is left as it is and changes last only for this run."

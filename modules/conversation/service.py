@@ -1,17 +1,16 @@
 """Everything that can be done in a chat. Commands name messages by id, so a stale tab cannot hit the wrong one."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
 from ..config.store import SettingsStore
-from ..contracts.errors import BadInput, Cancelled, StorageError
+from ..contracts.errors import BadInput, Cancelled
 from ..contracts.generation import Cancel, Token
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
-from .characters import Character, Characters
+from .characters import Characters
 from .generation.generation import Generation
 from .generation.replies import plan_reply, prefill_next_prompt
 from .generation.tasks import GenerationTasks, SaveCallbacks
@@ -19,7 +18,8 @@ from .hooks import HookContext, Hooks, ReplyHooks
 from .prompt.builder import Prompt, PromptBuilder
 from .prompt.factory import builder_for
 from .prompt.participants import Participants
-from .records import Attachment, Chat, NewChat, NewMessage, StoredMessage, check_length, with_attachments
+from .records import Attachment, Chat, NewChat, StoredMessage, check_length, with_attachments
+from .role_play import RolePlayChats
 from .storage.chats import ChatStore
 from .storage.titles import branch_title
 
@@ -37,54 +37,17 @@ class Chats:
         self.store, self._messages = store, store.messages
         self._characters, self._models, self._settings = characters, models, settings
         self._hooks, self._tasks = hooks, GenerationTasks(changed)
+        self.role_play = RolePlayChats(store, characters, settings, hooks, self._tasks)
         # What extensions made of a prompt cannot be worked out again, so the newest is kept, with its reply's id.
         self._last_sent: tuple[int, Prompt] | None = None
-        # Held while chats are matched with characters, and taken before any chat's own lock.
-        self._naming = threading.RLock()
 
     def chat(self, chat_id: str) -> Chat:
-        if not (chat := self.store.chat(chat_id)):
-            raise BadInput("That chat has been deleted; start a new one.")
-        return chat
+        return self.store.require(chat_id)
 
     def message(self, message_id: int) -> StoredMessage:
         if not (message := self._messages.find(message_id)):
             raise BadInput("That message has been deleted for good.")
         return message
-
-    def with_character(self, character_id: str, *, fresh: bool = False) -> str:
-        """The latest chat with this character, or a new one that holds its greetings as versions."""
-        character = self._character(character_id)
-        with self._naming:
-            self._sync_character(character)
-            if not fresh and (latest := self.store.chats(1, character_id)):
-                return latest[0].id
-            chat = NewChat(character.name, self._greeting(character), character.id, character.name)
-            return self.store.create(replace(chat, character_nickname=character.nickname))
-
-    def set_character(self, chat_id: str, character_id: str | None) -> None:
-        """From now on the chat is with this character, or with none. What has been said stays."""
-        character = None if character_id is None else self._character(character_id)
-        with self._naming:
-            with self._tasks.lock(chat_id):
-                self.store.set_character(self.chat(chat_id).id, character)
-            if character:
-                self.remember_names(character)
-
-    def remember_names(self, character: Character) -> None:
-        """Bring its chats up to date: its names, which outlast its file, and the greetings of those not yet begun."""
-        with self._naming:
-            self.store.remember_names(character)
-            for chat_id in self.store.untouched(character.id):
-                with self._tasks.lock(chat_id):
-                    if chat_id in self.store.untouched(character.id):  # a message may have been on its way
-                        self._renew_greeting(chat_id, character)
-
-    def sync_characters(self) -> None:
-        """At the start: characters' files may have been edited by hand."""
-        for character_id in {chat.character_id for chat in self.store.chats()}:
-            if character := self._characters.get(character_id or ""):
-                self._sync_character(character)
 
     def send(
         self,
@@ -167,7 +130,7 @@ class Chats:
             if not check_length(text).strip() and not message.attachments:
                 raise BadInput("A message cannot be empty; delete it instead.")
             if text != message.content:
-                hooks = self._outside_a_reply(message.chat_id)
+                hooks = self._hooks_for_edit(message.chat_id)
                 self._messages.edit(message, *hooks.modify_input(text) if message.role == "user" else [text])
 
     def choose_version(self, message_id: int, version: int) -> None:
@@ -226,35 +189,13 @@ class Chats:
         position, beginning = latest[-1].position if is_answered else None, check_length(beginning).rstrip(" ")
         return self._builder(chat, model).without_recall().reply(position=position, beginning=beginning)
 
-    def _character(self, character_id: str) -> Character:
-        if not (character := self._characters.get(character_id)):
-            raise BadInput("That character is no longer there; pick another in the Characters tab.")
-        return character
-
-    def _sync_character(self, character: Character) -> None:
-        with suppress(StorageError):  # on a full disk its chats can still be read
-            self.remember_names(character)
-
-    def _greeting(self, character: Character) -> list[NewMessage]:
-        texts, hooks = character.greetings, self._outside_a_reply(None, character.id)
-        return [NewMessage("assistant", [*map(hooks.modify_output, texts)], for_model=texts)] if texts else []
-
-    def _renew_greeting(self, chat_id: str, character: Character) -> None:
-        old = next(iter(self._messages.with_versions(chat_id)), NewMessage("assistant", []))
-        written = tuple(for_model or text for text, for_model in zip(old.versions, old.for_model, strict=True))
-        if written != character.greetings:
-            chosen = old.chosen if old.chosen < len(character.greetings) else 0
-            greeting = [replace(new, chosen=chosen, pinned=old.pinned) for new in self._greeting(character)]
-            self._messages.set_greeting(chat_id, greeting)
-
     def _builder(self, chat: Chat | None, model: LoadedModel) -> PromptBuilder:
         settings, participants, sources = self._settings.current, self.participants_of(chat), self._hooks.sources
         return builder_for(model, settings, self._messages, participants, self._characters, chat=chat, sources=sources)
 
-    def _outside_a_reply(self, chat_id: str | None, character_id: str = "") -> ReplyHooks:
+    def _hooks_for_edit(self, chat_id: str) -> ReplyHooks:
         names = self.participants_of(self.store.chat(chat_id)).names
-        context = HookContext(self._settings.current, True, names, chat_id=chat_id or "", character_id=character_id)
-        return self._hooks.outside_a_reply(context)
+        return self._hooks.outside_a_reply(HookContext(self._settings.current, True, names, chat_id=chat_id))
 
     def _start(self, chat_id: str, reply_id: int, generation: Generation) -> None:
         self._last_sent = (

@@ -23,18 +23,20 @@ class CharacterIndex:
     def __init__(self, characters: Characters, paths: Sequence[Path]) -> None:
         self._characters = characters
         self._documents = {path.with_suffix(""): path for path in paths if path.suffix.lower() in DOCUMENTS}
-        self._known = {mark: one for one in characters.all() for mark in (one.origin, fingerprint(one)) if mark}
+        self._known = {digest: one for one in characters.all() for digest in (one.origin, fingerprint(one)) if digest}
         self._not_yet_exported: dict[str, list[Character]] = {}
         for one in characters.all():
             self._not_yet_exported.setdefault(one.name, []).append(one)
         self._by_file_stem: dict[str, Character] = {}
 
-    def keep(self, path: Path, card: Character) -> Result:
+    def save(self, path: Path, card: Character) -> Result:
         for greeting in card.greetings:
             check_length(greeting, "A greeting")
-        mark = fingerprint(card)
-        known = self._known.get(mark) or self._exported_as(mark, card.name) or self._imported_by_the_first_release(card)
-        character, notes = known or replace(card, origin=mark), [*unused_in(card)]
+        digest = fingerprint(card)
+        known = (
+            self._known.get(digest) or self._exported_as(digest, card.name) or self._imported_by_the_first_release(card)
+        )
+        character, notes = known or replace(card, origin=digest), [*unused_in(card)]
         if holds_archive(path) and (extras := charx_extras(path)):
             notes.append(f"Beside the card and its main picture it holds {counted(extras, 'file')}, left behind.")
         picture = None
@@ -45,7 +47,7 @@ class CharacterIndex:
                 notes.append(f"Its picture was left out. {error}")
         if not known or picture:
             character = self._characters.save(character, picture)
-        self._known[mark] = self._by_file_stem[path.stem] = character
+        self._known[digest] = self._by_file_stem[path.stem] = character
         if not known and character.id != card.name:
             notes.append(f"Its file is {character.id}.yaml.")
         entries = len(card.lorebook.entries)
@@ -59,17 +61,17 @@ class CharacterIndex:
         parts += [counted(entries, "lorebook entry", "lorebook entries")] if entries else []
         return Result(path, "character", imported_if(not known), ", ".join(parts), facts, tuple(notes), character.id)
 
-    def _exported_as(self, mark: str, name: str) -> Character | None:
+    def _exported_as(self, digest: str, name: str) -> Character | None:
         """An export reads back as another card than the one that is here, as it takes in the shared lorebooks."""
         for one in self._not_yet_exported.pop(name, ()):
             card = json.loads(json.dumps(as_card(self._characters.with_all_lore(one), 3)))
             self._known.setdefault(fingerprint(read_card(card, name)), one)
-        return self._known.get(mark)
+        return self._known.get(digest)
 
     def _imported_by_the_first_release(self, card: Character) -> Character | None:
         """Its `origin` leaves out what that release did not read, so that is compared by itself."""
         known = self._known.get(fingerprint(card, without=("character_note", "probability", "groups", "delay")))
-        return known if known and _note_and_odds(known) == _note_and_odds(card) else None
+        return known if known and _note_and_activation(known) == _note_and_activation(card) else None
 
     def as_picture(self, path: Path) -> Result | None:
         """A picture without a card is no fault where a file of the same name comes with it."""
@@ -96,9 +98,9 @@ class CharacterIndex:
         return next(by_name, None) or next(by_nickname, None)
 
 
-def _note_and_odds(card: Character) -> object:
-    odds = {(entry.probability, entry.groups, entry.delay) for entry in (LoreEntry(), *card.lorebook.entries)}
-    return card.character_note, odds
+def _note_and_activation(card: Character) -> object:
+    activation = {(entry.probability, entry.groups, entry.delay) for entry in (LoreEntry(), *card.lorebook.entries)}
+    return card.character_note, activation
 
 
 def _picture_of(path: Path, card: Character) -> bytes | None:
@@ -106,5 +108,5 @@ def _picture_of(path: Path, card: Character) -> bytes | None:
         return charx_picture(path, card.other_fields.get("assets"))
     if pictures.holds_picture(path):
         return read_bytes(path)
-    places = (place for place in map(path.with_suffix, pictures.SUFFIXES) if place != path)
-    return next((read_bytes(place) for place in places if os.path.isfile(place)), None)
+    siblings = (sibling for sibling in map(path.with_suffix, pictures.SUFFIXES) if sibling != path)
+    return next((read_bytes(sibling) for sibling in siblings if os.path.isfile(sibling)), None)

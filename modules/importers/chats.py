@@ -23,7 +23,7 @@ _YEAR_3000 = 32_503_680_000  # a larger number counts milliseconds
 
 
 @dataclass(frozen=True)
-class Log:
+class ChatLog:
     chat: NewChat
     last_message: str  # as the file has it
     notes: tuple[str, ...] = ()
@@ -55,7 +55,7 @@ def is_line_list(document: Any) -> bool:
     return any(isinstance(one, dict) and ("mes" in one or len(one.keys() & _SIGNS_OF_A_HEADER) > 1) for one in lines)
 
 
-def read_pairs(document: dict[str, Any]) -> Log:
+def read_pairs(document: dict[str, Any]) -> ChatLog:
     """The visible copy is HTML, so the model's own copy is read."""
     log = Fields(document, "The chat")
     metadata = log.part("metadata")
@@ -69,44 +69,43 @@ def read_pairs(document: dict[str, Any]) -> Log:
             unread += details.unread()
             if message.versions[message.chosen] != _GREETING_MARK and (any(message.versions) or message.attachments):
                 messages.append(message)
-    return Log(_chat(messages), _last_of(messages), left_behind([*unread, *metadata.unread(), *log.unread()]))
+    return ChatLog(_chat(messages), _last_of(messages), left_behind([*unread, *metadata.unread(), *log.unread()]))
 
 
-def read_agnai_chat(document: dict[str, Any]) -> Log:
+def read_agnai_chat(document: dict[str, Any]) -> ChatLog:
     log = Fields(document, "The chat")
     lines = [Fields(line, f"Message {number}") for number, line in enumerate(log.items("messages"), 1)]
     messages = [_agnai_message(line) for line in lines]
     if (greeting := log.text("greeting")) and not (messages and messages[0].role == "assistant"):
         messages.insert(0, NewMessage("assistant", [greeting]))
     chat = replace(_chat(messages), title=log.text("name"))
-    return Log(chat, _last_of(messages), left_behind(name for part in (log, *lines) for name in part.unread()))
+    return ChatLog(chat, _last_of(messages), left_behind(name for part in (log, *lines) for name in part.unread()))
 
 
-def read_lines(text: str) -> Log:
+def read_lines(text: str) -> ChatLog:
     """One message a line, after a header that group chats lack."""
     return _from_lines(list(_lines(text)))
 
 
-def read_line_list(document: list[Any]) -> Log:
+def read_line_list(document: list[Any]) -> ChatLog:
     return _from_lines([Fields(line, f"Item {number}") for number, line in enumerate(document, 1)])
 
 
-def _from_lines(lines: list[Fields]) -> Log:
+def _from_lines(lines: list[Fields]) -> ChatLog:
     header = lines.pop(0) if lines and _is_header(lines[0]) else Fields({}, "The header")
     hidden = sum(line.flag("is_system") for line in lines)
     speakers = [line.text("name") for line in lines]
     messages = [_line_message(line) for line in lines]
-    cast = list(
-        dict.fromkeys(name for name, said in zip(speakers, messages, strict=True) if name and said.role != "user")
-    )
+    repliers = (name for name, message in zip(speakers, messages, strict=True) if name and message.role != "user")
+    characters = list(dict.fromkeys(repliers))
     named = header.text("character_name")
     last = _last_of(messages)
-    if named in ("", "unused") and len(cast) > 1:  # a group: the text has to say who speaks
+    if named in ("", "unused") and len(characters) > 1:  # a group: the text has to say who speaks
         messages = [_signed(message, name) for name, message in zip(speakers, messages, strict=True)]
     metadata = header.part("chat_metadata")
     chat = replace(
         _chat(messages),
-        character_name=(", ".join(cast) if named in ("", "unused") else named) or None,
+        character_name=(", ".join(characters) if named in ("", "unused") else named) or None,
         note=check_length(metadata.text("note_prompt"), "The author's note"),
     )
     own = metadata.part("longtalk")
@@ -121,7 +120,7 @@ def _from_lines(lines: list[Fields]) -> Log:
     notes = left_behind(name for part in (header, metadata, *lines) for name in part.unread())
     if hidden:
         notes += (f"Longtalk hides no messages, so the model will see the {hidden:,} that were hidden.",)
-    return Log(chat, last, notes, exported_id or None)
+    return ChatLog(chat, last, notes, exported_id or None)
 
 
 def _lines(text: str) -> Iterator[Fields]:

@@ -11,14 +11,14 @@ from ..conversation.characters import Character, Characters
 from ..conversation.characters.lorebook import Lorebook
 from ..conversation.storage.chats import ChatStore
 from .character_index import CharacterIndex
-from .chats import Log
-from .history import History
+from .chat_index import ChatIndex
+from .chats import ChatLog
+from .master_presets import MasterPreset
 from .presets import Preset
 from .reading import Item, read_item
 from .results import Result
-from .saving import keep_lorebook, keep_model_folder, keep_preferences, keep_preset, keep_setup
-from .settings import Preferences
-from .setups import Setup
+from .saving import save_lorebook, save_master_preset, save_model_folder, save_preset, save_settings
+from .settings import ImportedSettings
 from .sources import Source, sources_in
 
 
@@ -29,50 +29,48 @@ class Importer:
     def run(self, paths: Sequence[Path]) -> Iterator[Result]:
         """One result a file, in the order of `paths`."""
         sources = [source for path in paths for source in _sources_or_failure(path)]
-        character_index = CharacterIndex(self._characters, [source.path for source in sources])
-        history = History(self._chats, character_index)
+        characters = CharacterIndex(self._characters, [source.path for source in sources])
+        chats = ChatIndex(self._chats, characters)
         waiting: deque[Result | tuple[Source, Item]] = deque()
         with self._characters.batch():
             for source in sources:
-                waiting.append(source if isinstance(source, Result) else self._begin(source, character_index, history))
+                waiting.append(source if isinstance(source, Result) else self._begin(source, characters, chats))
                 while waiting and isinstance(done := waiting[0], Result):
                     waiting.popleft()
                     yield done
         for step in waiting:
-            yield step if isinstance(step, Result) else self._keep(*step, character_index, history)
+            yield step if isinstance(step, Result) else self._save(*step, characters, chats)
 
-    def _begin(self, source: Source, character_index: CharacterIndex, history: History) -> Result | tuple[Source, Item]:
+    def _begin(self, source: Source, characters: CharacterIndex, chats: ChatIndex) -> Result | tuple[Source, Item]:
         """Chats name characters and settings name presets, so they wait until every file has been read."""
         path = source.path
         try:
             if path.is_dir():
-                return keep_model_folder(path, self._settings)
-            if result := character_index.as_picture(path):
+                return save_model_folder(path, self._settings)
+            if result := characters.as_picture(path):
                 return result
             item = read_item(path, self._settings.current.max_new_tokens)
         except (LongtalkError, OSError) as error:
             return _failure(path, error)
-        return (
-            (source, item)
-            if isinstance(item, Log | Preferences)
-            else self._keep(source, item, character_index, history)
-        )
+        if isinstance(item, ChatLog | ImportedSettings):
+            return source, item
+        return self._save(source, item, characters, chats)
 
-    def _keep(self, source: Source, item: Item, character_index: CharacterIndex, history: History) -> Result:
+    def _save(self, source: Source, item: Item, characters: CharacterIndex, chats: ChatIndex) -> Result:
         try:
             match item:
                 case Character():
-                    return character_index.keep(source.path, item)
+                    return characters.save(source.path, item)
                 case Lorebook():
-                    return keep_lorebook(source.path, item, self._characters.lorebooks)
-                case Log():
-                    return history.keep(source.path, item)
+                    return save_lorebook(source.path, item, self._characters.lorebooks)
+                case ChatLog():
+                    return chats.save(source.path, item)
                 case Preset():
-                    return keep_preset(source.path, item, self._presets)
-                case Setup():
-                    return keep_setup(source, item, self._presets, self._settings)
-                case Preferences():
-                    return keep_preferences(source, item, self._presets, self._settings)
+                    return save_preset(source.path, item, self._presets)
+                case MasterPreset():
+                    return save_master_preset(source, item, self._presets, self._settings)
+                case ImportedSettings():
+                    return save_settings(source, item, self._presets, self._settings)
         except (LongtalkError, OSError) as error:
             return _failure(source.path, error)
 

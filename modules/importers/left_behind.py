@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from ..conversation.characters import Character
-from ..conversation.characters.formats.fields import Fields, in_brief
+from ..conversation.characters.formats.fields import Fields, abbreviated
 
 MOST_NAMES = 10
 
@@ -21,7 +21,7 @@ _BOOKKEEPING = frozenset(
 
 def left_behind(names: Iterable[str], lead: str = "These fields stayed behind") -> tuple[str, ...]:
     """A note, if there is anything to name."""
-    named = [in_brief(name).strip('"') for name in dict.fromkeys(names) if name not in _BOOKKEEPING]
+    named = [abbreviated(name).strip('"') for name in dict.fromkeys(names) if name not in _BOOKKEEPING]
     more = f" and {len(named) - MOST_NAMES:,} more" if len(named) > MOST_NAMES else ""
     return (f"{lead}: {', '.join(named[:MOST_NAMES])}{more}.",) if named else ()
 

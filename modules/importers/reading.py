@@ -12,12 +12,12 @@ from ..conversation.characters.formats.documents import DOCUMENTS, as_text, code
 from ..conversation.characters.formats.lorebooks import has_foreign_entries, is_lorebook, read_lorebook
 from ..conversation.characters.lorebook import Lorebook
 from . import chats
-from .chats import Log
+from .chats import ChatLog
+from .master_presets import MasterPreset, is_master_preset, read_master_preset
 from .presets import Preset, is_preset, parse_assignments, read_preset
-from .settings import Preferences, is_model_settings, is_settings, read_model_settings, read_settings
-from .setups import Setup, is_setup, read_setup
+from .settings import ImportedSettings, is_model_settings, is_settings, read_model_settings, read_settings
 
-Item = Character | Lorebook | Log | Preset | Preferences | Setup
+Item = Character | Lorebook | ChatLog | Preset | ImportedSettings | MasterPreset
 
 _NOT_RECOGNISED = "It is not a character card, chat, lorebook, preset or settings file that Longtalk knows."
 _TEXT_SUFFIXES = (*DOCUMENTS, ".jsonl", ".lorebook", ".settings")
@@ -57,8 +57,8 @@ def _from_document(document: Any, path: Path, reply_tokens: int) -> Item:
         return _titled(chats.read_agnai_chat(document), path)
     if chats.is_line_list(document):
         return _titled(chats.read_line_list(document), path)
-    if is_setup(document):
-        return read_setup(document, reply_tokens)
+    if is_master_preset(document):
+        return read_master_preset(document, reply_tokens)
     if is_settings(document) and not _is_named_card(document):
         return read_settings(document, reply_tokens)
     if is_preset(document) and not _is_named_card(document):
@@ -88,10 +88,10 @@ def _is_named_card(document: dict[str, object]) -> bool:
     return is_card(document) and bool({"name", "char_name", "data"} & document.keys())
 
 
-def _titled(log: Log, path: Path) -> Log:
+def _titled(log: ChatLog, path: Path) -> ChatLog:
     """One without a title is called after its file if someone named that, and else after the user's first words."""
     if log.chat.title.strip():
         return log
-    opening = next((said.versions[said.chosen] for said in log.chat.messages if said.role == "user"), "")
+    opening = next((message.versions[message.chosen] for message in log.chat.messages if message.role == "user"), "")
     title = opening if opening.strip() and _DATE_IN_A_NAME.search(path.stem) else path.stem
     return replace(log, chat=replace(log.chat, title=title))

@@ -10,28 +10,28 @@ from ..config.paths import MAX_STEM_BYTES, numbered, safe_stem
 from ..config.presets import Presets, complete
 from ..config.store import SettingsStore
 from ..contracts.errors import StorageError
-from ..conversation.characters.formats.fields import in_brief
+from ..conversation.characters.formats.fields import abbreviated
 from ..conversation.characters.library import Lorebooks, fingerprint
 from ..conversation.characters.lorebook import Lorebook
+from .master_presets import MasterPreset
 from .presets import Preset
 from .results import Outcome, Result, counted, imported_if
-from .settings import Preferences
-from .setups import Setup
+from .settings import ImportedSettings
 from .sources import Source
 
 
-def keep_lorebook(path: Path, book: Lorebook, lorebooks: Lorebooks) -> Result:
-    mark = fingerprint(book)
+def save_lorebook(path: Path, book: Lorebook, lorebooks: Lorebooks) -> Result:
+    digest = fingerprint(book)
     is_new = not any(
-        known.name == book.name and mark in (known.origin, fingerprint(known)) for known in lorebooks.all()
+        known.name == book.name and digest in (known.origin, fingerprint(known)) for known in lorebooks.all()
     )
     if is_new:  # SillyTavern's cards refer to a book by the name of its file
-        lorebooks.add(replace(book, origin=mark), stem=path.stem)
+        lorebooks.add(replace(book, origin=digest), stem=path.stem)
     summary = f"{book.name}, {counted(len(book.entries), 'entry', 'entries')}"
     return Result(path, "lorebook", imported_if(is_new), summary, {"entries": len(book.entries)})
 
 
-def keep_preset(path: Path, preset: Preset, presets: Presets) -> Result:
+def save_preset(path: Path, preset: Preset, presets: Presets) -> Result:
     stem, taken = safe_stem(path.stem, MAX_STEM_BYTES - len(" 9999")), presets.names()
     names = map(presets.known_as, numbered(stem))
     name = next(name for name in names if name not in taken or _holds(presets, name, preset))
@@ -40,7 +40,7 @@ def keep_preset(path: Path, preset: Preset, presets: Presets) -> Result:
     return Result(path, "preset", imported_if(is_new), name, {"name": name, **preset.values}, preset.notes)
 
 
-def keep_preferences(source: Source, theirs: Preferences, presets: Presets, store: SettingsStore) -> Result:
+def save_settings(source: Source, theirs: ImportedSettings, presets: Presets, store: SettingsStore) -> Result:
     """A file that was asked for by name replaces values. One found in a folder leaves the user's own choices."""
     values, notes = dict(theirs.values), list(theirs.notes)
     if theirs.preset in presets.names():
@@ -71,16 +71,16 @@ def keep_preferences(source: Source, theirs: Preferences, presets: Presets, stor
     )
 
 
-def keep_setup(source: Source, setup: Setup, presets: Presets, store: SettingsStore) -> Result:
+def save_master_preset(source: Source, master: MasterPreset, presets: Presets, store: SettingsStore) -> Result:
     """A folder holds many of these, and there is one system prompt, so only a file that was picked changes settings."""
-    theirs = setup.preferences
+    theirs = master.settings
     if theirs.values and not source.is_named:
         note = f"Import this file by itself to take over its {', '.join(theirs.values)}."
-        theirs = Preferences(notes=(note, *theirs.notes))
-    settings = keep_preferences(source, theirs, presets, store)
-    if not setup.preset:
+        theirs = ImportedSettings(notes=(note, *theirs.notes))
+    settings = save_settings(source, theirs, presets, store)
+    if not master.preset:
         return settings
-    preset = keep_preset(source.path, setup.preset, presets)
+    preset = save_preset(source.path, master.preset, presets)
     return replace(
         preset,
         outcome=Outcome.IMPORTED if settings.outcome is Outcome.IMPORTED else preset.outcome,
@@ -90,7 +90,7 @@ def keep_setup(source: Source, setup: Setup, presets: Presets, store: SettingsSt
     )
 
 
-def keep_model_folder(folder: Path, store: SettingsStore) -> Result:
+def save_model_folder(folder: Path, store: SettingsStore) -> Result:
     """Models are too large to copy, so they are used where they are."""
     folders, name = store.current.model_folders, str(folder.resolve())
     if name not in folders:
@@ -107,4 +107,4 @@ def _holds(presets: Presets, name: str, preset: Preset) -> bool:
 
 
 def _shown(key: str, value: Any) -> str:
-    return f"{key} {in_brief(value, 200)}"
+    return f"{key} {abbreviated(value, 200)}"

@@ -33,7 +33,7 @@ _SAMPLERS_OF_API = {"textgenerationwebui": "textgenerationwebui_settings", "kobo
 
 
 @dataclass(frozen=True)
-class Preferences:
+class ImportedSettings:
     values: Mapping[str, Any] = field(default_factory=dict)
     preset: str = ""
     models: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -52,7 +52,7 @@ def is_model_settings(document: Any) -> bool:
     return any(isinstance(model, dict) and _SIGNS_OF_A_MODEL & model.keys() for model in models)
 
 
-def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
+def read_settings(document: dict[str, Any], reply_tokens: int) -> ImportedSettings:
     """`reply_tokens` holds where the file gives no size for the reply."""
     if "power_user" in document or "main_api" in document:
         document = _in_textgen_terms(Fields(document, "The settings"))
@@ -75,7 +75,7 @@ def read_settings(document: dict[str, Any], reply_tokens: int) -> Preferences:
     limit, too_small = usable(Settings, _prompt_limit(theirs, values.get("max_new_tokens", reply_tokens)))
     preset = theirs.text("preset")
     notes += [*refusals, *too_small, *left_behind(without_samplers(theirs.rest).unread())]
-    return Preferences(limit | values | {**samplers.values}, preset, notes=tuple(notes))
+    return ImportedSettings(limit | values | {**samplers.values}, preset, notes=tuple(notes))
 
 
 def foreign_settings(file: Path, reply_tokens: int) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def foreign_settings(file: Path, reply_tokens: int) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in document}
 
 
-def read_model_settings(document: dict[str, Any]) -> Preferences:
+def read_model_settings(document: dict[str, Any]) -> ImportedSettings:
     """config-user.yaml, whose keys are the models' names with `$` after them."""
     models, notes = {}, []
     for pattern, saved in document.items():
@@ -98,7 +98,7 @@ def read_model_settings(document: dict[str, Any]) -> Preferences:
         notes += [f"{pattern}: {refusal}" for refusal in refusals]
         if own := {key: value for key, value in values.items() if value != getattr(ModelSettings(), key)}:
             models[pattern.removesuffix("$")] = own
-    return Preferences(models=models, notes=tuple(notes))
+    return ImportedSettings(models=models, notes=tuple(notes))
 
 
 def model_settings_in(saved: Any, what: str) -> dict[str, Any]:

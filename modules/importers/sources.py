@@ -56,12 +56,12 @@ def _walk(top: Path) -> Iterator[Path]:
 
 
 def _homes(folder: Path) -> list[Path]:
-    def has(place: Path, *names: str) -> bool:
-        return any(os.path.exists(place / name) for name in names)
+    def has(home: Path, *names: str) -> bool:
+        return any(os.path.exists(home / name) for name in names)
 
-    places = [folder, *(place for pattern in _HOMES[1:] for place in sorted(folder.glob(pattern)))]
-    homes = [place for place in places if has(place, "characters", "logs/chat", "logs/instruct")]
-    return homes if any(has(place, *_SIGNS_OF_A_PROGRAM) for place in (folder, *homes)) else []
+    candidates = [folder, *(home for pattern in _HOMES[1:] for home in sorted(folder.glob(pattern)))]
+    homes = [home for home in candidates if has(home, "characters", "logs/chat", "logs/instruct")]
+    return homes if any(has(home, *_SIGNS_OF_A_PROGRAM) for home in (folder, *homes)) else []
 
 
 def _has_models(folder: Path) -> bool:

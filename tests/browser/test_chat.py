@@ -133,12 +133,12 @@ def test_a_long_chat_opens_at_its_end_and_holds_still_while_read(app, url, open_
 
     tab.button("Show earlier turns").scroll_into_view_if_needed()
     marker = tab.text("Question 42.")
-    place = marker.bounding_box()["y"]
+    top = marker.bounding_box()["y"]
     tab.button("Show earlier turns").click()
     gate.set()
     expect(tab.messages).to_have_count(80)
     expect(tab.messages.last).to_contain_text("End")
-    assert abs(marker.bounding_box()["y"] - place) < 2
+    assert abs(marker.bounding_box()["y"] - top) < 2
 
     model.script = ["Again", gate := threading.Event(), "\n\nmore" * 50, "\n\nDone"]
     tab.send("Once more")
@@ -148,10 +148,10 @@ def test_a_long_chat_opens_at_its_end_and_holds_still_while_read(app, url, open_
     expect(tab.text("Again")).to_be_in_viewport()
     expect(tab.button("Go to the end")).to_be_hidden()
     tab.page.locator(".scroller").evaluate("scroller => scroller.scrollBy(0, -10)")  # less than a line
-    place = tab.text("Once more").bounding_box()["y"]
+    top = tab.text("Once more").bounding_box()["y"]
     gate.set()
     expect(tab.messages.last).to_contain_text("Done")
-    assert abs(tab.text("Once more").bounding_box()["y"] - place) < 2
+    assert abs(tab.text("Once more").bounding_box()["y"] - top) < 2
 
     tab.page.get_by_label("Search all chats").fill("question 7.")
     tab.page.locator(".hits button", has_text="Question 7.").click()

@@ -94,7 +94,7 @@ def test_on_a_slow_connection_no_answer_overwrites_typing(slow_tab, app):
 def test_two_tabs_edit_one_character_and_one_note(app, url, link, open_tab):
     entries = tuple(LoreEntry((name,), f"About {name}.") for name in ("Ada", "Anders", "Astrid"))
     app.characters.save(Character("Aaron", greeting="Hi", lorebook=Lorebook(entries=entries)))
-    chat = app.chats.with_character("Aaron")
+    chat = app.chats.role_play.open("Aaron")
     first, second = open_tab(url), open_tab(link.url)
 
     def contents():

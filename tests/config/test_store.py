@@ -84,7 +84,7 @@ def test_any_text_comes_back_exactly(file, text):
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
 def test_comments_and_unknown_keys_are_kept(file, encoding, newline):
-    text = "# Mine, né à Nice\nmax_prompt_tokens: 500 # small card\n\nstrange: {a: 'b'}\n"
+    text = "# Mine, né à Nice\nmax_prompt_tokens: 500 # small GPU\n\nstrange: {a: 'b'}\n"
     file.write_text(text, encoding=encoding, newline=newline)
     store = open_store(file)
     assert store.current.max_prompt_tokens == 500

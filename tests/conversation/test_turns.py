@@ -111,7 +111,7 @@ def test_reasoning_is_kept_apart_and_leaves_later_prompts(start_app, model, temp
     assert model.last_prompt.endswith("</think>\n\nWell") == template_opens_it
 
 
-def test_typing_has_the_model_read_the_start_of_the_real_prompt(app, model):
+def test_typing_prefills_the_start_of_the_real_prompt(app, model):
     chat = say(app, None, "Hi")
     app.chats.prefill(chat, "Tell me about")
     ahead = wait_until(lambda: model.read_ahead)[0]
@@ -146,7 +146,7 @@ def test_a_long_chat_is_measured_only_near_its_end_and_its_cut_moves_in_steps(ap
 )
 def test_a_character_does_not_begin_with_its_own_name(app, model, tokens, reply):
     model.script = tokens
-    assert texts_of(app, say(app, app.chats.with_character("Quill"), "Hi"))[-1] == reply
+    assert texts_of(app, say(app, app.chats.role_play.open("Quill"), "Hi"))[-1] == reply
 
 
 def test_the_prompt_on_show_ends_with_the_start_of_the_reply(app, model):

@@ -120,7 +120,7 @@ def import_and_use(app, file, content):
     assert not app.characters.problems() and not app.settings.problem
     if result.character_id:
         assert app.characters.export_png(app.characters.get(result.character_id))
-        app.chats.with_character(result.character_id)
+        app.chats.role_play.open(result.character_id)
     if result.kind == "preset":
         app.presets.apply(result.facts["name"])
     for chat in app.chats.store.chats():

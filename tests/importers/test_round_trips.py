@@ -32,8 +32,8 @@ def log(note="", **reply):
 
 @pytest.mark.parametrize("other", [log(mes="b"), log(extra={"pinned": True}), log(note="Rain")])
 def test_a_chat_that_differs_is_imported_once(home, other):
-    verdicts = [home.bring("a.jsonl", text).outcome for text in (log(), other, other, log())]
-    assert verdicts == [Outcome.IMPORTED, Outcome.IMPORTED, Outcome.KNOWN, Outcome.KNOWN]
+    outcomes = [home.bring("a.jsonl", text).outcome for text in (log(), other, other, log())]
+    assert outcomes == [Outcome.IMPORTED, Outcome.IMPORTED, Outcome.KNOWN, Outcome.KNOWN]
 
 
 @pytest.mark.parametrize("is_ours", [True, False])

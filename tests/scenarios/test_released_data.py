@@ -57,7 +57,7 @@ def test_the_folder_of_311441b_opens_whole(start_app, model, tmp_path):
         with Image.open(odo.picture) as picture:
             assert picture.convert("RGB").getpixel((0, 0)) == (0, 128, 128)
 
-        say(app, app.chats.with_character("Odo"), "And the cellar?")
+        say(app, app.chats.role_play.open("Odo"), "And the cellar?")
         for words in ("Keeps an inn.", "A ferry pilot.", "floods in spring", "It is raining.", "It is locked."):
             assert words in model.last_prompt
 

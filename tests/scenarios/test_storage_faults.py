@@ -58,7 +58,7 @@ def test_a_hundred_kills(tmp_path, start_app):
         assert all(int(characters.get("Tansy").scenario) >= number for number in heard["character"])
 
     with start_app() as app:
-        _, *turns = messages_of(app, app.chats.with_character("Quill"))
+        _, *turns = messages_of(app, app.chats.role_play.open("Quill"))
     saved = {int(question.content): reply for question, reply in zip(turns[::2], turns[1::2], strict=True)}
     assert all(saved[number].content.startswith(shown) for number, shown in replies.items())
     assert sum(reply.ending == "interrupted" for reply in saved.values()) > 10

@@ -17,7 +17,7 @@ def keep_busy(folder, first_number, pipe):
     model.script = REPLY
     flags = Flags(model=str(GPTQ_SAMPLES / "4bit-128g"), user_data_dir=folder, max_prompt_tokens=1000)
     with open_services(flags, model.launch) as app:
-        chat = app.chats.with_character("Quill")
+        chat = app.chats.role_play.open("Quill")
 
         def acknowledge(kind, value):
             with lock:

@@ -19,7 +19,7 @@ MAX_PATTERN_CHARS, MAX_PATTERN_REPEATS = 1000, 10_000
 _PATTERN_KEY = regex.compile(r"/(?P<pattern>.+)/(?P<flags>[gimsuy]*)", regex.DOTALL)
 _PATTERN_FLAGS = {"i": regex.IGNORECASE, "m": regex.MULTILINE, "s": regex.DOTALL}
 _DECORATORS = regex.compile(r"\s*+(?:@@++(?P<name>\w++)[^\S\n]*+(?P<value>.*+)\s*+)++")
-# These scripts put no space around a word, so beside their letters any place is a word's edge.
+# These scripts put no space around a word, so beside their letters any index is a word's edge.
 _SPACED_LETTER = regex.compile(r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}ー_]]")
 
 
@@ -168,8 +168,8 @@ class _Text:
         if not (entry.selective and entry.secondary_keys):
             return True
         seen = [self._holds(key, entry) for key in entry.secondary_keys]
-        verdicts = {Needs.ANY: any(seen), Needs.ALL: all(seen), Needs.NONE: not any(seen), Needs.NOT_ALL: not all(seen)}
-        return verdicts[entry.needs]
+        is_met = {Needs.ANY: any(seen), Needs.ALL: all(seen), Needs.NONE: not any(seen), Needs.NOT_ALL: not all(seen)}
+        return is_met[entry.needs]
 
     def _holds(self, key: str, entry: LoreEntry) -> bool:
         if written := _PATTERN_KEY.fullmatch(key):
@@ -197,8 +197,8 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text)
 
 
-def _is_word_edge(text: str, place: int) -> bool:
-    return place == 0 or not (_SPACED_LETTER.match(text, place - 1) and _SPACED_LETTER.match(text, place))
+def _is_word_edge(text: str, index: int) -> bool:
+    return index == 0 or not (_SPACED_LETTER.match(text, index - 1) and _SPACED_LETTER.match(text, index))
 
 
 def _compiles_quickly(pattern: str) -> bool:

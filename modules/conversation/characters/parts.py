@@ -1,4 +1,4 @@
-"""A character's greetings and lorebook entries by id, so that a tab never edits the item that has moved into a place.
+"""A character's greetings and lorebook entries by id, so that a tab never edits the item that has taken its position.
 
 Items are numbered in the order in which they were added, and a character notes only the ids that were removed.
 """
@@ -48,7 +48,7 @@ class Parts(Generic[Part]):
         return self._holding(character, parts, self._removed(character) | {part_id})
 
     def put_back(self, character: Character, part_id: int, part: Part) -> Character:
-        """In its old place and with its old id. A second time changes nothing."""
+        """At its old position and with its old id. A second time changes nothing."""
         return self._holding(character, {part_id: part} | self.of(character), self._removed(character) - {part_id})
 
     def _removed(self, character: Character) -> set[int]:

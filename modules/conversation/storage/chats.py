@@ -54,6 +54,11 @@ class ChatStore:
             row = db.execute(f"{_CHATS} WHERE id = ?", [chat_id]).fetchone()
         return Chat(*row) if row else None
 
+    def require(self, chat_id: str) -> Chat:
+        if not (chat := self.chat(chat_id)):
+            raise BadInput("That chat has been deleted; start a new one.")
+        return chat
+
     def has_character(self, character_id: str) -> bool:
         """Whether a chat belongs to this id, even if the character is gone."""
         with self._database.transaction() as db:

@@ -1,4 +1,4 @@
-"""The SQLite file that holds the chats: its versions, its failures, and the one way of erasing from it."""
+"""The SQLite file that holds the chats: its transactions, its failures, and the one way of erasing from it."""
 
 import logging
 import shutil
@@ -9,17 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from ...config.storage import PRIVATE_FILE, replacing
+from ...config.storage import PRIVATE_FILE
 from ...contracts.errors import StorageError
-from .backups import RESERVE_BYTES, Backups, Damaged, check, connect, is_damage, made_at, remove
+from .backups import RESERVE_BYTES, Backups, connect, is_damage, made_at, remove
 from .erased_ids import ErasedIds, Ids
 from .erasure import Erased, erase, erase_traces
-from .migrations import MIGRATIONS, migrate, version_of
-from .recovery import Recovered, open_alone, recover
+from .migrations import MIGRATIONS, version_of
+from .opening import FAULTS, Opened, Opener
 
 log = logging.getLogger(__name__)
-
-_FAULTS = (sqlite3.Error, OSError, StorageError)
 
 
 class Database:
@@ -38,8 +36,11 @@ class Database:
         self._lock, self._erasing_lock = threading.Lock(), threading.RLock()
         self._read_only_because: str | None = None
         self._backup_fault: str | None = None
+        self._opener = Opener(path, self.backups, self._erased_ids)
         with self._explained():
-            self._connection = self._open_or_recover() if is_sole_user else self._open(may_migrate=False)
+            opened = self._opener.open_or_recover() if is_sole_user else Opened(self._opener.open(may_migrate=False))
+        self._connection, self.notice = opened.connection, opened.notice
+        self.problem = self._read_only_because = opened.read_only_because
 
     @contextmanager
     def transaction(self, *, survive_power_loss: bool = True) -> Iterator[sqlite3.Connection]:
@@ -66,7 +67,7 @@ class Database:
                     if not (self.backups.release_reserve() or (may_cost_a_backup and self.backups.release_oldest())):
                         raise
             if erased:
-                self._tell_of(erased)
+                self._notify_erased(erased)
                 with suppress(StorageError):  # maintenance tries again
                     self._finish_erasing()
 
@@ -77,12 +78,12 @@ class Database:
                 if erase(db, self._erased_ids.read()):
                     self._erasing.touch(PRIVATE_FILE)
             if self._erasing.exists():
-                self._tell_of(Erased())
+                self._notify_erased(Erased())
                 self._finish_erasing()
 
     def maintain(self, backup_seconds: float) -> None:
         """Back up what has changed, unless the last backup is younger than `backup_seconds`."""
-        with self._erasing_lock, suppress(*_FAULTS):
+        with self._erasing_lock, suppress(*FAULTS):
             self.backups.expire()
             if self._erasing.exists():
                 self._finish_erasing()
@@ -105,13 +106,13 @@ class Database:
         """The file itself, in place of a copy that could only be read."""
         with self._lock, self._explained():
             if self._read_only_because:
-                self._connection, self._read_only_because = self._open(may_migrate=True), None
+                self._connection, self._read_only_because = self._opener.open(may_migrate=True), None
 
     def _back_up(self) -> None:
         try:
             with closing(connect(self._path)) as own:  # so that the chat does not wait for it
                 self.backups.add(own)
-        except _FAULTS as error:
+        except FAULTS as error:
             fault = f"The chats could not be backed up ({str(error).rstrip('.')}); {_remedy(error)}."
             if fault != self._backup_fault:
                 log.warning("%s", fault)
@@ -130,7 +131,7 @@ class Database:
         self.problem = None
         return erased
 
-    def _tell_of(self, erased: Erased) -> None:
+    def _notify_erased(self, erased: Erased) -> None:
         for listener in self.on_erase:
             listener(erased)
 
@@ -143,93 +144,6 @@ class Database:
                 _erase_from_backup(backup, ids)
             if is_done:
                 self._erasing.unlink(missing_ok=True)
-
-    def _open_or_recover(self) -> sqlite3.Connection:
-        with suppress(OSError):
-            self.backups.clear_unfinished()
-        try:
-            return self._open(may_migrate=True)
-        except _FAULTS as error:
-            if is_damage(error):
-                return self._recover()
-            if isinstance(error, _Newer):
-                raise
-            if self.backups.release_reserve():
-                return self._open_or_recover()
-            in_memory, cause = connect(":memory:"), error
-        if not self._path.exists():
-            raise cause
-        try:
-            with closing(open_alone(self._path)) as db:
-                self._check(db)
-                db.backup(in_memory)
-        except sqlite3.Error as error:
-            if is_damage(error):
-                return self._recover()
-            raise
-        migrate(in_memory)
-        return self._for_reading(in_memory, cause)
-
-    def _open(self, may_migrate: bool) -> sqlite3.Connection:
-        is_there = self._path.exists()
-        # SQLite would take an empty file for a new database.
-        if is_there and not self._path.stat().st_size:
-            raise Damaged("the file is empty")
-        if not is_there:
-            if self.backups.all():
-                raise Damaged("the file is missing")
-            with replacing(self._path) as unfinished, closing(connect(unfinished)) as new:
-                new.execute("PRAGMA synchronous = OFF")
-                migrate(new)
-        db = connect(self._path)
-        try:
-            self._check(db)
-            if version_of(db) < len(MIGRATIONS):
-                if not may_migrate:
-                    raise StorageError(f"An older Longtalk is running on {self._path}; close it first.")
-                self.backups.add(db, "upgrade-backup")
-                migrate(db)
-            db.execute("PRAGMA journal_mode = WAL")
-            db.execute("SELECT 1 FROM chats")  # the first read sets up the WAL
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    def _check(self, db: sqlite3.Connection) -> None:
-        if version_of(db) > len(MIGRATIONS):
-            raise _Newer(f"{self._path} was written by a newer Longtalk; update this one to open it.")
-        check(db)
-
-    def _recover(self) -> sqlite3.Connection:
-        size = self._path.stat().st_size if self._path.exists() else None
-        recovered = recover(self._path, self.backups.all(), self._erased_ids.read())
-        db = recovered.db
-        state = "was missing" if size is None else "was damaged" if size else "was empty"
-        self.notice = f"{self._path} {state}. {_outcome(recovered)}"
-        try:
-            if size is not None:
-                self.notice += f" The file is kept for a week as {self.backups.keep_damaged(self._path)}."
-            with replacing(self._path) as unfinished, closing(connect(unfinished)) as new:
-                db.backup(new)
-                remove(self._path, ("-wal", "-shm", "-journal"))
-        except _FAULTS as error:
-            return self._for_reading(db, error)
-        finally:
-            log.warning("%s", self.notice)
-        db.close()
-        return self._open(may_migrate=False)
-
-    def _for_reading(self, in_memory: sqlite3.Connection, cause: Exception) -> sqlite3.Connection:
-        with in_memory:
-            erase(in_memory, self._erased_ids.read())
-        in_memory.execute("PRAGMA query_only = ON")
-        self.problem = self._read_only_because = (
-            f"The chats in {self._path} can be read and exported, but not changed ({str(cause).rstrip('.')}); "
-            "check that the disk has room and can be written to, then start Longtalk again."
-        )
-        log.error("%s", self.problem)
-        return in_memory
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -248,10 +162,6 @@ def _remedy(error: Exception) -> str:
     return "check that the disk has room and can be written to"
 
 
-class _Newer(StorageError):
-    pass
-
-
 def _erase_from_backup(path: Path, ids: Ids) -> None:
     """One from before an upgrade stays as it is until it expires. One that cannot be written to goes."""
     try:
@@ -262,16 +172,3 @@ def _erase_from_backup(path: Path, ids: Ids) -> None:
                 erase_traces(db)
     except sqlite3.Error:
         remove(path)
-
-
-def _outcome(recovered: Recovered) -> str:
-    ids = {message_id for (message_id,) in recovered.db.execute("SELECT id FROM messages")}
-    chats, pages = recovered.db.execute("SELECT (SELECT count(*) FROM chats), count(*) FROM pages").fetchone()
-    words = f"Recovered: chats, {chats:,}; Notebook pages, {pages:,}; messages, {len(ids):,}"
-    if not recovered.last_backup:
-        return f"{words}. There was no backup, so whatever could not be read is missing."
-    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(made_at(recovered.last_backup)))
-    return (
-        f"{words}, of which {len(ids - recovered.salvaged_ids):,} from the backup of {when}. "
-        "What was written since then may be missing."
-    )

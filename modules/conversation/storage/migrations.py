@@ -25,7 +25,7 @@ MIGRATIONS = (
     );
     CREATE INDEX messages_by_chat ON messages (chat_id);
     """,
-    # A chat becomes a row of places. The messages at one place are its versions, and one of them is chosen.
+    # A chat becomes a row of positions (`place`). The messages at one are its versions, and one of them is chosen.
     """
     ALTER TABLE chats ADD character_id TEXT;
     ALTER TABLE chats ADD character_name TEXT;  -- for when the character's file is gone

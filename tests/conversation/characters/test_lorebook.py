@@ -133,11 +133,11 @@ def test_entries_are_drawn_by_probability_and_group_and_wait_for_their_delay():
 
 
 @pytest.mark.parametrize(
-    "place", [lambda x: x, lambda x: {"extensions": x}, lambda x: {"other_fields": {"extensions": x}}]
+    "nest", [lambda x: x, lambda x: {"extensions": x}, lambda x: {"other_fields": {"extensions": x}}]
 )
-def test_the_odds_are_read_wherever_they_are_kept_and_exported(place):
-    odds = {"probability": 0, "useProbability": True, "group": "a, b", "delay": 3}
-    book = read_lorebook([{"content": "lore"} | place(odds), {"content": "odd"} | place({"delay": "soon"})])
+def test_probability_groups_and_delay_are_read_wherever_they_are_kept_and_exported(nest):
+    activation = {"probability": 0, "useProbability": True, "group": "a, b", "delay": 3}
+    book = read_lorebook([{"content": "lore"} | nest(activation), {"content": "odd"} | nest({"delay": "soon"})])
 
     assert book.entries == (LoreEntry((), "lore", probability=0, groups=("a", "b"), delay=3), LoreEntry((), "odd"))
-    assert as_card_book(book)["entries"][0]["extensions"].items() >= odds.items()
+    assert as_card_book(book)["entries"][0]["extensions"].items() >= activation.items()

@@ -62,7 +62,7 @@ def test_a_chat_keeps_its_choices_and_its_prompt_has_the_note_and_the_lore_that_
         character_note="{{char}} only asks.",
         lorebook=Lorebook(entries=lore),
     )
-    chat = app.chats.with_character(app.characters.save(card).id)
+    chat = app.chats.role_play.open(app.characters.save(card).id)
     say(app, chat, "One")
     first = model.last_prompt
     say(app, chat, "Two")
@@ -82,6 +82,6 @@ def test_a_chat_keeps_its_choices_and_its_prompt_has_the_note_and_the_lore_that_
 )
 def test_reported_cards(app, model, name, present, absent):
     (result,) = app.importer.run([shared(f"samples/reported/{name}.json")])
-    say(app, app.chats.with_character(result.character_id), "Tell me of the mill and the gate.")
+    say(app, app.chats.role_play.open(result.character_id), "Tell me of the mill and the gate.")
 
     assert [model.last_prompt.count(part) for part in present + absent] == [1] * len(present) + [0] * len(absent)

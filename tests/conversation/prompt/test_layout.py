@@ -29,7 +29,7 @@ ODILE = Character(
 @pytest.fixture
 def chat(app):
     app.settings.update(user_name="Ada", user_persona="PERSONA", system_prompt="SYSTEM.")
-    return app.chats.with_character(app.characters.save(ODILE).id)
+    return app.chats.role_play.open(app.characters.save(ODILE).id)
 
 
 def test_every_part_has_its_place_and_the_meter_adds_up(app, model, chat):
@@ -48,8 +48,8 @@ def test_every_part_has_its_place_and_the_meter_adds_up(app, model, chat):
 def test_greetings_are_versions_and_the_same_chat_opens_again(app, chat):
     character_id = app.chats.chat(chat).character_id
     app.chats.choose_version(messages_of(app, chat)[0].id, 2)
-    assert texts_of(app, app.chats.with_character(character_id)) == ["Tickets, please."]
-    assert texts_of(app, app.chats.with_character(character_id, fresh=True)) == ["Hello, {{user}}."]
+    assert texts_of(app, app.chats.role_play.open(character_id)) == ["Tickets, please."]
+    assert texts_of(app, app.chats.role_play.open(character_id, fresh=True)) == ["Hello, {{user}}."]
 
 
 def test_examples_go_first_and_then_old_turns_but_never_a_pinned_one(app, model, chat):
@@ -77,7 +77,7 @@ def test_lore_keeps_to_its_share_and_its_coming_and_going_spares_the_cache(app, 
 
 def test_a_character_that_is_too_large_is_refused_with_the_numbers(app, model):
     app.settings.update(max_prompt_tokens=50)
-    chat = app.chats.with_character(app.characters.save(Character("Big", description="word " * 100)).id)
+    chat = app.chats.role_play.open(app.characters.save(Character("Big", description="word " * 100)).id)
     with pytest.raises(PromptTooLong, match=r"the character \(100\).* need 1\d\d tokens, and the limit is 50"):
         app.chats.send(chat, "Hi")
     assert not texts_of(app, chat) and not model.requests

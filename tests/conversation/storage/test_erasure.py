@@ -99,7 +99,7 @@ def test_a_kill_in_mid_erasure_leaves_nothing_after_the_next_start(start_app, tm
 
 
 def test_titles_go_with_their_message_but_a_name_that_was_typed_stays(app, tmp_path):
-    chat = say(app, app.chats.with_character("Quill"), SECRET * 3)
+    chat = say(app, app.chats.role_play.open("Quill"), SECRET * 3)
     greeting, secret, _ = messages_of(app, chat)
     early, whole = app.chats.branch(greeting.id), app.chats.branch(secret.id)
     named = say(app, None, "Hello")

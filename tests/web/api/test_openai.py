@@ -264,7 +264,7 @@ def test_a_preset_and_a_character_can_be_named_and_a_reply_continued(client, mod
     assert model.last_prompt.endswith("<assistant>Well, I")
 
 
-def test_a_fitted_chat_is_read_ahead_with_its_reply(client, model, monkeypatch):
+def test_a_truncated_chat_is_prefilled_with_its_reply(client, model, monkeypatch):
     monkeypatch.setattr(generations, "IDLE_SECONDS", 0)
     client.chat.completions.create(model="any", messages=HELLO)
     client.chat.completions.create(model="any", messages=HELLO, extra_body={"max_prompt_tokens": 100})

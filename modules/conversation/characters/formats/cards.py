@@ -124,8 +124,9 @@ def as_card(character: Character, version: int) -> dict[str, Any]:
     }
     data["first_mes"], data["mes_example"] = data.pop("greeting"), data.pop("example_dialogue")
     extensions = data["extensions"] if isinstance(data["extensions"], dict) else {}
-    if isinstance(place := extensions.get("depth_prompt"), dict) or character.character_note:
-        note = (place if isinstance(place, dict) else _NOTE_DEFAULTS) | {"prompt": character.character_note}
+    if isinstance(depth_prompt := extensions.get("depth_prompt"), dict) or character.character_note:
+        options = depth_prompt if isinstance(depth_prompt, dict) else _NOTE_DEFAULTS
+        note = options | {"prompt": character.character_note}
         data["extensions"] = extensions | {"depth_prompt": note}
     if character.lorebook.entries:
         data["character_book"] = as_card_book(character.lorebook)
@@ -145,8 +146,8 @@ def _names_in(document: dict[str, Any]) -> set[str]:
 def _take_note(fields: dict[str, Any]) -> str:
     """SillyTavern's character note. Its depth and role stay among `fields`, for an export."""
     match fields:
-        case {"extensions": {"depth_prompt": {"prompt": str(note), **place}} as extensions}:
-            fields["extensions"] = extensions | {"depth_prompt": place}
+        case {"extensions": {"depth_prompt": {"prompt": str(note), **depth_prompt}} as extensions}:
+            fields["extensions"] = extensions | {"depth_prompt": depth_prompt}
             return note
     return ""
 

@@ -12,7 +12,7 @@ class Fields:
 
     def __init__(self, document: Any, what: str) -> None:
         if not isinstance(document, dict | None):
-            raise BadInput(f"{what} should be a set of `name: value` fields, not {in_brief(document)}.")
+            raise BadInput(f"{what} should be a set of `name: value` fields, not {abbreviated(document)}.")
         self.rest: dict[str, Any] = dict(document or {})
         self.what = what
 
@@ -78,7 +78,7 @@ class Fields:
         return "" if value is None else value if isinstance(value, str) else json.dumps(value)
 
     def _refusal(self, name: str, kind: str, value: Any) -> BadInput:
-        return BadInput(f"{self.what}: `{name}` should be {kind}, not {in_brief(value)}.")
+        return BadInput(f"{self.what}: `{name}` should be {kind}, not {abbreviated(value)}.")
 
 
 def _holds_text(value: Any) -> bool:
@@ -115,6 +115,6 @@ def as_document(value: Any, without: tuple[str, ...] = ()) -> Any:
     return str(value) if isinstance(value, str) else value
 
 
-def in_brief(value: Any, most_characters: int = 40) -> str:
+def abbreviated(value: Any, most_characters: int = 40) -> str:
     text = json.dumps(value, ensure_ascii=False)
     return text if len(text) <= most_characters else f"{text[:most_characters]}…"

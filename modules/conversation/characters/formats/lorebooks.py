@@ -80,7 +80,7 @@ def _read_entry(document: Any, number: int) -> LoreEntry:
     is_sillytavern = "uid" in entry.rest
     extensions, kept = entry.part("extensions"), entry.part("other_fields")
     kept_extensions = kept.part("extensions")
-    odds = _take_odds(entry, extensions, kept, kept_extensions)
+    activation = _take_activation(entry, extensions, kept, kept_extensions)
     for name, own_name in _EXTENSIONS.items():
         values = [extensions.take(name), entry.take(own_name), entry.take(name)]
         entry.rest[name] = next((value for value in values if value is not None), None)
@@ -104,27 +104,32 @@ def _read_entry(document: Any, number: int) -> LoreEntry:
         prevent_recursion=entry.flag("prevent_recursion"),
         other_fields=_leftovers(kept.rest, kept_extensions.rest)
         | _leftovers(entry.rest, extensions.rest, is_sillytavern),
-        **odds,
+        **activation,
     )
 
 
-def _take_odds(*places: Fields) -> dict[str, Any]:
+def _take_activation(*sources: Fields) -> dict[str, Any]:
     """The first release kept these unread under `other_fields`, so a value that makes no sense must not be a fault."""
     names = ("probability", "useProbability", "groups", "group", "delay")
-    odds = Fields({name: place.rest.pop(name) for place in places[::-1] for name in names if name in place.rest}, "")
+    taken = {name: source.rest.pop(name) for source in sources[::-1] for name in names if name in source.rest}
+    activation = Fields(taken, "")
     try:
-        probability = odds.number("probability") if odds.flag("useProbability", default=True) else None
-        values = {"probability": probability, "groups": odds.words("groups", "group"), "delay": odds.number("delay")}
+        probability = activation.number("probability") if activation.flag("useProbability", default=True) else None
+        values = {
+            "probability": probability,
+            "groups": activation.words("groups", "group"),
+            "delay": activation.number("delay"),
+        }
     except BadInput:
         return {}
     return {name: value for name, value in values.items() if value is not None}
 
 
 def _needs(entry: Fields, number: int) -> Needs:
-    word, place = entry.text("needs"), entry.number("selectiveLogic")
+    word, logic = entry.text("needs"), entry.number("selectiveLogic")
     if word and word not in list(Needs):
         raise BadInput(f"Lorebook entry {number}: `needs` should be one of: {', '.join(Needs)}.")
-    return Needs(word) if word else dict(enumerate(Needs)).get(place or 0, Needs.ANY)
+    return Needs(word) if word else dict(enumerate(Needs)).get(logic or 0, Needs.ANY)
 
 
 def _leftovers(rest: dict[str, Any], extensions: dict[str, Any], is_sillytavern: bool = False) -> dict[str, Any]:

@@ -99,7 +99,7 @@ class Editor:
         return self._characters.edit(character_id, lambda same: same)
 
     def edit(self, character_id: str, change: Callable[[Character], Character]) -> Character:
-        self._chats.remember_names(character := self._characters.edit(character_id, change))
+        self._chats.role_play.sync(character := self._characters.edit(character_id, change))
         return character
 
     def field(self, character_id: str, key: str) -> Field:

@@ -42,8 +42,8 @@ def _save_side_by_side(files: list[UploadFile], folder: Path) -> list[Path]:
     """A card finds its picture by its name. Only files of one name go into different folders."""
     seen, paths = Counter[str](), []
     for file in files:
-        given = Path(file.filename or "")
-        name = ".".join(safe_stem(part) for part in (given.stem, given.suffix[1:]) if part) or "File"
+        upload = Path(file.filename or "")
+        name = ".".join(safe_stem(part) for part in (upload.stem, upload.suffix[1:]) if part) or "File"
         seen[name.casefold()] += 1
         paths.append(path := folder / str(seen[name.casefold()]) / name)
         try:

@@ -7,7 +7,7 @@ PAGE_MESSAGES = 40
 
 
 class MessageWindow:
-    """It starts at a fixed place, so nothing that is being read leaves the page when a message arrives."""
+    """It starts at a fixed position, so nothing that is being read leaves the page when a message arrives."""
 
     def __init__(self, store: MessageStore, chat_id: str | None, around: int | None = None) -> None:
         self.chat_id = chat_id

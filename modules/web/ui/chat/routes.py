@@ -12,7 +12,7 @@ from ....conversation.service import Chats
 from ....conversation.storage.drafts import DraftStore
 from ..live.downloads import as_download
 
-WRITERS = {"md": as_markdown, "jsonl": as_json_lines}
+EXPORTERS = {"md": as_markdown, "jsonl": as_json_lines}
 
 
 def chat_routes(chats: Chats, drafts: DraftStore) -> APIRouter:
@@ -27,7 +27,7 @@ def chat_routes(chats: Chats, drafts: DraftStore) -> APIRouter:
     @router.get("/chats/{chat_id}.{suffix}")
     def export(chat_id: str, suffix: Literal["md", "jsonl"]) -> Response:
         chat = chats.chat(chat_id)
-        text = WRITERS[suffix](chat, chats.participants_of(chat), chats.store.messages.with_versions(chat.id))
+        text = EXPORTERS[suffix](chat, chats.participants_of(chat), chats.store.messages.with_versions(chat.id))
         name = " ".join(re.findall(r"\w+", chat.title)) or "Chat"
         return as_download(text, f"{name}.{suffix}")
 

@@ -51,7 +51,7 @@ class ChatScreen(Screen):
 
     @command
     def open_character(self, character: str, fresh: bool = False) -> None:
-        self.open(self._chats.with_character(character, fresh=fresh))
+        self.open(self._chats.role_play.open(character, fresh=fresh))
 
     @command
     def earlier(self) -> None:
@@ -162,8 +162,8 @@ class ChatScreen(Screen):
         return self._slots.draw("characters", characters=self._services.characters.all(), current=current)
 
     @command
-    def give_to(self, chat: str, character: str) -> None:
-        self._chats.set_character(chat, character or None)
+    def set_character(self, chat: str, character: str) -> None:
+        self._chats.role_play.set_character(chat, character or None)
 
     @command
     def prompt(self, chat: str) -> str:
@@ -173,7 +173,7 @@ class ChatScreen(Screen):
     def _first_chat(self) -> str | None:
         wanted = self._services.first_character
         if wanted and self._services.characters.get(wanted):
-            return self._chats.with_character(wanted)
+            return self._chats.role_play.open(wanted)
         if (unsent := self._drafts.in_box(None)).text or unsent.files:
             return None
         return next((chat.id for chat in self._chats.store.chats(limit=1)), None)

@@ -67,7 +67,7 @@ class LiveTab:
             with self._changed.heard_by(lambda: loop.call_soon_threadsafe(self._mark_stale)):
                 async for command in self._socket.iter_json():
                     # Each has a task, because one may wait for the very reply that Stop ends.
-                    commands.add(task := asyncio.create_task(self._obey(command)))
+                    commands.add(task := asyncio.create_task(self._handle(command)))
                     task.add_done_callback(commands.discard)
         finally:
             for feed, task in zip(self._feeds.values(), drawing, strict=True):
@@ -79,7 +79,7 @@ class LiveTab:
         for feed in self._feeds.values():
             feed.stale.set()
 
-    async def _obey(self, command: Json) -> None:
+    async def _handle(self, command: Json) -> None:
         """The answer follows the view that shows the command's effect."""
         feed = self._feeds.get(str(command.get("screen")))
         try:

@@ -12,15 +12,15 @@ from ..conversation.records import Chat, NewChat, NewMessage
 from ..conversation.storage.chats import ChatStore
 from ..runtime.chat_format import Speakers
 from .character_index import CharacterIndex
-from .chats import Log
+from .chats import ChatLog
 from .results import Outcome, Result, counted, imported_if
 
 
-class History:
+class ChatIndex:
     def __init__(self, store: ChatStore, character_index: CharacterIndex) -> None:
-        self._store, self._roster = store, character_index
+        self._store, self._characters = store, character_index
 
-    def keep(self, path: Path, log: Log) -> Result:
+    def save(self, path: Path, log: ChatLog) -> Result:
         facts = {"messages": len(log.chat.messages), "last_message": log.last_message}
         if not log.chat.messages:
             return Result(path, "chat", Outcome.NOTHING, "no messages", facts, log.notes)
@@ -29,15 +29,16 @@ class History:
         saved_at = path.stat().st_mtime
         chat = replace(chat, created_at=chat.created_at or saved_at, updated_at=chat.updated_at or saved_at)
 
-        content = [filed_under, log.chat.character_name, [(said.role, said.versions) for said in chat.messages]]
-        marks = numbered(hashlib.sha256(json.dumps(content).encode()).hexdigest())
+        texts = [(message.role, message.versions) for message in chat.messages]
+        content = [filed_under, log.chat.character_name, texts]
+        digests = numbered(hashlib.sha256(json.dumps(content).encode()).hexdigest())
         # Where the file came from, and what it became in earlier imports. These may have gone on since.
         relatives = [self._store.chat(log.exported_id)]
-        while earlier := self._store.imported_as(mark := next(marks)):
+        while earlier := self._store.imported_as(digest := next(digests)):
             relatives.append(earlier)
-        is_new = not any(self._holds(one, chat) for one in relatives if one) and not self._has_twin(chat)
-        if is_new := is_new and self._store.add_imported(chat, mark):
-            self._by_last_text[_last_text(chat)] += filter(None, [self._store.imported_as(mark)])
+        is_new = not any(self._holds(one, chat) for one in relatives if one) and not self._has_duplicate(chat)
+        if is_new := is_new and self._store.add_imported(chat, digest):
+            self._by_last_text[_last_text(chat)] += filter(None, [self._store.imported_as(digest)])
 
         name = chat.character_name
         summary = counted(len(chat.messages), "message") + (f" with {name}" if name else "")
@@ -45,12 +46,12 @@ class History:
         return Result(path, "chat", imported_if(is_new), summary, facts, (*notes, *log.notes))
 
     def _with_character(self, chat: NewChat, filed_under: str | None) -> NewChat:
-        if one := self._roster.find(filed_under, chat.character_name, chat.character_id):
+        if one := self._characters.find(filed_under, chat.character_name, chat.character_id):
             return replace(chat, character_id=one.id, character_name=one.name, character_nickname=one.nickname)
         name = chat.character_name or filed_under
         return replace(chat, character_id=None, character_name=None if name == Speakers.assistant else name)
 
-    def _has_twin(self, chat: NewChat) -> bool:
+    def _has_duplicate(self, chat: NewChat) -> bool:
         alike = self._by_last_text[_last_text(chat)]
         return any(_is_with_the_same(one, chat) and self._holds(one, chat, may_be_longer=False) for one in alike)
 
@@ -73,12 +74,12 @@ def _last_text(chat: NewChat) -> int:
     return hash(chat.messages[-1].versions[chat.messages[-1].chosen])
 
 
-def _says_all_of(stored: NewMessage, said: NewMessage) -> bool:
+def _says_all_of(stored: NewMessage, imported: NewMessage) -> bool:
     def content(message: NewMessage) -> object:
-        versions = message.versions[: len(said.versions)]
+        versions = message.versions[: len(imported.versions)]
         return message.role, [*versions], message.chosen, message.pinned, [*message.attachments]
 
-    return content(stored) == content(said)
+    return content(stored) == content(imported)
 
 
 def _is_with_the_same(stored: Chat, chat: NewChat) -> bool:

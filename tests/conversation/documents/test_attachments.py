@@ -1,5 +1,3 @@
-"""Attachments, exports and search."""
-
 import io
 
 import pytest
@@ -9,11 +7,9 @@ from pypdf.generic import ArrayObject, ContentStream, DictionaryObject, NameObje
 
 from modules.contracts.errors import BadInput
 from modules.conversation.documents.attachments import read_attachment
-from modules.conversation.export import as_json_lines, as_markdown
 from modules.conversation.records import Attachment
-from modules.importers.command import run_import
 from tests.support.files import shared
-from tests.support.scripted import messages_of, say, texts_of
+from tests.support.scripted import messages_of, say
 
 
 def pdf(text, password=None, typed=None, **answers):
@@ -104,48 +100,3 @@ def test_one_page_cannot_outrun_the_limit(monkeypatch):
     monkeypatch.setattr("modules.conversation.documents.attachments.MAX_PDF_SECONDS", 0.1)
     with pytest.raises(BadInput, match=r"slow\.pdf takes over"):
         read_attachment("slow.pdf", pdf("a) Tj " + "q Q " * 2_000_000 + "(b"))
-
-
-def test_an_export_can_be_read_and_imported_again(app, model, tmp_path):
-    model.script = ["<think>Hmm</think>", "Line\u2028two"]
-    chat_id = app.chats.send(None, "Hi 🦜", attachments=[Attachment("a.txt", "tides")])
-    app.chats.wait(chat_id)
-    app.chats.store.set_note(chat_id, "Rain.")
-    app.chats.edit(messages_of(app, chat_id)[0].id, "Hello")
-    app.chats.set_pinned(messages_of(app, chat_id)[0].id, True)
-    chat, store = app.chats.chat(chat_id), app.chats.store
-    parts = (chat, app.chats.participants_of(chat), store.messages.with_versions(chat_id))
-    assert as_markdown(*parts) == "# Hi 🦜\n\n## User\n\n*Attached: a.txt*\n\nHello\n\n## Assistant\n\nLine\u2028two\n"
-
-    texts = texts_of(app, chat_id)
-    (file := tmp_path / "out.jsonl").write_text(as_json_lines(*parts), encoding="utf-8")
-    app.chats.delete(chat_id)
-    assert run_import([file], app.importer, as_json=True) == 0
-    (copy,) = store.chats()
-    first = messages_of(app, copy.id)[0]
-    assert (texts_of(app, copy.id), copy.note, first.versions) == (texts, "Rain.", 2)
-    assert first.pinned and first.attachments == (Attachment("a.txt", "tides"),)
-
-
-def test_search_finds_every_word_in_any_script_and_only_what_is_on_show(app, model):
-    def found(query):
-        return [hit.found for hit in app.chats.store.search(query) if hit.position is not None]
-
-    model.script = ["Маяк", ' says "100%"']
-    chat = say(app, say(app, None, "The lighthouse keeper"), "灯台守は東京にいます")
-    assert found("KEEPER light") == ["keeper"] and found("light nowhere") == []
-    assert found("東京") == ["東京"] and found("灯台守") == ["灯台守"]
-    assert found("маяк") == ["Маяк"] * 2 and found('"100%"') == ['"100%"'] * 2
-    assert found("мА") == ["Ма"] * 2 and found("tH")[0] == "Th" and found("%") == ["%"] * 2  # noqa: RUF001
-    assert found("NOT OR *") == found("_") == found(" ") == []
-
-    first, reply, *_, last = messages_of(app, chat)
-    app.chats.edit(first.id, "The ferry")
-    app.chats.set_deleted(reply.id, True)
-    model.script = [" goodbye"]
-    app.chats.continue_reply(chat)
-    app.chats.wait(chat)
-    assert found("keeper") == [] and [hit.position for hit in app.chats.store.search("Маяк goodbye")] == [last.position]
-    assert [hit.chat_id for hit in app.chats.store.search("keeper")] == [chat]  # by its name
-    app.chats.delete(chat)
-    assert found("ferry") == []

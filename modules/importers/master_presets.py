@@ -7,25 +7,25 @@ from typing import Any
 from ..conversation.characters.formats.fields import Fields
 from .left_behind import left_behind
 from .presets import Preset, is_preset, read_preset
-from .settings import Preferences, read_settings
+from .settings import ImportedSettings, read_settings
 
 
 @dataclass(frozen=True)
-class Setup:
+class MasterPreset:
     """A preset of Longtalk's is samplers alone, so the prompt and the sizes are settings."""
 
     preset: Preset | None
-    preferences: Preferences
+    settings: ImportedSettings
 
 
-def is_setup(document: Any) -> bool:
+def is_master_preset(document: Any) -> bool:
     if not isinstance(document, dict) or "power_user" in document:
         return False
     is_master_export = isinstance(document.get("sysprompt"), dict) or isinstance(document.get("preset"), dict)
     return is_master_export or bool(document.keys() & {"prompt_order", "openai_max_context", "main_prompt"})
 
 
-def read_setup(document: dict[str, Any], reply_tokens: int) -> Setup:
+def read_master_preset(document: dict[str, Any], reply_tokens: int) -> MasterPreset:
     file = Fields(document, "The preset")
     samplers = file.part("preset") if isinstance(document.get("preset"), dict) else file
     system = file.part("sysprompt")
@@ -36,11 +36,11 @@ def read_setup(document: dict[str, Any], reply_tokens: int) -> Setup:
         "truncation_length": samplers.take("openai_max_context", "max_length"),
         "max_new_tokens": samplers.take("openai_max_tokens", "genamt"),
     }
-    preferences = read_settings(theirs, reply_tokens)
+    settings = read_settings(theirs, reply_tokens)
     preset = read_preset(samplers.rest) if is_preset(samplers.rest) else None
     unread = system.unread() + ([] if preset and samplers is file else file.unread())
-    notes = (*preferences.notes, *left_behind(after, "These prompts stayed behind"), *left_behind(unread))
-    return Setup(preset, replace(preferences, notes=notes))
+    notes = (*settings.notes, *left_behind(after, "These prompts stayed behind"), *left_behind(unread))
+    return MasterPreset(preset, replace(settings, notes=notes))
 
 
 def _prompts_around_the_chat(file: Fields) -> tuple[list[str], list[str]]:
