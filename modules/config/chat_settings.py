@@ -38,7 +38,8 @@ class ChatSettings(Schema):
         Control(
             "Context",
             "Truncation step",
-            "The share of the prompt that leaves at once, so the prefix cache lasts. 0 keeps all that fits, slowly.",
+            "The share of the prompt that leaves at once. Between steps, the prefix cache spares the model reading "
+            "the chat again. 0 keeps all that fits, and is slower.",
             step=0.01,
         ),
     ] = 0.25

@@ -43,7 +43,10 @@ class ModelSettings(Schema):
         ),
     ] = True
     draft_model: Annotated[
-        str, Control("Speed", "Draft model", "A much smaller model of the same family, to propose tokens. Optional.")
+        str,
+        Control(
+            "Speed", "Draft model", "A much smaller model of the same family, to propose tokens. Optional.", lines=1
+        ),
     ] = ""
     rope_freq_base: Annotated[
         float, Field(ge=0), Control("Rope", "RoPE base", "The base of the frequencies. 0 asks the model.")
