@@ -35,11 +35,11 @@ def seven_b_like(sibling: Path, folder: Path) -> Path:
 
 def gguf_files(model: Path, stem: Path, llama_quantize: Path) -> tuple[Path, Path]:
     """F16 and Q4_0, made unless they are there."""
-    half, packed = (stem.with_name(f"{stem.name}-{kind}.gguf") for kind in ("f16", "q4_0"))
-    if not packed.exists():
+    half, quantized = (stem.with_name(f"{stem.name}-{kind}.gguf") for kind in ("f16", "q4_0"))
+    if not quantized.exists():
         _write_half(model, half)
-        subprocess.run([llama_quantize, half, packed, "Q4_0"], check=True, capture_output=True)
-    return half, packed
+        subprocess.run([llama_quantize, half, quantized, "Q4_0"], check=True, capture_output=True)
+    return half, quantized
 
 
 def take_weights_from(file: Path, model: Any) -> None:

@@ -1,7 +1,7 @@
-"""Runs tests/gpu, then the users' cases on random GPTQ weights, each under its cap on the card's memory.
+"""Runs tests/gpu, then the users' cases on random GPTQ weights, each under its cap on VRAM.
 
 It needs no download and no UI package. The peer is transformers' `generate` on 16-bit weights of
-the same shape: on the card whole, or under accelerate's offload where Longtalk is split too.
+the same shape: on the GPU whole, or under accelerate's offload where Longtalk is split too.
 """
 
 import argparse
@@ -34,7 +34,7 @@ from modules.loaders.checkpoints import gptq
 from .bandwidth import read_bandwidth
 
 ROOT = Path(__file__).parents[1]
-CARD, GIB = "cuda:0", 1 << 30
+GPU, GIB = "cuda:0", 1 << 30
 CONTEXT_TOKENS, NEW_TOKENS, GROUP = 2048, 32, 128
 # Hidden size, inner size, blocks and heads; then the caps to try, in GiB.
 CASES = {
@@ -86,9 +86,9 @@ def _parameters(config: Any) -> int:
 
 
 def peer_speed(config: Any, cap_bytes: int | None) -> float:
-    device = torch.device(CARD if torch.cuda.is_available() else CPU)
+    device = torch.device(GPU if torch.cuda.is_available() else CPU)
     if torch.cuda.is_available() and 2.2 * _parameters(config) > torch.cuda.mem_get_info()[0]:
-        cap_bytes = cap_bytes or torch.cuda.mem_get_info()[0]  # in 16 bits it is too large for this card
+        cap_bytes = cap_bytes or torch.cuda.mem_get_info()[0]  # in 16 bits it is too large for this GPU
     with init_empty_weights():
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
     for name, empty in model.named_parameters():  # the values do not change the time
@@ -108,7 +108,7 @@ def peer_speed(config: Any, cap_bytes: int | None) -> float:
     return count / (time.perf_counter() - started)
 
 
-def cap_card(cap_bytes: int | None) -> None:
+def cap_vram(cap_bytes: int | None) -> None:
     gc.collect()
     if torch.cuda.is_available():
         torch.cuda.empty_cache()
@@ -120,11 +120,11 @@ def cap_card(cap_bytes: int | None) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=["7B", "13B"], help="7B, 13B, or tiny to try this script")
-    shapes, has_card = parser.parse_args().shapes, torch.cuda.is_available()
+    shapes, has_gpu = parser.parse_args().shapes, torch.cuda.is_available()
     failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--confcutdir", "tests/gpu", "tests/gpu"], cwd=ROOT)
 
-    print(torch.cuda.get_device_name() if has_card else "There is no card, so these are the CPU's figures.")
-    bytes_a_second = read_bandwidth(torch.device(CARD if has_card else CPU))
+    print(torch.cuda.get_device_name() if has_gpu else "There is no GPU, so these are the CPU's figures.")
+    bytes_a_second = read_bandwidth(torch.device(GPU if has_gpu else CPU))
     for shape in shapes:
         (hidden, inner, blocks, heads), caps = CASES[shape]
         sizes = {
@@ -139,20 +139,18 @@ def main() -> None:
             model = footprint_of(describe(folder), "as-saved")
             for cap in caps:
                 free = (
-                    {CARD: min(cap * GIB, torch.cuda.get_device_properties(0).total_memory - GIB // 2)}
-                    if has_card
+                    {GPU: min(cap * GIB, torch.cuda.get_device_properties(0).total_memory - GIB // 2)}
+                    if has_gpu
                     else {}
                 )
                 plan = plan_for(
                     model, MemoryOptions(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0}
                 )
-                on_gpu = plan.usage.get(CARD)
-                cap_card(
-                    free[CARD] - on_gpu.runtime if on_gpu else None
-                )  # torch's cap does not count CUDA's own memory
+                on_gpu = plan.usage.get(GPU)
+                cap_vram(free[GPU] - on_gpu.runtime if on_gpu else None)  # torch's cap does not count CUDA's own memory
                 ours = our_speed(folder, plan)
-                peak = torch.cuda.max_memory_reserved() if has_card else 0
-                cap_card(None)
+                peak = torch.cuda.max_memory_reserved() if has_gpu else 0
+                cap_vram(None)
                 theirs = peer_speed(config, cap * GIB if on_gpu and CPU in plan.blocks else None)
                 read_bytes = sum(model.block_bytes) + model.outer_bytes / 2  # the embedding is only looked up
                 result = {

@@ -34,7 +34,7 @@ LAST_TEXT_ENDS_WITH = (
 
 def add_chat(services: Services, length: int, number: int) -> str:
     texts = [f"{text}.{number}" for text in passages(length)]
-    messages = [NewMessage("assistant" if place % 2 else "user", [text]) for place, text in enumerate(texts)]
+    messages = [NewMessage("assistant" if position % 2 else "user", [text]) for position, text in enumerate(texts)]
     return services.chats.store.create(NewChat(f"Chat {number}", messages))
 
 

@@ -1,7 +1,7 @@
 """KL divergence from the 16-bit model, and size: `--quantize` beside llama.cpp's files of the same model.
 
 Ours runs as it does for users, with 8-bit activations and a 16-bit cache. A GGUF file's weights
-are unpacked and run in float32, which if anything flatters it. Llama-family models only.
+are dequantized and run in float32, which if anything flatters it. Llama-family models only.
 """
 
 import argparse
@@ -39,10 +39,10 @@ def compare(
     ids = AutoTokenizer.from_pretrained(folder).encode(text or prose(), verbose=False)
     starts = range(0, len(ids) - PASSAGE_TOKENS, len(ids) // count)
     passages = [ids[start : start + PASSAGE_TOKENS] for start in starts][:count]
-    stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    original = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
     def transformers_logits(passage: list[int]) -> Any:
-        return stock(torch.tensor([passage])).logits[0]
+        return original(torch.tensor([passage])).logits[0]
 
     truths = [transformers_logits(passage).log_softmax(-1) for passage in passages]
 
@@ -60,14 +60,14 @@ def compare(
         assert isinstance(backend, TorchBackend)
         report(precision, sizes.weight_bytes, partial(_our_logits, backend))
     for file in gguf_files:
-        take_weights_from(file, stock)
+        take_weights_from(file, original)
         report(file.name, file.stat().st_size, transformers_logits)
 
 
 @torch.inference_mode()
 def _our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
-    backend.runner.start_afresh()
-    return torch.cat([backend.runner.read(part, every_position=True) for part in (passage[:256], passage[256:])])
+    backend.runner.reset()
+    return torch.cat([backend.runner.forward(part, every_position=True) for part in (passage[:256], passage[256:])])
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ Step = tuple[str, Callable[[], object]]
 def write_files(folder: Path, times: int) -> tuple[Path, Path]:
     """A chat, and a folder of cards of which the first has a lorebook."""
     log, cards = folder / "chat.jsonl", folder / "cards"
-    said = [{"is_user": bool(place % 2), "mes": text} for place, text in enumerate(passages(MESSAGES * times))]
+    said = [{"is_user": bool(position % 2), "mes": text} for position, text in enumerate(passages(MESSAGES * times))]
     log.write_text("\n".join(map(json.dumps, said)))
     entries = [{"keys": [f"key{n}"], "content": text} for n, text in enumerate(passages(LORE_ENTRIES * times))]
     cards.mkdir()
@@ -90,7 +90,8 @@ def steps(folder: Path, times: int) -> Iterator[Step]:
 
         roles = ("assistant", "user")
         messages = [
-            {"role": roles[place % 2], "content": text} for place, text in enumerate(passages(MESSAGES * times // 10))
+            {"role": roles[position % 2], "content": text}
+            for position, text in enumerate(passages(MESSAGES * times // 10))
         ]
         body = {"messages": messages, "max_prompt_tokens": 8192}
         yield "Fit a tenth of the chat through the API", partial(http.post, "/v1/chat/completions", json=body)

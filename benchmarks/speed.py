@@ -27,14 +27,14 @@ from .work import FIRST_TOKEN, LONG_PROMPT_TOKENS, READ, WRITE_EMPTY, WRITE_HALF
 RANDOM = "7B-like"
 MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", RANDOM)
 PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality", "avx2")
-OURS, DEFAULT, TUNED, STOCK, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
+OURS, DEFAULT, TUNED, TRANSFORMERS, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
 # llama.cpp's best flags for each kind of work. --cache-reuse is approximate, and does nothing with several slots.
 BEST_FLAGS = {
     "chat": "-np 1 -fa off --cache-reuse 32",
     "read": "-np 1 -fa off",
     "rewrite": "-np 1 -fa off --spec-type ngram-simple",
 }
-STOCK_PATIENCE_SECONDS = 100
+TRANSFORMERS_PATIENCE_SECONDS = 100
 AVX2_ALONE = ("NUMBA_CPU_NAME=haswell", "NUMBA_CPU_FEATURES=+avx2,+fma,+f16c")
 
 Task = Callable[[Server, int], Figures]
@@ -74,7 +74,9 @@ class Table:
     def show(self, bytes_read: dict[str, int]) -> None:
         bandwidth = statistics.median(self._bandwidths)
         print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.0f} GB/s.\n")
-        names = [name for name in (OURS, DEFAULT, TUNED, STOCK, NF4) if any(name in row for row in self.rows.values())]
+        names = [
+            name for name in (OURS, DEFAULT, TUNED, TRANSFORMERS, NF4) if any(name in row for row in self.rows.values())
+        ]
         print_row("Tokens a second: median (range)", *names, "To its default", "To its best", "Share of bandwidth")
         print_row(*["---"] * (len(names) + 4))
         for row, figures in self.rows.items():
@@ -82,7 +84,7 @@ class Table:
             cells = {
                 name: _short(typical(runs)) + f" ({_short(min(runs))} to {_short(max(runs))})" * (len(runs) > 1)
                 if runs
-                else f"under {LONG_PROMPT_TOKENS / STOCK_PATIENCE_SECONDS:.0f}"
+                else f"under {LONG_PROMPT_TOKENS / TRANSFORMERS_PATIENCE_SECONDS:.0f}"
                 for name, runs in figures.items()
             }
             speeds = {
@@ -98,12 +100,12 @@ class Table:
 def compare(name: str, setting: Setting) -> None:
     is_random, stem = name == RANDOM, setting.folder / Path(name).name
     model = seven_b_like(Path(spec_for(MODELS[1]).location), stem) if is_random else Path(spec_for(name).location)
-    half, packed = gguf_files(model, stem, setting.llama_cpp / "llama-quantize")
+    half, quantized = gguf_files(model, stem, setting.llama_cpp / "llama-quantize")
     # Random weights neither chat nor copy, and have no quality to lose.
     parts = [part for part in setting.parts if not is_random or part in ("read", "16-bit")]
 
     def ours(*flags: object) -> Program:
-        files = setting.folder / "gguf" if packed in flags else setting.folder  # two servers cannot share them
+        files = setting.folder / "gguf" if quantized in flags else setting.folder  # two servers cannot share them
         start = [sys.executable, "server.py", "--user-data-dir", files, "--model", model, "--cpu"]
         return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
 
@@ -112,7 +114,7 @@ def compare(name: str, setting: Setting) -> None:
         return Program(name, [*start, *flags.split(), "--port"], rereads_every_turn=not flags)
 
     def at_four_bits(part: str) -> list[Program]:
-        return [ours(*setting.our_flags), theirs(DEFAULT, packed), theirs(TUNED, packed, BEST_FLAGS[part])]
+        return [ours(*setting.our_flags), theirs(DEFAULT, quantized), theirs(TUNED, quantized, BEST_FLAGS[part])]
 
     table, work = Table(), Work(model)
     if "read" in parts:
@@ -125,10 +127,10 @@ def compare(name: str, setting: Setting) -> None:
     if "chat" in parts:
         table.measure(at_four_bits("chat"), [work.chat], runs=1, together=False)
     if "transformers" in parts and "read" in parts:
-        stock = [sys.executable, "-m", "benchmarks.stock_server", model]
+        server = [sys.executable, "-m", "benchmarks.transformers_server", model]
         programs = [
-            Program(label, [*stock, *flags, "--port"], patience_seconds=STOCK_PATIENCE_SECONDS)
-            for label, flags in ((STOCK, []), (NF4, ["--nf4"]))
+            Program(label, [*server, *flags, "--port"], patience_seconds=TRANSFORMERS_PATIENCE_SECONDS)
+            for label, flags in ((TRANSFORMERS, []), (NF4, ["--nf4"]))
         ]
         table.measure(programs, [work.short_prompt, work.long_prompt], runs=1, together=False)
 
@@ -139,7 +141,7 @@ def compare(name: str, setting: Setting) -> None:
     if "avx2" in parts:  # the llama.cpp that comes with Longtalk stops at AVX2
         narrowed = Program(OURS, ["env", *AVX2_ALONE, *ours(*setting.our_flags).command])
         (table := Table()).measure(
-            [narrowed, replace(ours("--model", packed), name=DEFAULT)],
+            [narrowed, replace(ours("--model", quantized), name=DEFAULT)],
             [work.long_prompt, work.short_prompt],
             setting.runs,
         )
@@ -147,7 +149,7 @@ def compare(name: str, setting: Setting) -> None:
         table.show(bytes_read)
     if "quality" in parts:
         print()
-        quality.compare(str(model), [packed], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
+        quality.compare(str(model), [quantized], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
 
 
 def _short(figure: float) -> str:
@@ -155,9 +157,13 @@ def _short(figure: float) -> str:
 
 
 def _bytes_read_for_a_token(model: Path) -> dict[str, int]:
-    packed, half = (footprint_of(describe(model), precision) for precision in ("4-bit", "as-saved"))
-    cache = 2 * sum(packed.cached_values) * LONG_PROMPT_TOKENS
-    return {WRITE_EMPTY: packed.weight_bytes, WRITE_LONG: packed.weight_bytes + cache, WRITE_HALF: half.weight_bytes}
+    quantized, half = (footprint_of(describe(model), precision) for precision in ("4-bit", "as-saved"))
+    cache = 2 * sum(quantized.cached_values) * LONG_PROMPT_TOKENS
+    return {
+        WRITE_EMPTY: quantized.weight_bytes,
+        WRITE_LONG: quantized.weight_bytes + cache,
+        WRITE_HALF: half.weight_bytes,
+    }
 
 
 def main() -> None:

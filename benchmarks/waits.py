@@ -80,12 +80,12 @@ def as_a_program(page: Page, flags: list[str]) -> dict[str, list[float]]:
             starts.append(time.perf_counter() - started)
             if run == 0:
                 page.locator(".badge .ready").wait_for(timeout=0)
-                family = [root := psutil.Process(server.pid), *root.children(recursive=True)]
+                processes = [root := psutil.Process(server.pid), *root.children(recursive=True)]
                 time.sleep(2)
-                for process in family:
+                for process in processes:
                     process.cpu_percent()
                 time.sleep(IDLE_SECONDS)
-                idle.append(sum(process.cpu_percent() for process in family))
+                idle.append(sum(process.cpu_percent() for process in processes))
             page.goto("about:blank")
             server.terminate()
             server.communicate()

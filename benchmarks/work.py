@@ -18,7 +18,7 @@ WINDOW_TOKENS, LONG_PROMPT_TOKENS, NEW_TOKENS = 2048, 2000, 48
 TURNS, PAUSE_SECONDS = 8, 12
 PASSAGE_TOKENS = 256
 SUBJECTS = ("a lighthouse", "a fox", "a night train", "a clockmaker", "a flood", "an orchard", "a thief", "a comet")
-# New text, so that guessing ahead gains no more than it does in a chat.
+# New text, so that speculative decoding gains no more than it does in a chat.
 FREE_WRITING = {"max_tokens": NEW_TOKENS, "temperature": 0.7, "ignore_eos": True}
 
 Figures = dict[str, list[float]]

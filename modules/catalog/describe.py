@@ -152,8 +152,8 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
     if method == "bitsandbytes" or declared.get("load_in_4bit") or declared.get("load_in_8bit"):
         bits = 4 if declared.get("load_in_4bit") else 8
         return Description(folder, weights, "bnb", "bitsandbytes", bits, _bnb_parameters(shapes))
-    if method in (None, "gptq", "awq", "compressed-tensors") and (packed := _describe_packed(shapes, config)):
-        return Description(folder, weights, "gptq", *packed, {"bits": packed[1]})
+    if method in (None, "gptq", "awq", "compressed-tensors") and (quantized := _describe_quantized(shapes, config)):
+        return Description(folder, weights, "gptq", *quantized, {"bits": quantized[1]})
     if method:
         layout = declared.get("checkpoint_format") or declared.get("format") or method
         raise BadModel(
@@ -164,8 +164,8 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
     return Description(folder, weights, "hf", "", 32 if is_wide else 16, parameters)
 
 
-def _describe_packed(shapes: Shapes, config: dict[str, Any]) -> tuple[str, int | None, int | None] | None:
-    """(format, bits, parameters), or None if nothing is packed."""
+def _describe_quantized(shapes: Shapes, config: dict[str, Any]) -> tuple[str, int | None, int | None] | None:
+    """(format, bits, parameters), or None if nothing is quantized."""
     words = {name: shape for name, shape in shapes.items() if name.endswith((".qweight", ".weight_packed"))}
     if not words:
         return None

@@ -14,7 +14,7 @@ class FitReport:
     # Under the user's limits, which is what is allocated; and with all the context that there is room for.
     plan: Plan
     longest: Plan
-    words: str
+    advice: str
 
     def as_json(self) -> dict[str, Any]:
         plan = self.longest
@@ -24,7 +24,7 @@ class FitReport:
             "context_tokens": plan.context_tokens,
             "layers": plan.layers,
             "bytes": sizes,
-            "advice": self.words,
+            "advice": self.advice,
         }
 
     def as_text(self) -> str:
@@ -41,36 +41,36 @@ class FitReport:
                 f"{device_name(device)}, {self.plan.layers.get(device, 0)} layers",
                 f"  [{bar:<40.40}] {sizes}; {left}",
             ]
-        return "\n".join([*lines, self.words])
+        return "\n".join([*lines, self.advice])
 
 
 def device_name(device: str) -> str:
     if not is_gpu(device):
         return {CPU: "Main memory", DISK: "Disk"}[device]
-    return f"Graphics card {int(device.partition(':')[2] or 0) + 1}"
+    return f"GPU {int(device.partition(':')[2] or 0) + 1}"
 
 
 def check_fit(
     model: Footprint,
     at_four_bits: Footprint | None,
-    memory_options: MemoryOptions,
+    options: MemoryOptions,
     free: dict[str, int],
     reply_tokens: int,
 ) -> FitReport:
-    plan = plan_for(model, memory_options, free)
-    longest = with_longest_context(plan, model, memory_options)
-    wants_cards = plan.fits and any(map(is_gpu, free)) and memory_options.gpu_layers is None
+    plan = plan_for(model, options, free)
+    longest = with_longest_context(plan, model, options)
+    wants_gpus = plan.fits and any(map(is_gpu, free)) and options.gpu_layers is None
 
     def helps(other_model: Footprint, **changes: Any) -> bool:
-        other = plan_for(other_model, replace(memory_options, **changes), free)
-        return other.fits and (not wants_cards or all(map(is_gpu, other.blocks)))
+        other = plan_for(other_model, replace(options, **changes), free)
+        return other.fits and (not wants_gpus or all(map(is_gpu, other.blocks)))
 
     remedies = []
-    prompt_tokens = longest_that_fits(model, memory_options, free, on_cards_alone=wants_cards) - reply_tokens
+    prompt_tokens = longest_that_fits(model, options, free, on_gpus_alone=wants_gpus) - reply_tokens
     if prompt_tokens >= 256:
         remedies.append(f"lower the maximum prompt size to {prompt_tokens:,}")
-    if memory_options.cache_bits == 16 and helps(model, cache_bits=8):
-        remedies.append("use an 8-bit cache (--cache-type 8)")
+    if options.cache_bits == 16 and helps(model, cache_bits=8):
+        remedies.append("use an 8-bit KV cache (--cache-type 8)")
     if at_four_bits and helps(at_four_bits):
         remedies.append("load it at 4 bits (--quantize 4)")
     if not plan.fits and helps(model, disk=True):
@@ -78,15 +78,16 @@ def check_fit(
 
     if not plan.fits:
         device, usage = next((device, usage) for device, usage in plan.usage.items() if usage.total > free[device])
-        need = f"{in_bytes(usage.total)} of {device_name(device).lower()} and has {in_bytes(free[device])}"
+        memory = f"VRAM on {device_name(device)}" if is_gpu(device) else device_name(device).lower()
+        need = f"{in_bytes(usage.total)} of {memory} and has {in_bytes(free[device])}"
         remedies.append("close other programs, or choose a smaller model")
         return FitReport(plan, longest, f"It does not fit: it needs {need}. To run it, {'; or '.join(remedies)}.")
 
-    words = f"It fits, with room for {longest.context_tokens:,} tokens."
+    advice = f"It fits, with room for {longest.context_tokens:,} tokens."
     slow = len(plan.blocks) - sum(map(is_gpu, plan.blocks))
     if DISK in plan.blocks:
-        words += f" {plan.layers[DISK]} layers are read from the disk for every token, which is very slow."
-    elif wants_cards and slow:
-        words += f" {slow} of its {len(plan.blocks)} layers run on the processor, which is slower."
-        words += f" To put all of it on the card, {'; or '.join(remedies)}." if remedies else ""
-    return FitReport(plan, longest, words)
+        advice += f" {plan.layers[DISK]} layers are read from the disk for every token, which is very slow."
+    elif wants_gpus and slow:
+        advice += f" {slow} of its {len(plan.blocks)} layers run on the processor, which is slower."
+        advice += f" To put all of it on the GPU, {'; or '.join(remedies)}." if remedies else ""
+    return FitReport(plan, longest, advice)

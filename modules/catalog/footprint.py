@@ -36,7 +36,7 @@ class Footprint:
     longest_context: int
     loader: str
     is_quantized: bool
-    # The most that passes through main memory at one time on its way to being packed.
+    # The most that passes through main memory at one time on its way to being quantized.
     loading_bytes: int = 0
     # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
     loads_whole: bool = False
@@ -117,11 +117,11 @@ def has_only_a_config(path: Path) -> bool:
 def footprint_from_config(folder: Path, precision: Precision) -> Footprint:
     """For a model whose weights are not here, supposing that it is built as Llama and its kin are."""
     config = read_json(folder / "config.json")
-    packing = read_json(file) if (file := folder / "quantize_config.json").is_file() else {}
-    packing |= config.get("quantization_config") or {}
-    loader = "gptq" if "bits" in packing else "hf"
-    shapes = _supposed_shapes(_Sizes(config), packing.get("bits"), packing.get("group_size", -1))
-    return _footprint(config, shapes, loader, "as-saved" if packing else precision, 2, 0)
+    quantization = read_json(file) if (file := folder / "quantize_config.json").is_file() else {}
+    quantization |= config.get("quantization_config") or {}
+    loader = "gptq" if "bits" in quantization else "hf"
+    shapes = _assumed_shapes(_Sizes(config), quantization.get("bits"), quantization.get("group_size", -1))
+    return _footprint(config, shapes, loader, "as-saved" if quantization else precision, 2, 0)
 
 
 class _Sizes:
@@ -153,7 +153,7 @@ class _Sizes:
         return next((value for key in keys if isinstance(value := self.text.get(key), int) and value >= 0), 0)
 
 
-def _supposed_shapes(sizes: _Sizes, bits: int | None, group: int) -> Shapes:
+def _assumed_shapes(sizes: _Sizes, bits: int | None, group: int) -> Shapes:
     queries, keys = sizes.heads * sizes.head_size, sizes.key_heads * sizes.head_size
     inner = sizes.first("moe_intermediate_size") or sizes.inner
     layers = {"q_proj": (queries, sizes.hidden), "o_proj": (sizes.hidden, queries)}

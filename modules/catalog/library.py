@@ -29,7 +29,7 @@ class Library:
         self.added_loaders: dict[str, str] = {}
 
     def models(self) -> dict[str, Path]:
-        """Each name is one that `find` accepts. Where two places have a name, the first wins."""
+        """Each name is one that `find` accepts. Where two folders have a name, the first wins."""
         found: dict[str, Path] = {}
         for root in self._roots():
             added = (file for suffix in self.added_loaders for file in root.glob(f"*{suffix}"))
@@ -87,8 +87,8 @@ class Library:
         return sorted({file.parent.relative_to(root).as_posix() for root, file in found})
 
     def find_lora(self, name: str) -> Path:
-        places = [inside(root, name) for root in self._lora_roots if is_plain_name(name)]
-        for folder in (*places, Path(name).expanduser().absolute()):
+        folders = [inside(root, name) for root in self._lora_roots if is_plain_name(name)]
+        for folder in (*folders, Path(name).expanduser().absolute()):
             if os.path.isdir(folder):
                 return folder
         raise BadModel(f"There is no LoRA named {name}; put its folder in {self.paths.loras}.")

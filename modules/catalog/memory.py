@@ -27,16 +27,16 @@ CGROUP_FILES = (
 )
 
 
-def free_memory(disk_folder: Path, loader: str, memory_options: MemoryOptions) -> dict[str, int]:
-    """Bytes by device that this loader can use, cards first."""
+def free_memory(disk_folder: Path, loader: str, options: MemoryOptions) -> dict[str, int]:
+    """Bytes by device that this loader can use, GPUs first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
     if loader == "gguf":  # the llama.cpp that comes with Longtalk is built without CUDA
-        can_use_cards = has_own_llama_server()
+        can_use_gpus = has_own_llama_server()
     else:
-        can_use_cards = _torch_has_cuda()
-        main -= CUDA_LIBRARY_BYTES * can_use_cards
+        can_use_gpus = _torch_has_cuda()
+        main -= CUDA_LIBRARY_BYTES * can_use_gpus
     return {
-        **_divided(main, _cards() if can_use_cards else {}, memory_options),
+        **_divided(main, _gpus() if can_use_gpus else {}, options),
         DISK: shutil.disk_usage(disk_folder).free,
     }
 
@@ -45,24 +45,24 @@ def has_own_llama_server() -> bool:
     return shutil.which("llama-server") is not None
 
 
-def within_limits(free: Mapping[str, int], memory_options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:
+def within_limits(free: Mapping[str, int], options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:
     """The user's caps on `free`. With `suppose` they describe a computer, whatever this one has."""
-    cards = {device: size for device, size in free.items() if device not in (CPU, DISK)}
-    if memory_options.gpu_bytes is not None:
-        wished = {f"cuda:{index}": size for index, size in enumerate(memory_options.gpu_bytes)}
+    gpus = {device: size for device, size in free.items() if device not in (CPU, DISK)}
+    if options.gpu_bytes is not None:
+        limits = {f"cuda:{index}": size for index, size in enumerate(options.gpu_bytes)}
         if suppose:
-            cards = wished
+            gpus = limits
         elif sys.platform == "darwin":  # its memory is shared, so only the user can say how to divide it
-            cards = {"mps": memory_options.gpu_bytes[0]}
+            gpus = {"mps": options.gpu_bytes[0]}
         else:
-            cards = {card: min(size, wished[card]) for card, size in cards.items() if card in wished}
-    main = free[CPU] - cards.get("mps", 0)
-    if memory_options.cpu_bytes is not None:
+            gpus = {gpu: min(size, limits[gpu]) for gpu, size in gpus.items() if gpu in limits}
+    main = free[CPU] - gpus.get("mps", 0)
+    if options.cpu_bytes is not None:
         main = max(
             0,
-            memory_options.cpu_bytes - SERVER_BYTES if suppose else min(main, memory_options.cpu_bytes - SERVER_BYTES),
+            options.cpu_bytes - SERVER_BYTES if suppose else min(main, options.cpu_bytes - SERVER_BYTES),
         )
-    return {**(cards if memory_options.gpu_layers != 0 else {}), CPU: main, DISK: free[DISK]}
+    return {**(gpus if options.gpu_layers != 0 else {}), CPU: main, DISK: free[DISK]}
 
 
 def container_room(root: Path) -> Iterator[int]:
@@ -80,24 +80,24 @@ def container_room(root: Path) -> Iterator[int]:
                 yield int((folder / limit).read_text()) - int((folder / used).read_text()) + cache
 
 
-def visible_cards(report: str, visible: str | None) -> dict[str, int | None]:
-    """`report` has a line of "index, uuid, free MiB" for each card; `visible` is CUDA_VISIBLE_DEVICES.
+def visible_gpus(report: str, visible: str | None) -> dict[str, int | None]:
+    """`report` has a line of "index, uuid, free MiB" for each GPU; `visible` is CUDA_VISIBLE_DEVICES.
 
-    A card with unified memory, such as a DGX Spark's, reports "[N/A]" and gets None.
+    A GPU with unified memory, such as a DGX Spark's, reports "[N/A]" and gets None.
     """
-    cards = re.findall(r"^(\d+), (\S+), (\d*)", report, re.MULTILINE)
+    gpus = re.findall(r"^(\d+), (\S+), (\d*)", report, re.MULTILINE)
     if visible is not None:
         names = [name.strip() for name in visible.split(",") if name.strip()]
-        cards = [card for name in names for card in cards if name == card[0] or card[1].startswith(name)]
-    return {f"cuda:{index}": int(free) << 20 if free else None for index, (_, _, free) in enumerate(cards)}
+        gpus = [gpu for name in names for gpu in gpus if name == gpu[0] or gpu[1].startswith(name)]
+    return {f"cuda:{index}": int(free) << 20 if free else None for index, (_, _, free) in enumerate(gpus)}
 
 
-def _divided(main: int, cards: Mapping[str, int | None], memory_options: MemoryOptions) -> dict[str, int]:
-    """What a card with unified memory will use is taken out of main memory, so that no byte is planned twice."""
-    unified = [card for card, size in cards.items() if size is None]
-    free = {card: int(main * UNIFIED_SHARE / len(unified)) if size is None else size for card, size in cards.items()}
-    used = within_limits({**free, CPU: main, DISK: 0}, memory_options)
-    return {**free, CPU: main - sum(used.get(card, 0) for card in unified)}
+def _divided(main: int, gpus: Mapping[str, int | None], options: MemoryOptions) -> dict[str, int]:
+    """What a GPU with unified memory will use is taken out of main memory, so that no byte is planned twice."""
+    unified = [gpu for gpu, size in gpus.items() if size is None]
+    free = {gpu: int(main * UNIFIED_SHARE / len(unified)) if size is None else size for gpu, size in gpus.items()}
+    used = within_limits({**free, CPU: main, DISK: 0}, options)
+    return {**free, CPU: main - sum(used.get(gpu, 0) for gpu in unified)}
 
 
 def _torch_has_cuda() -> bool:
@@ -106,10 +106,10 @@ def _torch_has_cuda() -> bool:
     return bool(re.search(r"^cuda.*= *'\d", version, re.MULTILINE))
 
 
-def _cards() -> dict[str, int | None]:
+def _gpus() -> dict[str, int | None]:
     try:
         command = ["nvidia-smi", "--query-gpu=index,uuid,memory.free", "--format=csv,noheader,nounits"]
         report = subprocess.run(command, capture_output=True, text=True, timeout=30).stdout
     except (OSError, subprocess.TimeoutExpired):
         return {}
-    return visible_cards(report, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return visible_gpus(report, os.environ.get("CUDA_VISIBLE_DEVICES"))

@@ -23,85 +23,83 @@ MB = 1 << 20
 CPU_RUNTIME_BYTES = 520 * MB
 BITSANDBYTES_RUNTIME_BYTES = 70 * MB
 LLAMA_CPP_RUNTIME_BYTES = 130 * MB
-# Not measured: CUDA's context and libraries on each card, and what they take of main memory.
-CARD_RUNTIME_BYTES = 600 * MB
-CARD_HOST_BYTES = 700 * MB
+# Not measured: CUDA's context and libraries on each GPU, and what they take of main memory.
+GPU_RUNTIME_BYTES = 600 * MB
+GPU_HOST_BYTES = 700 * MB
 # Of the main memory that is left over, a longer context may claim this share.
 SPARE_MEMORY_SHARE = 0.5
 
 
-def plan_for(model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int]) -> Plan:
-    """Fill the cards in order, then main memory, then the disk if that is allowed.
+def plan_for(model: Footprint, options: MemoryOptions, free: Mapping[str, int]) -> Plan:
+    """Fill the GPUs in order, then main memory, then the disk if that is allowed.
 
     The result does not fit if nothing does. Precision is never lowered.
     """
-    context = min(memory_options.context_tokens or memory_options.reserve_tokens, model.longest_context)
+    context = min(options.context_tokens or options.reserve_tokens, model.longest_context)
     count = len(model.block_bytes)
 
     def plan_with(blocks: list[str]) -> Plan:
-        return _priced(model, memory_options, free, tuple(blocks), context)
+        return _priced(model, options, free, tuple(blocks), context)
 
     blocks: list[str] = []
-    on_cards = count if memory_options.gpu_layers is None else min(count, memory_options.gpu_layers)
-    for card in filter(is_gpu, free):
-        while len(blocks) < on_cards and plan_with([*blocks, card]).usage[card].total <= free[card]:
-            blocks.append(card)
+    on_gpus = count if options.gpu_layers is None else min(count, options.gpu_layers)
+    for gpu in filter(is_gpu, free):
+        while len(blocks) < on_gpus and plan_with([*blocks, gpu]).usage[gpu].total <= free[gpu]:
+            blocks.append(gpu)
 
     rest = count - len(blocks)
-    for on_disk in range(rest + 1 if memory_options.disk else 1):
+    for on_disk in range(rest + 1 if options.disk else 1):
         plan = plan_with(blocks + [CPU] * (rest - on_disk) + [DISK] * on_disk)
         if plan.usage[CPU].total <= free[CPU]:
             break
     return plan
 
 
-def with_longest_context(plan: Plan, model: Footprint, memory_options: MemoryOptions) -> Plan:
+def with_longest_context(plan: Plan, model: Footprint, options: MemoryOptions) -> Plan:
     """The same placement, with the memory that no layer needs given to the cache."""
-    if memory_options.context_tokens or not plan.fits or DISK in plan.blocks:
+    if options.context_tokens or not plan.fits or DISK in plan.blocks:
         return plan
     used = plan.usage[CPU].total
     room = plan.free | {CPU: used + int((plan.free[CPU] - used) * SPARE_MEMORY_SHARE)}
     lengths = range(plan.context_tokens, model.longest_context + 1)
     too_long = bisect_left(
-        lengths, True, key=lambda length: not _priced(model, memory_options, room, plan.blocks, length).fits
+        lengths, True, key=lambda length: not _priced(model, options, room, plan.blocks, length).fits
     )
-    return _priced(model, memory_options, plan.free, plan.blocks, lengths[too_long - 1])
+    return _priced(model, options, plan.free, plan.blocks, lengths[too_long - 1])
 
 
 def longest_that_fits(
-    model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int], *, on_cards_alone: bool = False
+    model: Footprint, options: MemoryOptions, free: Mapping[str, int], *, on_gpus_alone: bool = False
 ) -> int:
-    """The largest context below the wished one for which there is a plan; 0 if there is none."""
+    """The largest context below the requested one for which there is a plan; 0 if there is none."""
 
     def fails(length: int) -> bool:
-        plan = plan_for(model, replace(memory_options, context_tokens=length), free)
-        return not plan.fits or (on_cards_alone and not all(map(is_gpu, plan.blocks)))
+        plan = plan_for(model, replace(options, context_tokens=length), free)
+        return not plan.fits or (on_gpus_alone and not all(map(is_gpu, plan.blocks)))
 
-    lengths = range(
-        256, min(memory_options.context_tokens or memory_options.reserve_tokens, model.longest_context), 256
-    )
+    lengths = range(256, min(options.context_tokens or options.reserve_tokens, model.longest_context), 256)
     too_long = bisect_left(lengths, True, key=fails)
     return lengths[too_long - 1] if too_long else 0
 
 
 def _priced(
-    model: Footprint, memory_options: MemoryOptions, free: Mapping[str, int], blocks: tuple[str, ...], context: int
+    model: Footprint, options: MemoryOptions, free: Mapping[str, int], blocks: tuple[str, ...], context: int
 ) -> Plan:
     outer = blocks[0] if is_gpu(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
-    bytes_per_value = 2 if memory_options.cache_bits == 16 else 1 + 1 / 16
+    bytes_per_value = 2 if options.cache_bits == 16 else 1 + 1 / 16
     window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
     state_bytes = model.window_values * window_tokens * bytes_per_value + model.recurrent_bytes
 
     usage = {}
     for device in dict.fromkeys([*blocks, CPU]):
-        held = [index for index, place in enumerate(blocks) if place == device]
+        held = [index for index, where in enumerate(blocks) if where == device]
         weights = sum(model.block_bytes[index] for index in held) + model.outer_bytes * (device == outer)
         if device == DISK:
             usage[device] = Usage(weights)
             continue
         # Layers on the disk are computed on the CPU, one in memory at a time, and their cache stays there.
-        visiting = [index for index, place in enumerate(blocks) if place == DISK and device == CPU]
+        visiting = [index for index, where in enumerate(blocks) if where == DISK and device == CPU]
         cache = int(sum(model.cached_values[index] for index in held + visiting) * context * bytes_per_value)
         # Its own layers' share of the state; the context checkpoints of all layers are in main memory.
         states = len(held + visiting) / len(model.block_bytes) + LLAMA_CPP_CHECKPOINTS * (device == CPU)
@@ -112,26 +110,26 @@ def _priced(
             passes_through = model.loads_whole and is_split(blocks)
             elsewhere = model.weight_bytes - weights if passes_through else 0
             scratch = max(scratch, model.loading_bytes + elsewhere - cache)
-        usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_cards=is_gpu(outer)))
+        usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_gpus=is_gpu(outer)))
     return Plan(context, blocks, outer, usage, dict(free))
 
 
 def _scratch_bytes(model: Footprint, device: str, context: int) -> int:
-    """The largest step: one chunk of prompt, read at the end of a full cache."""
+    """The largest step: one chunk of prefill, at the end of a full cache."""
     activations = CHUNK_TOKENS * (4 * model.widest_layer + 12 * model.hidden_size)
     mask = 5 * CHUNK_TOKENS * context
     largest_weight = model.hidden_size * model.widest_layer
     if is_gpu(device):
         keys_and_values = max(model.cached_values) * context
         return 2 * (activations + keys_and_values + 3 * largest_weight * model.is_quantized) + mask + 64 * MB
-    # bitsandbytes unpacks a whole layer for each product.
-    unpacked = 4 * largest_weight * (model.loader == "bnb")
-    return 4 * activations + mask + unpacked + 32 * MB
+    # bitsandbytes dequantizes a whole layer for each matmul.
+    dequantized = 4 * largest_weight * (model.loader == "bnb")
+    return 4 * activations + mask + dequantized + 32 * MB
 
 
-def _runtime_bytes(model: Footprint, device: str, *, uses_cards: bool) -> int:
+def _runtime_bytes(model: Footprint, device: str, *, uses_gpus: bool) -> int:
     if is_gpu(device):
-        return CARD_RUNTIME_BYTES
+        return GPU_RUNTIME_BYTES
     if model.loader == "gguf":
-        return LLAMA_CPP_RUNTIME_BYTES + CARD_HOST_BYTES * uses_cards
-    return CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb") + CARD_HOST_BYTES * uses_cards
+        return LLAMA_CPP_RUNTIME_BYTES + GPU_HOST_BYTES * uses_gpus
+    return CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb") + GPU_HOST_BYTES * uses_gpus

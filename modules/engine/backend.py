@@ -13,10 +13,10 @@ from .model.lora import Adapters
 from .model.placement import Placement
 from .model_runner import ModelRunner
 from .sampling.detokenizer import Detokenizer, Vocabulary
-from .sampling.logits_processors import Grammars, Steering
+from .sampling.logits_processors import Grammars, LogitsProcessors
 from .sampling.sampler import Sampler
 from .speculative.draft_model import DraftModel
-from .speculative.proposers import Guesser
+from .speculative.proposers import Speculator
 
 
 class TorchBackend:
@@ -33,7 +33,7 @@ class TorchBackend:
         self.info, self.runner = info, runner
         self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
         self._speculates, self._draft = speculate and runner.can_rewind, draft
-        self._uses_a_card = placement.outer.is_gpu
+        self._uses_gpu = placement.outer.is_gpu
         self._adapters = Adapters(runner.model, placement)
         self._has_adapters = False
 
@@ -41,15 +41,15 @@ class TorchBackend:
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         self._adapters.set(adapters)
         self._has_adapters = bool(adapters)
-        self.runner.start_afresh()
+        self.runner.reset()
 
     @torch.inference_mode()
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
         if not (ids and self.runner.has_cache and max(ids) < self.runner.vocabulary_size):
             return False
-        steps = self.runner.read_ahead(ids, only_if_room)
-        if self._draft and self._draft.can_read(ids):
-            steps = chain(steps, self._draft.runner.read_ahead(ids, only_if_room))
+        steps = self.runner.prefill_ahead(ids, only_if_room)
+        if self._draft and self._draft.can_propose_after(ids):
+            steps = chain(steps, self._draft.runner.prefill_ahead(ids, only_if_room))
         is_cached = False
         for is_cached in steps:  # noqa: B007 (the last step's)
             if cancel.is_set():
@@ -61,14 +61,14 @@ class TorchBackend:
         ids = request.ids
         if not 0 <= min(ids) <= max(ids) < self.runner.vocabulary_size:
             raise BadInput(f"Token ids must be from 0 to {self.runner.vocabulary_size - 1} for this model.")
-        steering = Steering(request, self._grammars, self.runner.vocabulary_size)
-        # The last token is always read, because its logits are not kept.
+        processors = LogitsProcessors(request, self._grammars, self.runner.vocabulary_size)
+        # The last token is always computed, because its logits are not kept.
         reusable = [] if request.score_prompt else ids[:-1]
         yield Started(self.runner.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
 
         prompt_text = Detokenizer(self._vocabulary.decode)
         scored = [Token(prompt_text.add(ids[0]))]
-        for logits in self.runner.read_prompt(ids, every_position=request.score_prompt):
+        for logits in self.runner.prefill(ids, every_position=request.score_prompt):
             if cancel.is_set():
                 yield Done("cancelled")
                 return
@@ -77,11 +77,13 @@ class TorchBackend:
                     scored.append(self._describe(token, prompt_text.add(token), row, request))
         if request.score_prompt:
             yield ScoredPrompt(tuple(scored))
-        yield from self._write(request, steering, logits[-1:], cancel)
+        yield from self._decode(request, processors, logits[-1:], cancel)
 
-    def _write(self, request: Request, steering: Steering, logits: torch.Tensor, cancel: Cancel) -> Iterator[Event]:
+    def _decode(
+        self, request: Request, processors: LogitsProcessors, logits: torch.Tensor, cancel: Cancel
+    ) -> Iterator[Event]:
         text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
-        for token, row in islice(self._tokens(request, steering, logits, cancel), request.max_new_tokens):
+        for token, row in islice(self._tokens(request, processors, logits, cancel), request.max_new_tokens):
             if token in self._vocabulary.end_ids:
                 if request.score_prompt:  # clients that score count on an entry for the token after the prompt
                     yield self._describe(token, "", row, request)
@@ -94,27 +96,27 @@ class TorchBackend:
         yield Done("length")
 
     def _tokens(
-        self, request: Request, steering: Steering, logits: torch.Tensor, cancel: Cancel
+        self, request: Request, processors: LogitsProcessors, logits: torch.Tensor, cancel: Cancel
     ) -> Iterator[tuple[int, torch.Tensor]]:
         """Each token of the reply, with the logits that it was picked from."""
         history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
         sampler = Sampler(request.sampling, request.seed, self._vocabulary)
-        guesser, guesses = Guesser(history, self.runner.costs, self._draft), list[int]()
-        # A card rounds differently in steps of different sizes, and those sizes depend on the clock.
-        speculates = self._speculates and not (request.must_repeat and self._uses_a_card)
+        speculator, proposals = Speculator(history, self.runner.costs, self._draft), list[int]()
+        # A GPU rounds differently in steps of different sizes, and those sizes depend on the clock.
+        speculates = self._speculates and not (request.must_repeat and self._uses_gpu)
         while True:
-            for row, guess in zip(logits, [*guesses, None], strict=True):
+            for row, proposal in zip(logits, [*proposals, None], strict=True):
                 self._check_finite(row)
-                history.append(token := sampler.pick(steering.steer(row.numpy(), history), history))
+                history.append(token := sampler.pick(processors.apply(row.numpy(), history), history))
                 yield token, row
-                steering.add(token)
-                guesser.add(token)
-                if token != guess:
+                processors.add(token)
+                speculator.add(token)
+                if token != proposal:
                     break
-            if guesses:  # those after the first wrong one
+            if proposals:  # those after the first that was rejected
                 self.runner.cache.rewind(len(history) - 1)
-            guesses = guesser.guesses(history, last_length - len(history), cancel) if speculates else []
-            logits = self.runner.read([token, *guesses], every_position=True)
+            proposals = speculator.propose(history, last_length - len(history), cancel) if speculates else []
+            logits = self.runner.forward([token, *proposals], every_position=True)
 
     def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:
         if request.top_logprobs is None:

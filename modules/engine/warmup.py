@@ -1,4 +1,4 @@
-"""Does at load what a chat will do later, so that a model that has loaded neither waits nor fails."""
+"""Warmup: does at load what a chat will do later, so that a model that has loaded neither waits nor fails."""
 
 import sys
 from contextlib import ExitStack, suppress
@@ -33,35 +33,35 @@ def warm_up(runner: ModelRunner, placement: Placement) -> None:
             runner.graphs = None
             print(f"CUDA graphs do not work for this model ({fault}), so it runs without them.", file=sys.stderr)
     _largest_step(runner, placement)
-    runner.start_afresh()
+    runner.reset()
 
 
 def _short_chat(runner: ModelRunner) -> torch.Tensor:
     runner.prepare([], total_tokens=len(TOKENS))
-    runner.read(TOKENS[:-2])
-    runner.read(TOKENS[-2:-1])
-    return runner.read(TOKENS[-1:])
+    runner.forward(TOKENS[:-2])
+    runner.forward(TOKENS[-2:-1])
+    return runner.forward(TOKENS[-1:])
 
 
 def _largest_step(runner: ModelRunner, placement: Placement) -> None:
     """A whole chunk at the end of a full cache. Blocks on the CPU are alike and slow, so one stands for all."""
     chunk = min(CHUNK_TOKENS, runner.cache.capacity)
     if runner.graphs:  # the widest graph keeps its memory during the chunk, as it would in a chat
-        _suppose_read(runner, runner.cache.capacity - 1)
-        runner.read(TOKENS[:1])
+        _suppose_cached(runner, runner.cache.capacity - 1)
+        runner.forward(TOKENS[:1])
     runner.cache.clear()
     # Some recurrent layers take a whole chunk only at the start, and their state does not grow anyway.
-    _suppose_read(runner, runner.cache.capacity - chunk if runner.resumes_in_chunks else 0)
+    _suppose_cached(runner, runner.cache.capacity - chunk if runner.resumes_in_chunks else 0)
 
     def stop(*_: object) -> None:
         raise _Enough
 
     with ExitStack() as hooks, suppress(_Enough):
-        for block in [block for block, place in placement.blocks if not is_gpu(place)][:1]:
+        for block in [block for block, device in placement.blocks if not is_gpu(device)][:1]:
             hooks.enter_context(block.register_forward_hook(stop))
-        runner.read([TOKENS[0]] * chunk)
+        runner.forward([TOKENS[0]] * chunk)
 
 
-def _suppose_read(runner: ModelRunner, tokens: int) -> None:
+def _suppose_cached(runner: ModelRunner, tokens: int) -> None:
     runner.cache.ids[:] = [TOKENS[0]] * tokens
     runner.cache.note_written(tokens)

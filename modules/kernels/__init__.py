@@ -1,1 +1,1 @@
-"""Products and attention on weights that stay small in memory."""
+"""Matmuls and attention on weights that stay small in memory."""

@@ -2,7 +2,7 @@
 
     weight[output, input] = scale[group, output] * (code[input, output] - zero[group, output])
 
-Outputs are stored in panels of 32 and inputs in blocks of 32, so that a product reads memory
+Outputs are stored in panels of 32 and inputs in blocks of 32, so that a matmul reads memory
 front to back. A 32-bit word holds parts of four neighbouring inputs, one in each byte, which is
 what processors' dot-product instructions take. The layout is the same on every machine.
 """

@@ -1,10 +1,10 @@
-"""The packed product in plain torch: it runs on any device, and defines the right answer."""
+"""The quantized matmul in plain torch: it runs on any device, and defines the right answer."""
 
 import torch
 
 from .quantized import BLOCK, PANEL, PLANE_WIDTHS, QuantizedWeight
 
-# The most weights that exist unpacked at one time.
+# The most weights that exist dequantized at one time.
 TILE_WEIGHTS = 1 << 24
 
 
@@ -41,7 +41,7 @@ def _unpack(
     """[outputs, stored positions] from some panels of `weight`."""
     words = words.permute(0, 3, 1, 2, 4)  # [panels, columns, blocks, bits, 4]
     codes, lowest_bit = None, 0
-    for width in PLANE_WIDTHS[weight.bits]:  # `packed.fields` for every quad at once: on a card, calls are dear
+    for width in PLANE_WIDTHS[weight.bits]:  # `quantized.fields`, all quads at once: on a GPU, calls are dear
         shifts = torch.arange(0, 8, width, dtype=torch.uint8, device=words.device)[:, None]
         plane = words[..., lowest_bit : lowest_bit + width, None, :] >> shifts & (1 << width) - 1
         codes = plane.flatten(3) if codes is None else codes | plane.flatten(3) << lowest_bit

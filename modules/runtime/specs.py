@@ -48,7 +48,7 @@ class Specs:
         plan = fit_report.longest if fit_report.plan.fits else None
         # The user's own llama.cpp may know of GPUs that are not NVIDIA's.
         if not (plan or (found.loader == "gguf" and has_own_llama_server())):
-            raise BadModel(f"{name} was not loaded. {fit_report.words}")
+            raise BadModel(f"{name} was not loaded. {fit_report.advice}")
         spec = replace(
             self._spec_of(name, found, precision),
             rope=own.rope,

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import Footprint, footprint_from_config, footprint_of
-from modules.catalog.memory import container_room, free_memory, visible_cards, within_limits
+from modules.catalog.memory import container_room, free_memory, visible_gpus, within_limits
 from modules.catalog.planner import plan_for, with_longest_context
 from modules.config.command_line import parse_flags
 from modules.contracts.plan import MemoryOptions, is_gpu
@@ -35,7 +35,7 @@ def plan(tmp_path, capsys):
     return planned
 
 
-def test_13b_gptq_is_split_on_8_gb_and_a_lower_slider_puts_more_on_the_card(plan):
+def test_13b_gptq_is_split_on_8_gb_and_a_lower_slider_puts_more_on_the_gpu(plan):
     full, short = (plan("llama-13b-gptq", f"--gpu-memory 8 --max-prompt-tokens {limit}") for limit in (2048, 512))
     assert full["fits"] and full["layers"].keys() == {"cuda:0", "cpu"} and sum(full["layers"].values()) == 40
     assert 7.7 * GIB < sum(full["bytes"]["cuda:0"].values()) <= 8 * GIB
@@ -50,7 +50,7 @@ def test_13b_gptq_is_whole_on_10_gb(plan):
 
 
 @pytest.mark.parametrize("precision", ["--quantize 4", "--load-in-4bit"])
-def test_codellama_34b_at_4_bits_on_two_cards_gets_its_whole_context(plan, precision):
+def test_codellama_34b_at_4_bits_on_two_gpus_gets_its_whole_context(plan, precision):
     result = plan("codellama-34b", f"--gpu-memory 24 24GiB {precision} --max-prompt-tokens 16384")
     assert result["fits"] and "cpu" not in result["layers"] and result["context_tokens"] == 16384
     assert sum(device["cache"] for device in result["bytes"].values()) == 16384 * 48 * 2 * 1024 * 2
@@ -62,7 +62,7 @@ def test_precision_is_never_lowered_unasked(plan):
     assert sum(device["weights"] for device in result["bytes"].values()) == pytest.approx(67.5e9, rel=0.01)
 
 
-def test_mixtral_on_a_3_gb_card_is_refused_with_advice_or_goes_to_the_disk(plan):
+def test_mixtral_on_a_3_gb_gpu_is_refused_with_advice_or_goes_to_the_disk(plan):
     flags = "--gpu-memory 3000MiB --cpu-memory 16"
     refused, allowed = (plan("mixtral-8x7b-gptq", flags + more) for more in ("", " --disk"))
     assert not refused["fits"] and "--disk" in refused["advice"]
@@ -85,7 +85,7 @@ def test_spare_memory_buys_a_longer_context(plan):
 
 def test_the_advice_is_a_limit_that_works(plan):
     text = plan("gemma-2-9b", "--gpu-memory 20", as_json=False)
-    assert "Graphics card 1" in text and "run on the processor" in text
+    assert "GPU 1" in text and "run on the processor" in text
     limit = text.partition("prompt size to ")[2].partition(";")[0].replace(",", "").rstrip(".\n")
     assert plan("gemma-2-9b", f"--gpu-memory 20 --max-prompt-tokens {limit}")["layers"] == {"cuda:0": 42}
 
@@ -119,25 +119,25 @@ SIZES = st.integers(0, 40 * GIB)
 
 
 @given(
-    cards=st.lists(SIZES, max_size=3),
+    gpus=st.lists(SIZES, max_size=3),
     main_memory=SIZES,
-    memory_options=st.builds(
+    options=st.builds(
         MemoryOptions, st.integers(64, 40_000), gpu_layers=st.none() | st.integers(0, 50), disk=st.booleans()
     ),
 )
-def test_a_plan_places_every_block_once_and_stays_within_what_is_free(cards, main_memory, memory_options):
+def test_a_plan_places_every_block_once_and_stays_within_what_is_free(gpus, main_memory, options):
     model = Footprint((GIB // 4,) * 32, GIB // 2, (2048,) * 32, 4096, 14336, 32768, "gptq", True)
-    free = {f"cuda:{index}": size for index, size in enumerate(cards)} | {"cpu": main_memory, "disk": 100 * GIB}
-    plan = plan_for(model, memory_options, free)
-    longest = with_longest_context(plan, model, memory_options)
+    free = {f"cuda:{index}": size for index, size in enumerate(gpus)} | {"cpu": main_memory, "disk": 100 * GIB}
+    plan = plan_for(model, options, free)
+    longest = with_longest_context(plan, model, options)
 
     assert sum(usage.weights for usage in plan.usage.values()) == 8.5 * GIB and len(plan.blocks) == 32
-    assert all(longest.usage[card].total <= free[card] for card in filter(is_gpu, plan.usage))
+    assert all(longest.usage[gpu].total <= free[gpu] for gpu in filter(is_gpu, plan.usage))
     assert longest.fits == plan.fits and plan.context_tokens <= longest.context_tokens <= 32768
-    assert sum(map(is_gpu, plan.blocks)) <= (32 if memory_options.gpu_layers is None else memory_options.gpu_layers)
-    assert memory_options.disk or "disk" not in plan.blocks
-    if len(cards) == 1:
-        shorter = plan_for(model, replace(memory_options, reserve_tokens=memory_options.reserve_tokens // 2), free)
+    assert sum(map(is_gpu, plan.blocks)) <= (32 if options.gpu_layers is None else options.gpu_layers)
+    assert options.disk or "disk" not in plan.blocks
+    if len(gpus) == 1:
+        shorter = plan_for(model, replace(options, reserve_tokens=options.reserve_tokens // 2), free)
         assert shorter.layers.get("cuda:0", 0) >= plan.layers.get("cuda:0", 0)
 
 
@@ -146,35 +146,35 @@ def test_sizes_on_the_command_line():
     assert flags.gpu_memory == [7 * GIB, 7 * GIB, 2000 << 20, 1_500_000_000]
 
 
-def test_a_cap_cannot_add_memory_or_cards_to_a_real_load():
+def test_a_cap_cannot_add_memory_or_gpus_to_a_real_load():
     free = within_limits(
         {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}, MemoryOptions(gpu_bytes=(8 * GIB, GIB), cpu_bytes=9 * GIB)
     )
     assert free == {"cuda:0": 4 * GIB, "cpu": GIB, "disk": 0}
 
 
-def test_cards_are_numbered_as_cuda_will_see_them():
+def test_gpus_are_numbered_as_cuda_will_see_them():
     report = "0, GPU-aa, 100\n1, GPU-bb, 200\n"
-    assert visible_cards(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
-    assert visible_cards(report, "1") == visible_cards(report, "GPU-bb") == {"cuda:0": 200 << 20}
-    assert visible_cards(report, "") == visible_cards(report, "-1") == {}
-    assert visible_cards("0, GPU-aa, [N/A]\n1, GPU-bb, 0\n", None) == {"cuda:0": None, "cuda:1": 0}
+    assert visible_gpus(report, None) == {"cuda:0": 100 << 20, "cuda:1": 200 << 20}
+    assert visible_gpus(report, "1") == visible_gpus(report, "GPU-bb") == {"cuda:0": 200 << 20}
+    assert visible_gpus(report, "") == visible_gpus(report, "-1") == {}
+    assert visible_gpus("0, GPU-aa, [N/A]\n1, GPU-bb, 0\n", None) == {"cuda:0": None, "cuda:1": 0}
 
 
 @pytest.mark.parametrize(
-    ("memory_options", "gibs"),
+    ("options", "gibs"),
     [
         (MemoryOptions(), {"cuda:0": 6, "cpu": 2}),
         (MemoryOptions(gpu_bytes=(GIB,)), {"cuda:0": 1, "cpu": 7}),
         (MemoryOptions(gpu_layers=0), {"cpu": 8}),
     ],
 )
-def test_a_card_with_unified_memory_shares_main_memory(memory_options, gibs, tmp_path, monkeypatch):
-    monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": None})
+def test_a_gpu_with_unified_memory_shares_main_memory(options, gibs, tmp_path, monkeypatch):
+    monkeypatch.setattr("modules.catalog.memory._gpus", lambda: {"cuda:0": None})
     monkeypatch.setattr("modules.catalog.memory.has_own_llama_server", lambda: True)
     monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=8 * GIB))
     monkeypatch.setattr("modules.catalog.memory.container_room", lambda _: [])
-    free = within_limits(free_memory(tmp_path, "gguf", memory_options), memory_options)
+    free = within_limits(free_memory(tmp_path, "gguf", options), options)
     assert {device: size / GIB for device, size in free.items() if device != "disk"} == gibs
 
 

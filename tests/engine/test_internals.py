@@ -15,11 +15,11 @@ from tests.support.torch_models import save_tiny
 
 
 def test_from_pretrained_opens_files_with_the_chosen_backend(tmp_path, monkeypatch):
-    backends, stock = [], modeling_utils.safe_open
+    backends, original = [], modeling_utils.safe_open
 
     def spy(*file, **how):
         backends.append(how["backend"])
-        return stock(*file, **how)
+        return original(*file, **how)
 
     monkeypatch.setattr(modeling_utils, "safe_open", spy)
     with safetensors_backend("pread"):

@@ -1,20 +1,19 @@
-"""These tests use the first card. Without one, the CPU plays it in 16 bits, and Triton is interpreted."""
+"""These tests use the first GPU. Without one, the CPU plays it in 16 bits, and Triton is interpreted."""
 
 import pytest
 import torch
 
-from modules.engine.model import cuda_graphs as graphs
-from modules.engine.model import placement
-from modules.kernels.cuda import dispatch as card_kernels
-from modules.loaders.checkpoints import from_pretrained as stock
+from modules.engine.model import cuda_graphs, placement
+from modules.kernels.cuda import dispatch
+from modules.loaders.checkpoints import from_pretrained
 
-HAS_CARD = torch.cuda.is_available()
+HAS_GPU = torch.cuda.is_available()
 
 
 @pytest.fixture
-def card(monkeypatch):
-    card_kernels._best_matmul.cache_clear()
-    if not HAS_CARD:
+def gpu(monkeypatch):
+    dispatch._best_matmul.cache_clear()
+    if not HAS_GPU:
         real = placement.device_named
 
         def played(name, config):
@@ -25,7 +24,7 @@ def card(monkeypatch):
             )
 
         monkeypatch.setattr(placement, "device_named", played)
-        monkeypatch.setattr(stock, "device_named", played)
-        monkeypatch.setattr(graphs, "record", lambda step: step)
-    yield torch.device("cuda:0" if HAS_CARD else "cpu")
-    card_kernels._best_matmul.cache_clear()
+        monkeypatch.setattr(from_pretrained, "device_named", played)
+        monkeypatch.setattr(cuda_graphs, "record", lambda step: step)
+    yield torch.device("cuda:0" if HAS_GPU else "cpu")
+    dispatch._best_matmul.cache_clear()

@@ -6,34 +6,33 @@ import pytest
 import torch
 
 from modules.kernels import reference
-from modules.kernels.cuda import dispatch as card_kernels
+from modules.kernels.cuda import dispatch
 from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import ROOT
 
 
 @pytest.mark.parametrize("bits", PLANE_WIDTHS)
-def test_the_portable_product_in_16_bits(card, bits):
-    assert card_kernels.disagreement(reference.quantized_matmul, card, torch.float16, bits) < 0.003
+def test_the_portable_matmul_in_16_bits(gpu, bits):
+    assert dispatch.disagreement(reference.quantized_matmul, gpu, torch.float16, bits) < 0.003
 
 
-def test_the_triton_kernel(card):
+def test_the_triton_kernel(gpu):
     """In a process of its own, because Triton chooses between compiling and interpreting when it is imported."""
     pytest.importorskip("triton", reason="Triton exists only for Linux")
     check = f"""
 import torch
-from modules.kernels.cuda import dispatch as card
-from modules.kernels import quantized as packed
-from modules.kernels.cuda import triton_matmul as triton_packed
-for triton_packed.ENOUGH_PROGRAMS in (1, 1024):
-    for bits in packed.PLANE_WIDTHS:
-        assert card.disagreement(triton_packed.quantized_matmul, torch.device("{card}"), torch.float16, bits) < 0.003
+from modules.kernels.cuda import dispatch, triton_matmul
+from modules.kernels.quantized import PLANE_WIDTHS
+for triton_matmul.ENOUGH_PROGRAMS in (1, 1024):
+    for bits in PLANE_WIDTHS:
+        assert dispatch.disagreement(triton_matmul.quantized_matmul, torch.device("{gpu}"), torch.float16, bits) < 0.003
 """
-    environment = os.environ | {"TRITON_INTERPRET": str(int(card.type == "cpu"))}
+    environment = os.environ | {"TRITON_INTERPRET": str(int(gpu.type == "cpu"))}
     subprocess.run([sys.executable, "-c", check], cwd=ROOT, env=environment, check=True)
 
 
 @pytest.mark.parametrize(("capability", "dtype", "planes"), [(75, "fp16", (4, 0)), (86, "bf16", (2, 1))])
-def test_the_triton_kernel_compiles_for_real_cards(capability, dtype, planes):
+def test_the_triton_kernel_compiles_for_real_gpus(capability, dtype, planes):
     triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
     from triton.backends.compiler import GPUTarget
 
@@ -58,10 +57,10 @@ def not_a_number(x, weight):
 
 
 @pytest.mark.parametrize(("fast", "words"), [(wrong, "off by 10%"), (broken, "no compiler"), (not_a_number, "nan")])
-def test_a_fast_kernel_that_fails_or_disagrees_is_replaced(card, fast, words, monkeypatch, capsys):
-    monkeypatch.setattr(card_kernels, "fast_matmul", lambda device: fast)
+def test_a_fast_kernel_that_fails_or_disagrees_is_replaced(gpu, fast, words, monkeypatch, capsys):
+    monkeypatch.setattr(dispatch, "fast_matmul", lambda device: fast)
     codes = torch.ones(32, 32, dtype=torch.uint8)
-    weight = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(32), 4).map(lambda part: part.to(card))
-    product = card_kernels.gpu_matmul(weight, torch.float16)
-    assert product(torch.ones(1, 32, device=card).half()).tolist() == [[32] * 32]
+    weight = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(32), 4).map(lambda part: part.to(gpu))
+    matmul = dispatch.gpu_matmul(weight, torch.float16)
+    assert matmul(torch.ones(1, 32, device=gpu).half()).tolist() == [[32] * 32]
     assert words in capsys.readouterr().err

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 from modules.kernels.cpu.decode_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
 from modules.kernels.cpu.pointwise import GELU_TANH, SILU, gated
-from modules.kernels.cpu.prefill_attention import attend_prompt
+from modules.kernels.cpu.prefill_attention import attend_prefill
 from modules.kernels.cpu.vectors import rows_of
 from modules.kernels.kv_format import from_stored, to_stored
 from tests.support.torch_models import relative_error
@@ -22,11 +22,11 @@ def attended(queries, keys, values, start, window, kernel=attend):
 
 
 def example(tokens, start, bits, size, window):
-    """The operands, and torch's result. The places after the newest token hold what no kernel may read."""
+    """The operands, and torch's result. The slots after the newest token hold what no kernel may read."""
     queries, end = 3 * torch.randn(tokens, HEADS, size), start + tokens
     written = torch.cat([torch.randn(2, KEY_HEADS, end, size), torch.full((2, KEY_HEADS, 50, size), torch.nan)], dim=2)
-    stored, places, own = to_stored(written, bits), torch.arange(end), torch.arange(start, end)[:, None]
-    wide, visible = from_stored(stored[:, :, :end], torch.float32), (places <= own) & (places > own - window)
+    stored, slots, own = to_stored(written, bits), torch.arange(end), torch.arange(start, end)[:, None]
+    wide, visible = from_stored(stored[:, :, :end], torch.float32), (slots <= own) & (slots > own - window)
     expected = F.scaled_dot_product_attention(queries.transpose(0, 1), *wide, visible, scale=0.2, enable_gqa=True)
     return queries, *stored, expected.transpose(0, 1)
 
@@ -46,7 +46,7 @@ def test_attention_matches_torch_and_is_the_same_a_token_at_a_time(bits, size, w
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
 def test_attention_for_a_prompt_matches_torch(bits, size, tokens, start, window):
     *operands, expected = example(tokens, start, bits, size, window)
-    assert relative_error(attended(*operands, start, window, attend_prompt), expected) < 1e-5
+    assert relative_error(attended(*operands, start, window, attend_prefill), expected) < 1e-5
 
 
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
@@ -61,8 +61,10 @@ def test_the_kernel_stores_what_torch_would(bits, size):
     assert torch.allclose(from_stored(torch.cat([keys, values])[:, 3:8], torch.float32), expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(("curve", "stock"), [(SILU, F.silu), (GELU_TANH, lambda x: F.gelu(x, approximate="tanh"))])
-def test_activations_match_torch_far_into_both_tails(curve, stock):
+@pytest.mark.parametrize(
+    ("curve", "expected_of"), [(SILU, F.silu), (GELU_TANH, lambda x: F.gelu(x, approximate="tanh"))]
+)
+def test_activations_match_torch_far_into_both_tails(curve, expected_of):
     gate = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, -90, 90, 1e4, torch.nan])])
     ours = torch.from_numpy(gated(torch.cat([gate, torch.full_like(gate, 2)])[None].numpy(), *curve))
-    assert torch.allclose(ours[0], 2 * stock(gate), rtol=1e-5, atol=1e-6, equal_nan=True)
+    assert torch.allclose(ours[0], 2 * expected_of(gate), rtol=1e-5, atol=1e-6, equal_nan=True)

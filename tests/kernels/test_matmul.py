@@ -17,7 +17,7 @@ from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import GPTQ_SAMPLES, ROOT
 from tests.support.torch_models import load, logits_of, reference_of, relative_error
 
-# What rounding the activations to 8 bits costs one product.
+# What quantizing the activations to 8 bits costs one matmul.
 ACTIVATION_ERROR = 0.01
 
 
@@ -36,28 +36,28 @@ def random_weight(inputs, outputs, bits, group, shuffled=False):
     [(256, 64, 128, False), (256, 96, 32, True), (320, 33, 128, True), (100, 7, 48, False), (64, 32, 16, False)],
 )
 def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outputs, group, shuffled):
-    packed, dense = random_weight(inputs, outputs, bits, group, shuffled)
-    assert torch.equal(reference.dequantize(packed), dense)
+    quantized, dense = random_weight(inputs, outputs, bits, group, shuffled)
+    assert torch.equal(reference.dequantize(quantized), dense)
     for rows in (1, 2, 4, 11):
         x = torch.randn(rows, inputs)
-        assert relative_error(reference.quantized_matmul(x, packed), x @ dense.T) < 1e-5
-        assert relative_error(QuantizedMatmul(packed)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
+        assert relative_error(reference.quantized_matmul(x, quantized), x @ dense.T) < 1e-5
+        assert relative_error(QuantizedMatmul(quantized)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
 
 
 def test_a_row_comes_out_the_same_in_any_company():
-    product, x = QuantizedMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
-    alone = torch.cat([product(row[None]) for row in x])
+    matmul, x = QuantizedMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
+    alone = torch.cat([matmul(row[None]) for row in x])
     for rows in (2, 3, 4, 11):
-        assert torch.equal(product(x[:rows]), alone[:rows])
+        assert torch.equal(matmul(x[:rows]), alone[:rows])
 
 
 def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
-    def product(outputs=64, bits=4, group=32, shuffled=False):
+    def matmul(outputs=64, bits=4, group=32, shuffled=False):
         return QuantizedMatmul(random_weight(128, outputs, bits, group, shuffled)[0])
 
-    wide, narrow, x = product(), product(outputs=7), torch.randn(5, 128)
+    wide, narrow, x = matmul(), matmul(outputs=7), torch.randn(5, 128)
     assert torch.equal(QuantizedMatmul.joining([wide, narrow])(x), torch.cat([wide(x), narrow(x)], dim=1))
-    for other in (narrow, product(group=64), product(bits=3), product(shuffled=True), None):
+    for other in (narrow, matmul(group=64), matmul(bits=3), matmul(shuffled=True), None):
         assert QuantizedMatmul.joining([other, wide]) is None
 
 
@@ -65,9 +65,9 @@ def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
 def test_the_largest_codes_and_activations_do_not_overflow(bits):
     top = (1 << bits) - 1
     codes = torch.full((64, 32), top, dtype=torch.uint8)
-    packed = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(64), bits)
+    quantized = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(64), bits)
     x = torch.tensor([[1.0], [-1.0]]).expand(2, 64)
-    assert torch.allclose(QuantizedMatmul(packed)(x), x[:, :32] * 64 * top)
+    assert torch.allclose(QuantizedMatmul(quantized)(x), x[:, :32] * 64 * top)
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
@@ -88,7 +88,7 @@ def test_each_bit_costs_its_share_of_memory():
     [
         ("+f16c,+avx2,+fma", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-6]"),
         ("+f16c,+avx", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-3]"),
-        ("+sse2", "test_a_packed_model_gives_its_makers_logits"),
+        ("+sse2", "test_a_quantized_model_gives_its_makers_logits"),
     ],
     ids=["avx2", "portable", "torch"],
 )
@@ -100,7 +100,7 @@ def test_an_older_processor_gives_the_same_answers(features, test):
     subprocess.run([sys.executable, "-m", "pytest", "-q", f"{__file__}::{test}"], cwd=ROOT, env=environment, check=True)
 
 
-def test_a_packed_model_gives_its_makers_logits():
+def test_a_quantized_model_gives_its_makers_logits():
     ids, expected = reference_of("4bit-128g")
     assert relative_error(logits_of(load(GPTQ_SAMPLES / "4bit-128g")[1], ids), expected) < 0.04
 
@@ -132,12 +132,12 @@ def test_every_instruction_set_compiles_to_its_dot_product(isa):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("rows", [1, 3, 40])
-def test_half_weights_give_the_float32_product(dtype, rows):
+def test_half_weights_give_the_float32_matmul(dtype, rows):
     weight, x = torch.randn(9001, 130).to(dtype), torch.randn(rows, 130)
     assert relative_error(HalfMatmul(weight)(x), x @ weight.float().T) < 1e-5
 
 
-def test_rounding_spends_its_precision_on_the_inputs_that_matter():
+def test_quantizing_spends_its_precision_on_the_inputs_that_matter():
     torch.manual_seed(0)
     weight, importance = torch.randn(70, 200), torch.ones(200)
     importance[::32] = 1000
@@ -149,7 +149,7 @@ def test_rounding_spends_its_precision_on_the_inputs_that_matter():
 
 
 @pytest.mark.parametrize("value", [0.0, 0.25, -3.0])
-def test_rounding_keeps_a_constant_weight(value):
+def test_quantizing_keeps_a_constant_weight(value):
     weight = torch.full((32, 64), value)
     assert torch.allclose(
         reference.dequantize(quantize_weight(weight, torch.ones(64), 4)), weight, rtol=0.01, atol=1e-5

@@ -99,14 +99,14 @@ def test_split_characters_arrive_whole(worker):
     assert text.startswith(" 🦜 bird")
 
 
-def test_a_turn_reads_only_its_new_tokens(worker):
+def test_a_turn_prefills_only_its_new_tokens(worker):
     first = worker.render(FRANCE)
     reply = text_of(events_of(worker, first, 3))
     second = worker.render([*FRANCE, Message("assistant", reply), Message("user", "And Spain?")])
     assert events_of(worker, second, 1)[0].cached_tokens >= len(first)
 
 
-def test_what_was_read_ahead_is_not_read_again(app, worker):
+def test_what_was_read_ahead_is_not_prefilled_again(app, worker):
     ids = worker.render([Message("user", "Name three rivers that flow into the Baltic Sea.")])
     is_ours = app.models.require().loader != "remote"
     assert worker.prefill(ids[:-3], threading.Event()) == is_ours

@@ -129,7 +129,7 @@ def test_a_fault_that_repeats_is_not_retried_for_ever(app, model):
 def test_a_gpu_that_runs_out_gets_fewer_layers_even_during_the_load(start_app, model, monkeypatch, tmp_path):
     save_tiny(tmp_path / "models" / "plain", "llama", num_hidden_layers=8)
     monkeypatch.setattr("modules.catalog.memory._torch_has_cuda", lambda: True)
-    monkeypatch.setattr("modules.catalog.memory._cards", lambda: {"cuda:0": 8 << 30})
+    monkeypatch.setattr("modules.catalog.memory._gpus", lambda: {"cuda:0": 8 << 30})
     model.load_script = [GpuOutOfMemory("The GPU ran out of VRAM.")]
     with start_app("--model", "plain", load=False) as app:
         assert "keeps happening" in settle(app).problem

@@ -50,7 +50,7 @@ def with_odd_bytes(draw, data, within=None):
     """`within` keeps the damage to so many bytes at the start."""
     data = bytearray(data)
     for _ in range(draw(st.integers(1, 3))):
-        place = draw(st.integers(0, within or len(data)))
+        offset = draw(st.integers(0, within or len(data)))
         new = draw(st.binary(min_size=1, max_size=4))
-        data[place : place + draw(st.sampled_from([len(new)] * 4 + [0, 9, len(data)]))] = new
+        data[offset : offset + draw(st.sampled_from([len(new)] * 4 + [0, 9, len(data)]))] = new
     return bytes(data)

@@ -62,7 +62,7 @@ def load(path, *arguments, **options):
 @torch.inference_mode()
 def logits_of(backend, ids):
     backend.runner.prepare([], len(ids))
-    return torch.cat(list(backend.runner.read_prompt(ids, every_position=True)))
+    return torch.cat(list(backend.runner.prefill(ids, every_position=True)))
 
 
 def events_of(backend, ids, max_new_tokens=12, sampling=GREEDY, **options):

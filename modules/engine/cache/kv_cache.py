@@ -1,4 +1,4 @@
-"""The KV cache: which tokens it holds, and how much of each new prompt that saves reading."""
+"""The KV cache: which tokens it holds, and how much of each new prompt need not be prefilled."""
 
 import copy
 from collections.abc import Iterator, Sequence
@@ -12,9 +12,9 @@ from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 from ...contracts.tokens import shared_length
 from ..internals import DummyLayer
 from .kv_layer import PreallocatedLayer
-from .prefix_cache import PAGE_TOKENS, PrefixCache, Shelved, continues
+from .prefix_cache import PAGE_TOKENS, CachedPrefix, PrefixCache, continues
 
-# Less than this is read again sooner than it is worth a place on the shelf.
+# Less than this is prefilled again so soon that it is not worth a place in the prefix cache.
 WORTH_KEEPING_TOKENS = 128
 
 
@@ -24,17 +24,17 @@ class KVCache:
     def __init__(self, config: PreTrainedConfig, capacity: int, bits: int, read_as_stored: bool) -> None:
         self.ids: list[int] = []
         self.capacity = capacity
-        self.shelf = PrefixCache(self._copy_page)
-        self.stock = DynamicCache(config=config)
+        self.prefix_cache = PrefixCache(self._copy_page)
+        self.hf_cache = DynamicCache(config=config)
         self.layers: list[PreallocatedLayer] = []
         # Recurrent layers fold every token into one state, so they go back only to a saved copy.
         self._empty_states: dict[int, Any] = {}
-        for index, layer in enumerate(self.stock.layers):
+        for index, layer in enumerate(self.hf_cache.layers):
             if type(layer) in (DynamicLayer, DynamicSlidingWindowLayer):
                 self.layers.append(
                     PreallocatedLayer(capacity, bits, isinstance(layer, DynamicSlidingWindowLayer), read_as_stored)
                 )
-                self.stock.layers[index] = self.layers[-1]
+                self.hf_cache.layers[index] = self.layers[-1]
             elif not isinstance(layer, DummyLayer):
                 self._empty_states[index] = copy.deepcopy(layer)
         self._snapshot = (0, self._empty_states)
@@ -44,14 +44,14 @@ class KVCache:
         return bool(self._empty_states)
 
     def note_written(self, length: int) -> None:
-        """The places up to `length` hold something that did not come through the layers' `update`."""
+        """The slots up to `length` hold something that did not come through the layers' `update`."""
         for layer in self.layers:
             layer.length = length
 
     @contextmanager
-    def writing_at(self, place: torch.Tensor, shown_tokens: int) -> Iterator[None]:
+    def writing_at(self, slot: torch.Tensor, shown_tokens: int) -> Iterator[None]:
         for layer in self.layers:
-            layer.fixed = (place, shown_tokens)
+            layer.fixed = (slot, shown_tokens)
         try:
             yield
         finally:
@@ -60,34 +60,34 @@ class KVCache:
 
     def snapshot(self) -> None:
         """Make the present length one that a recurrent model can rewind to."""
-        states = {index: copy.deepcopy(self.stock.layers[index]) for index in self._empty_states}
+        states = {index: copy.deepcopy(self.hf_cache.layers[index]) for index in self._empty_states}
         self._snapshot = (len(self.ids), states)
 
     def holds(self, ids: Sequence[int]) -> bool:
-        """Whether the cache or its shelf has all of `ids`."""
-        return len(ids) in (shared_length(self.ids, ids), self.shelf.closest_to(ids)[1])
+        """Whether the present chat or the prefix cache has all of `ids`."""
+        return len(ids) in (shared_length(self.ids, ids), self.prefix_cache.closest_to(ids)[1])
 
-    def set_aside(self, ids: Sequence[int], is_guess: bool) -> int:
-        """Shelve what `ids` would push out, if it may be wanted again. Returns how many places the shelf needs."""
-        shared, comeback = shared_length(self.ids, ids), self._comeback(ids)
+    def set_aside(self, ids: Sequence[int], is_read_ahead: bool) -> int:
+        """Keep what `ids` would push out, if it may be wanted again. Returns the slots that the prefix cache needs."""
+        shared, cache_hit = shared_length(self.ids, ids), self._cache_hit(ids)
         # A chat that has moved on, or that is being answered afresh, does not come back to this.
-        has_moved_on = not (is_guess or comeback) and (0 < len(ids) == shared or continues(ids, self.ids))
+        has_moved_on = not (is_read_ahead or cache_hit) and (0 < len(ids) == shared or continues(ids, self.ids))
         if len(self.ids) - shared >= WORTH_KEEPING_TOKENS and not (has_moved_on or self.is_recurrent):
-            self.shelf.put(self.ids, self.capacity, spare=comeback)
-        apart = self.shelf.pages - set(comeback.pages if comeback else range(shared // PAGE_TOKENS))
+            self.prefix_cache.put(self.ids, self.capacity, spare=cache_hit)
+        apart = self.prefix_cache.pages - set(cache_hit.pages if cache_hit else range(shared // PAGE_TOKENS))
         return len(apart) * PAGE_TOKENS
 
     def keep_prefix_of(self, ids: Sequence[int]) -> int:
-        """Hold as much of `ids` as was read before and nothing else, and return how many tokens that is."""
-        if comeback := self._comeback(ids):
-            self.ids = self.shelf.take(comeback, self.capacity)
+        """Hold as much of `ids` as is cached and nothing else, and return how many tokens that is."""
+        if cache_hit := self._cache_hit(ids):
+            self.ids = self.prefix_cache.take(cache_hit, self.capacity)
             self.note_written(len(self.ids))
         shared = shared_length(self.ids, ids)
         return shared if shared == len(self.ids) else self.rewind(shared)
 
     def clear(self) -> None:
         self.rewind(0)
-        self.shelf.chats.clear()
+        self.prefix_cache.prefixes.clear()
         for layer in self.layers:
             layer.wipe()
 
@@ -98,7 +98,7 @@ class KVCache:
                 self._snapshot = (0, self._empty_states)
             length, states = self._snapshot
             for index, state in states.items():
-                self.stock.layers[index] = copy.deepcopy(state)
+                self.hf_cache.layers[index] = copy.deepcopy(state)
         for layer in self.layers:
             layer.length = min(layer.length, length)
         del self.ids[length:]
@@ -106,15 +106,15 @@ class KVCache:
 
     def resize(self, capacity: int) -> None:
         """One layer at a time, so that little more than the larger size is ever needed."""
-        used_places = max(len(self.ids), (max(self.shelf.pages, default=-1) + 1) * PAGE_TOKENS)
+        used_slots = max(len(self.ids), (max(self.prefix_cache.pages, default=-1) + 1) * PAGE_TOKENS)
         self.capacity = 0  # if memory runs out half way, the next request tries again
         for layer in self.layers:
-            layer.resize(capacity, used_places)
+            layer.resize(capacity, used_slots)
         self.capacity = capacity
 
-    def _comeback(self, ids: Sequence[int]) -> Shelved | None:
-        chat, shared = self.shelf.closest_to(ids)
-        return chat if shared >= shared_length(self.ids, ids) + PAGE_TOKENS else None
+    def _cache_hit(self, ids: Sequence[int]) -> CachedPrefix | None:
+        prefix, shared = self.prefix_cache.closest_to(ids)
+        return prefix if shared >= shared_length(self.ids, ids) + PAGE_TOKENS else None
 
     def _copy_page(self, source: int, target: int) -> None:
         for storage in (storage for layer in self.layers for storage in layer.storage):

@@ -21,10 +21,10 @@ class PreallocatedLayer(DynamicLayer):
         self.is_sliding = is_sliding
         self.length = 0
         self._on_cpu = True
-        # While a graph is recorded: where the token goes, and how many places attention is shown.
+        # While a graph is recorded: where the token goes, and how many slots attention is shown.
         self.fixed: tuple[torch.Tensor, int] | None = None
         self._capacity, self._bits, self._read_as_stored = capacity, bits, read_as_stored
-        self.storage: list[torch.Tensor] = []  # of the keys and of the values: [1, heads, places, stored size]
+        self.storage: list[torch.Tensor] = []  # of the keys and of the values: [1, heads, slots, stored size]
         self.rows: list[Array] = []  # the same for the CPU's kernels
 
     def update(
@@ -34,9 +34,9 @@ class PreallocatedLayer(DynamicLayer):
             self._allocate(key_states, value_states)
         new = [to_stored(states, self._bits) for states in (key_states, value_states)]
         if self.fixed:
-            place, shown = self.fixed
+            slot, shown = self.fixed
             for storage, rows in zip(self.storage, new, strict=True):
-                storage.index_copy_(2, place, rows)
+                storage.index_copy_(2, slot, rows)
         else:
             start = self.length
             shown = self.length = start + key_states.shape[2]
@@ -49,7 +49,7 @@ class PreallocatedLayer(DynamicLayer):
         return from_stored(keys, key_states.dtype), from_stored(values, value_states.dtype)
 
     def extend(self, tokens: int, heads: int, size: int) -> int:
-        """For a kernel that writes into `rows` by itself. Returns the first of its places."""
+        """For a kernel that writes into `rows` by itself. Returns the first of its slots."""
         if not self.is_initialized:
             self._allocate(*torch.zeros(2, 1, heads, 1, size))
         self.length += tokens
@@ -63,14 +63,14 @@ class PreallocatedLayer(DynamicLayer):
             for storage in self.storage:
                 storage.zero_()  # a NaN that a failed reply left behind would get through a graph's mask
 
-    def resize(self, capacity: int, used_places: int) -> None:
+    def resize(self, capacity: int, used_slots: int) -> None:
         self.keys = self.values = None
         self._capacity, self.rows = capacity, []
         try:
             for index, old in enumerate(self.storage):
                 if old.shape[2] != capacity:
                     self.storage[index] = self._empty_like(old)
-                    self.storage[index][:, :, :used_places] = old[:, :, :used_places]
+                    self.storage[index][:, :, :used_slots] = old[:, :, :used_slots]
         finally:
             self._note_rows()
 
@@ -86,5 +86,5 @@ class PreallocatedLayer(DynamicLayer):
     def _empty_like(self, stored: torch.Tensor) -> torch.Tensor:
         batch, heads, _, size = stored.shape
         shape = (batch, heads, self._capacity, size)
-        # Main memory is then taken only as it is used. On a card, a graph reads places that are still empty.
+        # Main memory is then taken only as it is used. On a GPU, a graph reads slots that are still empty.
         return stored.new_empty(shape) if self._on_cpu else stored.new_zeros(shape)

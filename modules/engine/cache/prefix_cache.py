@@ -1,7 +1,7 @@
-"""Keeps chats that were set aside in the places of the cache that the present one does not use.
+"""Keeps chats that were set aside in the slots of the KV cache that the present one does not use.
 
 Setting a chat aside copies nothing. Its pages move only when they are about to be written over,
-so a short side request costs a page or two, and the shelf takes no memory beyond the cache.
+so a short side request costs a page or two, and the prefix cache takes no memory beyond the KV cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,53 +10,53 @@ from dataclasses import dataclass
 from ...contracts.tokens import searchable, shared_length
 
 PAGE_TOKENS = 32
-MAX_CHATS = 3
+MAX_PREFIXES = 3
 
 
 @dataclass(eq=False)
-class Shelved:
+class CachedPrefix:
     ids: list[int]
     pages: list[int]  # where each PAGE_TOKENS of `ids` now are
 
 
 class PrefixCache:
     def __init__(self, copy_page: Callable[[int, int], None]) -> None:
-        self.chats: list[Shelved] = []  # oldest first
+        self.prefixes: list[CachedPrefix] = []  # oldest first
         self._copy_page = copy_page
 
     @property
     def pages(self) -> set[int]:
-        return {page for chat in self.chats for page in chat.pages}
+        return {page for prefix in self.prefixes for page in prefix.pages}
 
-    def closest_to(self, ids: Sequence[int]) -> tuple[Shelved | None, int]:
-        """The chat that shares the longest beginning with `ids`, and that length."""
-        shared = [(chat, shared_length(chat.ids, ids)) for chat in self.chats]
+    def closest_to(self, ids: Sequence[int]) -> tuple[CachedPrefix | None, int]:
+        """The prefix that shares the longest beginning with `ids`, and that length."""
+        shared = [(prefix, shared_length(prefix.ids, ids)) for prefix in self.prefixes]
         return max(shared, key=lambda pair: pair[1], default=(None, 0))
 
-    def put(self, ids: Sequence[int], capacity: int, spare: Shelved | None = None) -> None:
-        """`ids` are in their own places. Other windows on the same chat make way, except `spare`."""
+    def put(self, ids: Sequence[int], capacity: int, spare: CachedPrefix | None = None) -> None:
+        """`ids` are in their own slots. Other windows on the same chat make way, except `spare`."""
         pages = list(range(min(pages_for(len(ids)), capacity // PAGE_TOKENS)))
-        others = [chat for chat in self.chats if chat is not spare and not continues(ids, chat.ids)]
-        wanted = [*others, Shelved(list(ids[: len(pages) * PAGE_TOKENS]), pages)]
-        self.chats = wanted[-MAX_CHATS:] + ([spare] if spare else [])
+        others = [prefix for prefix in self.prefixes if prefix is not spare and not continues(ids, prefix.ids)]
+        wanted = [*others, CachedPrefix(list(ids[: len(pages) * PAGE_TOKENS]), pages)]
+        self.prefixes = wanted[-MAX_PREFIXES:] + ([spare] if spare else [])
 
-    def take(self, chat: Shelved, capacity: int) -> list[int]:
-        """Bring the chat back to its own places, and return the ids that are there."""
-        self.chats.remove(chat)
-        self.chats.append(chat)  # the last to lose pages
+    def take(self, prefix: CachedPrefix, capacity: int) -> list[int]:
+        """Bring the prefix back to its own slots, and return the ids that are there."""
+        self.prefixes.remove(prefix)
+        self.prefixes.append(prefix)  # the last to lose pages
         page = 0
-        while page < len(chat.pages):
-            if chat.pages[page] != page:
-                self.vacate(page * PAGE_TOKENS, (page + 1) * PAGE_TOKENS, capacity)
-                if page < len(chat.pages):
-                    self._copy_page(chat.pages[page], page)
-                    chat.pages[page] = page
+        while page < len(prefix.pages):
+            if prefix.pages[page] != page:
+                self.evict(page * PAGE_TOKENS, (page + 1) * PAGE_TOKENS, capacity)
+                if page < len(prefix.pages):
+                    self._copy_page(prefix.pages[page], page)
+                    prefix.pages[page] = page
             page += 1
-        self.chats = [other for other in self.chats if other is not chat]
-        return chat.ids
+        self.prefixes = [other for other in self.prefixes if other is not prefix]
+        return prefix.ids
 
-    def vacate(self, start: int, end: int, capacity: int) -> None:
-        """These places are about to be written. Without room, the oldest chat loses its end."""
+    def evict(self, start: int, end: int, capacity: int) -> None:
+        """These slots are about to be written. Without room, the oldest prefix loses its end."""
         for page in range(start // PAGE_TOKENS, pages_for(end)):
             while page in (taken := self.pages):
                 higher = range(pages_for(end), capacity // PAGE_TOKENS)
@@ -64,15 +64,15 @@ class PrefixCache:
                     self._shorten_oldest()
                     continue
                 self._copy_page(page, free)
-                for chat in self.chats:
-                    chat.pages[:] = [free if place == page else place for place in chat.pages]
+                for prefix in self.prefixes:
+                    prefix.pages[:] = [free if held == page else held for held in prefix.pages]
 
     def _shorten_oldest(self) -> None:
-        chat = self.chats[0]
-        chat.pages.pop()
-        del chat.ids[len(chat.pages) * PAGE_TOKENS :]
-        if not chat.pages:
-            del self.chats[0]
+        prefix = self.prefixes[0]
+        prefix.pages.pop()
+        del prefix.ids[len(prefix.pages) * PAGE_TOKENS :]
+        if not prefix.pages:
+            del self.prefixes[0]
 
 
 def pages_for(tokens: int) -> int:

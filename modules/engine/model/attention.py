@@ -8,7 +8,7 @@ from transformers import AttentionInterface, PreTrainedConfig, PreTrainedModel
 
 from ...kernels.cpu.decode_attention import attend
 from ...kernels.cpu.jit import Array, can_run_kernels
-from ...kernels.cpu.prefill_attention import attend_prompt
+from ...kernels.cpu.prefill_attention import attend_prefill
 from ...kernels.cpu.vectors import rows_of
 from ...kernels.kv_format import from_stored
 from ..internals import set_attention_implementation
@@ -64,12 +64,12 @@ def _attention(
 
 
 def attend_on_cpu(queries: Array, *operands: Any) -> Array:
-    mixed: Array = (attend if len(queries) <= FEW_TOKENS else attend_prompt)(queries, *operands)
+    mixed: Array = (attend if len(queries) <= FEW_TOKENS else attend_prefill)(queries, *operands)
     return mixed
 
 
 def _whole_storage(written: torch.Tensor) -> Array:
-    """With its empty places the cache is contiguous, as the kernel wants it."""
+    """With its empty slots the cache is contiguous, as the kernel wants it."""
     _, heads, _, size = written.shape
     return rows_of(written.as_strided((heads, written.stride(1) // size, size), written.stride()[1:]))
 
@@ -88,11 +88,11 @@ def _attend_in_torch(
         in_reach = sliding_window + new_tokens - 1
         keys, values = keys[:, :, -in_reach:], values[:, :, -in_reach:]
 
-    places = torch.arange(keys.shape[2], device=query.device)
-    own_places = places[-new_tokens:, None] if token_position is None else token_position
-    visible = places <= own_places
+    positions = torch.arange(keys.shape[2], device=query.device)
+    own_positions = positions[-new_tokens:, None] if token_position is None else token_position
+    visible = positions <= own_positions
     if sliding_window:
-        visible &= places > own_places - sliding_window
+        visible &= positions > own_positions - sliding_window
 
     # Heads that share a key become a batch over it, which needs no copies and suits every kernel.
     grouped = query[0].unflatten(0, (keys.shape[1], -1))

@@ -1,4 +1,4 @@
-"""Makes a model compute in float32 on the CPU while its large weights stay 16-bit or packed."""
+"""Makes a model compute in float32 on the CPU while its large weights stay 16-bit or quantized."""
 
 from collections.abc import Callable
 from itertools import product

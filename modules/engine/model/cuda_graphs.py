@@ -1,4 +1,4 @@
-"""Writes a token on a card by replaying a recorded CUDA graph, which skips Python and the launches."""
+"""Decodes a token on a GPU by replaying a recorded CUDA graph, which skips Python and the launches."""
 
 from collections.abc import Callable
 from functools import cache
@@ -27,7 +27,7 @@ def _side_stream() -> torch.cuda.Stream:
 
 
 def record(step: Step) -> Step:
-    """Return a function that repeats the card's part of `step`, and returns the same tensor each time."""
+    """Return a function that repeats the GPU's part of `step`, and returns the same tensor each time."""
     side, graph = _side_stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):  # this also restores the stream if the recording fails
@@ -44,7 +44,7 @@ def record(step: Step) -> Step:
 
 
 class GraphDecoder:
-    """For a model on one card whose attention is ours. One graph is kept: the span changes seldom."""
+    """For a model on one GPU whose attention is ours. One graph is kept: the span changes seldom."""
 
     def __init__(self, model: PreTrainedModel, kv_cache: KVCache, device: torch.device) -> None:
         self._model, self._cache = model, kv_cache
@@ -55,7 +55,7 @@ class GraphDecoder:
         """The graph holds addresses, so it goes when the cache or an adapter changes."""
         self._recorded = None
 
-    def read(self, token: int) -> torch.Tensor:
+    def forward(self, token: int) -> torch.Tensor:
         length = len(self._cache.ids)
         self._token.fill_(token)
         self._position.fill_(length)
@@ -70,5 +70,5 @@ class GraphDecoder:
     def _step(self, span: int) -> torch.Tensor:
         with self._cache.writing_at(self._position[0], span):
             arguments = {"position_ids": self._position, "token_position": self._position, "logits_to_keep": 1}
-            logits: torch.Tensor = self._model(input_ids=self._token, cache=self._cache.stock, **arguments).logits
+            logits: torch.Tensor = self._model(input_ids=self._token, cache=self._cache.hf_cache, **arguments).logits
         return logits

@@ -1,6 +1,6 @@
 """Attention, MLPs and norms of a few kernel calls each, for the layers that compute on the CPU.
 
-With 4-bit weights, torch's dozens of small operations take longer than the products do. The
+With 4-bit weights, torch's dozens of small operations take longer than the matmuls do. The
 model keeps its own structure: only the `forward` of modules that are known to be equal changes.
 """
 
@@ -47,13 +47,13 @@ def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool
             module.forward = _on_tensors(mlp)
 
 
-def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
+def _block(original: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
     """The hidden state stays an array from one end of the block to the other."""
-    if not (mlp := _mlp(stock.mlp)):
+    if not (mlp := _mlp(original.mlp)):
         return None
-    attention = FusedAttention(stock.self_attn, cache).attend
-    first_norm, second_norm = _norm(stock.input_layernorm), _norm(stock.post_attention_layernorm)
-    is_last = stock.self_attn.layer_idx == len(cache.layers) - 1
+    attention = FusedAttention(original.self_attn, cache).attend
+    first_norm, second_norm = _norm(original.input_layernorm), _norm(original.post_attention_layernorm)
+    is_last = original.self_attn.layer_idx == len(cache.layers) - 1
 
     def forward(hidden_states: torch.Tensor, *, position_embeddings: Angles, scored_tokens: int, **_: Any) -> Any:
         x = _rows(hidden_states)
@@ -65,16 +65,16 @@ def _block(stock: Any, cache: KVCache) -> Callable[..., torch.Tensor] | None:
 
 
 class FusedAttention:
-    def __init__(self, stock: Any, cache: KVCache) -> None:
-        self._project = _projection(stock, "qkv_proj", "q_proj", "k_proj", "v_proj")
-        self._mix = _projection(stock, "o_proj")
-        self._head_norms = [_norm(stock.q_norm), _norm(stock.k_norm)] if hasattr(stock, "q_norm") else []
-        self._layer = cache.layers[stock.layer_idx]
-        self._heads, self._key_heads = stock.config.num_attention_heads, stock.config.num_key_value_heads
-        self._size, self._scaling = stock.head_dim, stock.scaling
+    def __init__(self, original: Any, cache: KVCache) -> None:
+        self._project = _projection(original, "qkv_proj", "q_proj", "k_proj", "v_proj")
+        self._mix = _projection(original, "o_proj")
+        self._head_norms = [_norm(original.q_norm), _norm(original.k_norm)] if hasattr(original, "q_norm") else []
+        self._layer = cache.layers[original.layer_idx]
+        self._heads, self._key_heads = original.config.num_attention_heads, original.config.num_key_value_heads
+        self._size, self._scaling = original.head_dim, original.scaling
         self._row = row_type(torch.float32, self._size)
-        is_alike_in_every_layer = _is(stock, "Attention", ("Mistral", "Mixtral", "Phi3"))
-        self._window = getattr(stock.config if is_alike_in_every_layer else stock, "sliding_window", None)
+        is_alike_in_every_layer = _is(original, "Attention", ("Mistral", "Mixtral", "Phi3"))
+        self._window = getattr(original.config if is_alike_in_every_layer else original, "sliding_window", None)
 
     def __call__(self, hidden_states: torch.Tensor, position_embeddings: Angles, **_: Any) -> tuple[torch.Tensor, None]:
         x = _rows(hidden_states)
@@ -97,49 +97,52 @@ class FusedAttention:
         return self._mix(mixed.view(np.float32))
 
 
-def _mlp(stock: Any) -> Step | None:
-    activation = stock.act_fn if hasattr(stock, "act_fn") else stock.activation_fn
+def _mlp(original: Any) -> Step | None:
+    activation = original.act_fn if hasattr(original, "act_fn") else original.activation_fn
     if (curve := ACTIVATIONS.get(type(activation).__name__)) is None or has_forward_hooks(activation):
         return None
-    expand, contract = _projection(stock, "gate_up_proj", "gate_proj", "up_proj"), _projection(stock, "down_proj")
+    expand, contract = _projection(original, "gate_up_proj", "gate_proj", "up_proj"), _projection(original, "down_proj")
     return lambda x: contract(gated(expand(x), *curve))
 
 
-def _norm(stock: Any) -> Step:
-    is_gemma = _is(stock, "RMSNorm", ("Gemma", "Gemma3"))
-    weight, epsilon = stock.weight.numpy() + np.float32(is_gemma), stock.eps if is_gemma else stock.variance_epsilon
+def _norm(original: Any) -> Step:
+    is_gemma = _is(original, "RMSNorm", ("Gemma", "Gemma3"))
+    weight, epsilon = (
+        original.weight.numpy() + np.float32(is_gemma),
+        original.eps if is_gemma else original.variance_epsilon,
+    )
     return lambda x: rms_norm(x, weight, epsilon)
 
 
 def _projection(owner: nn.Module, *names: str) -> Step:
     """The outputs of whichever of these layers `owner` has, side by side."""
     layers: list[Any] = [layer for name in names if (layer := getattr(owner, name, None)) is not None]
-    products = list(map(_product_of, layers))
-    if joined := QuantizedMatmul.joining(products):
+    matmuls = list(map(_matmul_of, layers))
+    if joined := QuantizedMatmul.joining(matmuls):
         return _with_biases(joined, layers)
     steps = list(map(_step_of, layers))
     return steps[0] if len(steps) == 1 else lambda x: np.concatenate([step(x) for step in steps], axis=1)
 
 
-def _product_of(layer: nn.Module) -> CpuMatmul | None:
+def _matmul_of(layer: nn.Module) -> CpuMatmul | None:
     """None where the layer itself must be called, as it must for a LoRA's hook to run."""
-    product = getattr(layer, "product", None)
-    return product if isinstance(product, CpuMatmul) and not has_forward_hooks(layer) else None
+    matmul = getattr(layer, "matmul", None)
+    return matmul if isinstance(matmul, CpuMatmul) and not has_forward_hooks(layer) else None
 
 
 def _step_of(layer: Any) -> Step:
-    if product := _product_of(layer):
-        return _with_biases(product, [layer])
+    if matmul := _matmul_of(layer):
+        return _with_biases(matmul, [layer])
     return lambda x: _rows(layer(torch.from_numpy(x)))
 
 
-def _with_biases(product: CpuMatmul, layers: list[KernelLinear]) -> Step:
+def _with_biases(matmul: CpuMatmul, layers: list[KernelLinear]) -> Step:
     if all(layer.bias is None for layer in layers):
-        return product.multiply
+        return matmul.multiply
     bias = torch.cat(
         [torch.zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers]
     ).numpy()
-    return lambda x: np.add(out := product.multiply(x), bias, out=out)
+    return lambda x: np.add(out := matmul.multiply(x), bias, out=out)
 
 
 def _on_tensors(step: Step) -> Callable[[torch.Tensor], torch.Tensor]:

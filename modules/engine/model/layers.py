@@ -13,21 +13,21 @@ from ...kernels.cpu.half_matmul import HalfMatmul
 from ...kernels.quantized import QuantizedWeight
 from ..internals import experts_gate
 
-Product = Callable[[torch.Tensor], torch.Tensor]
+Matmul = Callable[[torch.Tensor], torch.Tensor]
 
 FUSED_EXPERT_PARTS = {"gate_up_proj": ("gate_proj", "up_proj"), "down_proj": ("down_proj",)}
 
 
 class KernelLinear(nn.Module):
-    """A linear layer whose product is one of ours."""
+    """A linear layer whose matmul is one of ours."""
 
     bias: torch.Tensor | None
 
     def __init__(
-        self, product: Product, read_weight: Callable[[], torch.Tensor], shape: Sequence[int], bias: torch.Tensor | None
+        self, matmul: Matmul, read_weight: Callable[[], torch.Tensor], shape: Sequence[int], bias: torch.Tensor | None
     ) -> None:
         super().__init__()
-        self.product, self.read_weight = product, read_weight
+        self.matmul, self.read_weight = matmul, read_weight
         self.out_features, self.in_features = shape
         self.register_buffer("bias", bias)
 
@@ -37,16 +37,16 @@ class KernelLinear(nn.Module):
         return self.read_weight()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        out = self.product(x.reshape(-1, self.in_features))
+        out = self.matmul(x.reshape(-1, self.in_features))
         if self.bias is not None:
             out += self.bias
         return out.contiguous().view(*x.shape[:-1], self.out_features)
 
 
 class QuantizedLinear(KernelLinear):
-    def __init__(self, packed: QuantizedWeight, product: Product, bias: torch.Tensor | None = None) -> None:
-        super().__init__(product, partial(reference.dequantize, packed), (packed.outputs, packed.inputs), bias)
-        self.packed = packed
+    def __init__(self, quantized: QuantizedWeight, matmul: Matmul, bias: torch.Tensor | None = None) -> None:
+        super().__init__(matmul, partial(reference.dequantize, quantized), (quantized.outputs, quantized.inputs), bias)
+        self.quantized = quantized
 
 
 class HalfLinear(KernelLinear):
@@ -56,32 +56,32 @@ class HalfLinear(KernelLinear):
 
 
 class QuantizedEmbedding(nn.Module):
-    """Looks tokens up in the packed output layer, for models that tie the two."""
+    """Looks tokens up in the quantized output layer, for models that tie the two."""
 
-    def __init__(self, packed: QuantizedWeight, dtype: torch.dtype, scale: float) -> None:
+    def __init__(self, quantized: QuantizedWeight, dtype: torch.dtype, scale: float) -> None:
         super().__init__()
-        self.packed, self.dtype, self.embed_scale = packed, dtype, scale
-        self.num_embeddings, self.embedding_dim = packed.outputs, packed.inputs
+        self.quantized, self.dtype, self.embed_scale = quantized, dtype, scale
+        self.num_embeddings, self.embedding_dim = quantized.outputs, quantized.inputs
 
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
-        rows = reference.dequantize_rows(self.packed, ids.flatten())
+        rows = reference.dequantize_rows(self.quantized, ids.flatten())
         return (rows * self.embed_scale).to(self.dtype).view(*ids.shape, -1)
 
 
 class Experts(nn.Module):
-    """Mixture-of-experts weights as ordinary layers, which can be packed and adapted one by one.
+    """MoE weights as ordinary layers, which can be quantized and adapted one by one.
 
     It starts with empty layers of the right shapes, named `INDEX.gate_proj` and so on.
     """
 
-    def __init__(self, stock: Any) -> None:
+    def __init__(self, original: Any) -> None:
         super().__init__()
-        self.count, hidden, inner = stock.down_proj.shape
+        self.count, hidden, inner = original.down_proj.shape
         shapes = {"gate_proj": (hidden, inner), "up_proj": (hidden, inner), "down_proj": (inner, hidden)}
         for index in range(self.count):
             layers = {name: nn.Linear(*shape, bias=False, device="meta") for name, shape in shapes.items()}
             self.add_module(str(index), nn.ModuleDict(layers))
-        self.apply_gate = experts_gate(stock)
+        self.apply_gate = experts_gate(original)
 
     @staticmethod
     def can_replace(module: nn.Module) -> bool:

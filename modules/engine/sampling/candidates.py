@@ -38,16 +38,16 @@ class Candidates:
     def only(self, kept: NDArray[np.bool_]) -> "Candidates":
         return self.at(np.flatnonzero(kept))
 
-    def at(self, places: Indices) -> "Candidates":
-        places = np.sort(places)
-        return Candidates(self.tokens[places], self.logits[places])
+    def at(self, indices: Indices) -> "Candidates":
+        indices = np.sort(indices)
+        return Candidates(self.tokens[indices], self.logits[indices])
 
     def changed(self, tokens: Indices, change: Callable[[Logits, Indices], Logits]) -> "Candidates":
-        """`change` is given the logits of those `tokens` that are still here, and their places in `tokens`."""
-        places = np.searchsorted(self.tokens, tokens).clip(max=len(self.tokens) - 1)
-        present = np.flatnonzero(self.tokens[places] == tokens)
+        """`change` is given the logits of those `tokens` that are still here, and their indices in `tokens`."""
+        indices = np.searchsorted(self.tokens, tokens).clip(max=len(self.tokens) - 1)
+        present = np.flatnonzero(self.tokens[indices] == tokens)
         logits = self.logits.copy()
-        logits[places[present]] = change(logits[places[present]], present)
+        logits[indices[present]] = change(logits[indices[present]], present)
         return Candidates(self.tokens, logits)
 
 

@@ -40,7 +40,7 @@ class Grammars:
         return LLTokenizer(self._vocabulary.definition, eos_token=sorted(self._vocabulary.end_ids))
 
 
-class Steering:
+class LogitsProcessors:
     """For one reply."""
 
     def __init__(self, request: Request, grammars: Grammars, vocabulary_size: int) -> None:
@@ -49,7 +49,7 @@ class Steering:
         self._request = request
         self._matcher = grammars.matcher_for(request.json_schema) if request.json_schema else None
 
-    def steer(self, logits: Logits, history: Sequence[int]) -> Logits:
+    def apply(self, logits: Logits, history: Sequence[int]) -> Logits:
         if bias := self._request.logit_bias:
             logits = logits.copy()
             logits[list(bias)] += np.array(list(bias.values()), np.float32)

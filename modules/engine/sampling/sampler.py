@@ -35,13 +35,13 @@ class Sampler:
         while True:
             candidates = self.candidates(logits, history, ruled_out)
             running_total = candidates.weights.cumsum(dtype=np.float64)
-            place = np.searchsorted(running_total, self._random.random() * running_total[-1], side="right")
-            token = int(candidates.tokens[place])
+            index = np.searchsorted(running_total, self._random.random() * running_total[-1], side="right")
+            token = int(candidates.tokens[index])
             if not self._completes_banned_word(history, token):
                 break
             ruled_out.append(token)
         if self._mirostat:
-            self._mirostat.learn(float(candidates.weights[place]) / running_total[-1])
+            self._mirostat.learn(float(candidates.weights[index]) / running_total[-1])
         self._reply.append(token)
         return token
 

@@ -1,7 +1,7 @@
-"""Speculative decoding: which tokens to check beside the next one, and whether that pays.
+"""Speculative decoding: which tokens to verify beside the next one, and whether that pays.
 
-A guess is kept only if the sampler then picks that very token from the model's own logits, so
-guesses change how soon a reply is written, and not the chance of any text.
+A proposal is accepted only if the sampler then picks that very token from the model's own logits, so
+speculation changes how soon a reply is written, and not the chance of any text.
 """
 
 from collections.abc import Sequence
@@ -10,73 +10,77 @@ from operator import mul
 
 from ...contracts.generation import Cancel
 from ...contracts.tokens import searchable
-from ..estimates import Costs, Odds
+from ..step_costs import StepCosts
+from .acceptance_rate import AcceptanceRate
 from .draft_model import DraftModel
 
-# Tokens read in one step, guesses included. The CPU kernel works on four at a time.
+# Tokens in one forward pass, proposals included. The CPU kernel works on four at a time.
 STEP_SIZES = (1, 2, 3, 4, 8, 12, 16, 24, 32)
-# Guessing must promise this much more speed, since the promise is only an estimate.
+# Speculation must promise this much more speed, since the promise is only an estimate.
 MARGIN = 1.03
 # By the length of a run of tokens that has been seen before: the chance that it goes on as it did then.
-CHANCE_BY_MATCH = {1: 0.1, 2: 0.25, 3: 0.4, 4: 0.55, 6: 0.7, 8: 0.8, 16: 0.9, 32: 0.95}
+ACCEPTANCE_BY_MATCH = {1: 0.1, 2: 0.25, 3: 0.4, 4: 0.55, 6: 0.7, 8: 0.8, 16: 0.9, 32: 0.95}
 
 
-class Lookup:
-    """Guesses that the newest tokens go on as they did before. It learns from every token, guessed or not."""
+class NgramProposer:
+    """Proposes that the newest tokens go on as they did before. It learns from every token, proposed or not."""
 
     def __init__(self, ids: Sequence[int]) -> None:
-        self._odds = {length: Odds(chance) for length, chance in CHANCE_BY_MATCH.items()}
+        self._acceptance = {length: AcceptanceRate(prior) for length, prior in ACCEPTANCE_BY_MATCH.items()}
         self._text = searchable(ids)
         self._match, self._sequel = 0, 0
 
     def add(self, token: int) -> None:
         if self._match:
-            self._odds[self._match].note(self._text[self._sequel] == chr(token))
+            self._acceptance[self._match].note(self._text[self._sequel] == chr(token))
         self._text = text = self._text + chr(token)
         self._match = 0
-        for length in CHANCE_BY_MATCH:
+        for length in ACCEPTANCE_BY_MATCH:
             if (found := text.rfind(text[-length:], 0, -1)) < 0:
                 break
             self._match, self._sequel = length, found + length
 
-    def chances(self, count: int) -> list[float]:
-        """For each guess, the chance that it is right if those before it are."""
+    def probabilities(self, count: int) -> list[float]:
+        """For each proposal, the probability that it is accepted if those before it are."""
         lengths = range(self._match, self._match + count) if self._match else ()
-        return [self._odds[max(known for known in self._odds if known <= length)].chance for length in lengths]
+        return [
+            self._acceptance[max(known for known in self._acceptance if known <= length)].probability
+            for length in lengths
+        ]
 
-    def guesses(self, count: int) -> list[int]:
+    def propose(self, count: int) -> list[int]:
         # A run that reaches the present is a pattern that repeats.
         return list(map(ord, islice(cycle(self._text[self._sequel : self._sequel + count]), count)))
 
 
-class Guesser:
-    """For one reply."""
+class Speculator:
+    """Chooses the proposer and the number of proposals for each step of one reply."""
 
-    def __init__(self, prompt: Sequence[int], costs: Costs, draft: DraftModel | None) -> None:
-        self._lookup, self._costs, self._draft = Lookup(prompt), costs, draft
+    def __init__(self, prompt: Sequence[int], costs: StepCosts, draft: DraftModel | None) -> None:
+        self._ngram, self._costs, self._draft = NgramProposer(prompt), costs, draft
         self._drafted: list[int] = []
 
     def add(self, token: int) -> None:
-        self._lookup.add(token)
+        self._ngram.add(token)
         if self._draft:
-            self._draft.odds.fade()
+            self._draft.acceptance.decay()
             if self._drafted:
-                self._draft.odds.note(hit := self._drafted[0] == token)
-                self._drafted = self._drafted[1:] if hit else []
+                self._draft.acceptance.note(is_accepted := self._drafted[0] == token)
+                self._drafted = self._drafted[1:] if is_accepted else []
 
-    def guesses(self, history: list[int], most: int, cancel: Cancel) -> list[int]:
+    def propose(self, history: list[int], most: int, cancel: Cancel) -> list[int]:
         most = min(most, STEP_SIZES[-1] - 1)
-        speed, count = self._best(self._lookup.chances(most), seconds_each=0)
+        speed, count = self._best(self._ngram.probabilities(most), seconds_each=0)
         if draft := self._draft:
-            draft_speed, draft_count = self._best([draft.odds.chance] * most, draft.runner.costs.of(1))
+            draft_speed, draft_count = self._best([draft.acceptance.probability] * most, draft.runner.costs.of(1))
             if draft_speed > speed:
-                self._drafted = draft.write(history, draft_count, cancel)
+                self._drafted = draft.propose(history, draft_count, cancel)
                 return self._drafted
-        return self._lookup.guesses(count)
+        return self._ngram.propose(count)
 
-    def _best(self, chances: list[float], seconds_each: float) -> tuple[float, int]:
-        """The most tokens a second that can be expected, and the number of guesses that gives it."""
-        expected = list(accumulate(accumulate(chances, mul), initial=1.0))
+    def _best(self, probabilities: list[float], seconds_each: float) -> tuple[float, int]:
+        """The most tokens a second that can be expected, and the number of proposals that gives it."""
+        expected = list(accumulate(accumulate(probabilities, mul), initial=1.0))
         options = [
             (expected[size - 1] / (self._costs.of(size) + seconds_each * (size - 1)), size - 1)
             for size in STEP_SIZES[1:]

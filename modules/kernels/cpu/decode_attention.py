@@ -48,9 +48,9 @@ def _rotate_and_store_group(
 
 @kernel(parallel=True)
 def attend(queries: Array, heads: int, keys: Array, values: Array, start: int, window: int, scaling: float) -> Array:
-    """The first `heads` of `queries` [tokens, heads] over the cache [key heads, places].
+    """The first `heads` of `queries` [tokens, heads] over the cache [key heads, slots].
 
-    The tokens are at the places from `start` on. Each sees `window` places, up to its own.
+    The tokens are in the slots from `start` on. Each sees `window` slots, up to its own.
     """
     tokens, group = len(queries), heads // len(keys)
     span_tokens = min(SPAN_TOKENS_A_HEAD * len(keys), MAX_SPAN_TOKENS)
@@ -63,10 +63,10 @@ def attend(queries: Array, heads: int, keys: Array, values: Array, start: int, w
         begin, scores = (first_span + span) * span_tokens, np.empty(span_tokens, np.float32)
         for token in range(tokens):
             end = start + token + 1
-            places = max(begin, end - window), min(begin + span_tokens, end)
+            slots = max(begin, end - window), min(begin + span_tokens, end)
             for head in range(key_head * group, (key_head + 1) * group):
                 highest[token, head, span], totals[token, head, span] = _attend_span(
-                    queries[token, head], keys, values, key_head, places, scaling, scores, mixed[token, head, span]
+                    queries[token, head], keys, values, key_head, slots, scaling, scores, mixed[token, head, span]
                 )
     joined: Array = _join_spans(mixed, highest, totals)
     return joined
@@ -84,13 +84,13 @@ def _attend_span(
     keys: Array,
     values: Array,
     head: int,
-    places: tuple[int, int],
+    slots: tuple[int, int],
     scaling: float,
     scores: Array,
     out: np.void,
 ) -> tuple[np.float32, np.float32]:
     """Mix the values by exp(score - highest score). Returns that score, and the sum of the weights."""
-    query, first, count = load(query_row), places[0], places[1] - places[0]
+    query, first, count = load(query_row), slots[0], slots[1] - slots[0]
     highest, total, stride = np.float32(-np.inf), np.float32(0), (count + STREAMS - 1) // STREAMS
     for step in range(stride):
         for stream in range(STREAMS):

@@ -1,4 +1,4 @@
-"""Products with 16-bit weights on the CPU, computed in float32.
+"""Matmuls with 16-bit weights on the CPU, computed in float32.
 
 Most processors cannot multiply 16-bit floats, and float32 weights would double both the memory
 and the time of a token. So the weights stay as they are and are widened on the way in.

@@ -1,4 +1,4 @@
-"""The only part of the packed product that depends on the processor: a dot product of bytes."""
+"""The only part of the quantized matmul that depends on the processor: a dot product of bytes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""The small steps between the products, each as one pass over float32 rows."""
+"""The small steps between the matmuls, each as one pass over float32 rows."""
 
 import math
 

@@ -14,7 +14,7 @@ from .decode_attention import attend, rotate_and_store
 from .half_matmul import HalfMatmul
 from .jit import CACHE_FOLDER, can_run_kernels
 from .pointwise import SILU, gated, rms_norm
-from .prefill_attention import attend_prompt
+from .prefill_attention import attend_prefill
 from .quantize import quantize_weight
 from .quantized_matmul import QuantizedMatmul
 from .vectors import rows_of
@@ -43,7 +43,7 @@ def _use_once(kernel: str) -> None:
             heads, angles = rows_of(torch.ones(2, 3, int(size))), x[:, :2].contiguous().numpy()
             stored = rows_of(to_stored(torch.ones(1, 2, int(size)), int(bits)))
             rotate_and_store(heads, angles, angles, stored, stored, 0)
-            for attention in (attend, attend_prompt):
+            for attention in (attend, attend_prefill):
                 attention(heads, 1, stored, stored, 0, 2, 1.0)
         case ["pointwise"]:
             gated(rms_norm(x.numpy(), x[0].numpy(), 1.0), *SILU)

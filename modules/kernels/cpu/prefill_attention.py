@@ -1,6 +1,6 @@
-"""Attention for a chunk of prompt on the CPU, a tile of the cache at a time.
+"""Attention for a chunk of prefill on the CPU, a tile of the cache at a time.
 
-Each lane of a vector belongs to one query, so both products and the softmax between them work on
+Each lane of a vector belongs to one query, so both matmuls and the softmax between them work on
 whole vectors, and no sum runs across lanes.
 """
 
@@ -23,10 +23,10 @@ NEGLIGIBLE = np.float32(-60)
 OUT_OF_SIGHT = np.float32(-1e30)
 
 
-def attend_prompt(
+def attend_prefill(
     queries: Array, heads: int, keys: Array, values: Array, start: int, window: int, scaling: float
 ) -> Array:
-    """As `cpu_attention.attend`."""
+    """As `decode_attention.attend`."""
     out = np.empty((len(queries), heads), queries.dtype)
     _attend(queries, keys, values, start, window, np.float32(scaling), out, _lanes())
     return out
@@ -64,7 +64,7 @@ def _attend(
 def _attend_block(
     queries: Array, keys: Array, values: Array, start: int, window: int, scaling: np.float32, out: Array, lanes: Array
 ) -> None:
-    """One head of the tokens at the places from `start` on."""
+    """One head of the tokens in the slots from `start` on."""
     size, width, end = queries.itemsize // 4, lanes.itemsize // 4, start + len(queries)
     # Row i holds the i-th number of every query.
     asking, mixed = np.zeros(size, lanes.dtype), np.zeros(size + -size % SUMS, lanes.dtype)

@@ -1,4 +1,4 @@
-"""Rounds a weight to a few bits, with the least error where its inputs are largest."""
+"""Quantizes a weight to a few bits, with the least error where its inputs are largest."""
 
 from dataclasses import replace
 
@@ -33,8 +33,8 @@ def quantize_weight(weight: torch.Tensor, importance: torch.Tensor, bits: int) -
         if whole is None:
             empty = {name: _for_panels(getattr(part, name), panels) for name in ("codes", "scales", "zeros")}
             whole = replace(part, outputs=outputs, **empty)  # type: ignore[arg-type]
-        place = slice(number * slab_panels, (number + 1) * slab_panels)
-        whole.codes[place], whole.scales[place], whole.zeros[place] = part.codes, part.scales, part.zeros
+        span = slice(number * slab_panels, (number + 1) * slab_panels)
+        whole.codes[span], whole.scales[span], whole.zeros[span] = part.codes, part.scales, part.zeros
     assert whole is not None
     return whole
 

@@ -1,4 +1,4 @@
-"""The packed product on the CPU. Activations are rounded to 8 bits, a block at a time.
+"""The quantized matmul on the CPU. Activations are quantized to 8 bits, a block at a time.
 
 A row's result does not depend on how many others are multiplied with it, to the last bit.
 """
@@ -43,13 +43,13 @@ class QuantizedMatmul(CpuMatmul):
         )
 
     @classmethod
-    def joining(cls, products: Sequence[object]) -> Self | None:
-        """One product with the outputs of all of them, if their weights allow that."""
-        weights = [product._weights[0] for product in products if isinstance(product, cls)]
+    def joining(cls, matmuls: Sequence[object]) -> Self | None:
+        """One matmul with the outputs of all of them, if their weights allow that."""
+        weights = [matmul._weights[0] for matmul in matmuls if isinstance(matmul, cls)]
         fits = all(
             _are_read_alike(weight, later) and weight.outputs % PANEL == 0 for weight, later in pairwise(weights)
         )
-        return cls(*weights) if fits and len(weights) == len(products) else None
+        return cls(*weights) if fits and len(weights) == len(matmuls) else None
 
     def multiply(self, x: Array) -> Array:
         out: Array = _matmul(x, *self._operands)
@@ -78,9 +78,9 @@ def _multiply_tile(_: Any, rows: Any, operands: Any, width: Any) -> Any:
 
 
 @kernel()
-def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, rounded: Array) -> None:
-    """The rows of a tile take turns block by block in `rounded`, so that the tile reads it front to back."""
-    x, blocks, first = all_rows[row], len(rounded) // len(all_rows), row - row % TILE_ROWS
+def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, activations: Array) -> None:
+    """The rows of a tile take turns block by block in `activations`, so that the tile reads it front to back."""
+    x, blocks, first = all_rows[row], len(activations) // len(all_rows), row - row % TILE_ROWS
     if len(order):
         stored = np.zeros(len(order), np.float32)
         for position, source in enumerate(order):
@@ -89,7 +89,7 @@ def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, r
         x = stored
     as_integers, tile_rows = x.view(np.int32), min(TILE_ROWS, len(all_rows) - first)
     for block in range(blocks):
-        target = rounded[first * blocks + block * tile_rows + row - first]
+        target = activations[first * blocks + block * tile_rows + row - first]
         if block % blocks_per_group == 0:
             first_of_group, target.total = target, 0
         # Magnitudes are compared as integers: that vectorises, and a NaN wins and reaches the logits.
@@ -108,14 +108,20 @@ def _round_row(all_rows: Array, row: int, order: Array, blocks_per_group: int, r
 
 @kernel()
 def _multiply_panels(
-    tally: Array, thread: int, panels: Array, rounded: Array, out: Array, blocks_per_group: int, width: tuple[int, ...]
+    tally: Array,
+    thread: int,
+    panels: Array,
+    activations: Array,
+    out: Array,
+    blocks_per_group: int,
+    width: tuple[int, ...],
 ) -> None:
-    blocks = len(rounded) // len(out)
+    blocks = len(activations) // len(out)
     panel = next_job(tally, thread, len(panels))
     while panel >= 0:
         codes, scales, zeros = panels[panel, 0], panels[panel, 1], panels[panel, 2]
         for row in range(0, len(out), TILE_ROWS):
-            x = np.int64(rounded.ctypes.data) + row * blocks * rounded.itemsize
+            x = np.int64(activations.ctypes.data) + row * blocks * activations.itemsize
             target = np.int64(out.ctypes.data) + (row * out.shape[1] + panel * PANEL) * out.itemsize
             operands = (codes, scales, zeros, x, target, blocks, blocks_per_group, out.shape[1])
             _multiply_tile(min(TILE_ROWS, len(out) - row), operands, width)
@@ -126,14 +132,14 @@ def _multiply_panels(
 def _matmul(
     x: Array, panels: Array, order: Array, blocks: int, blocks_per_group: int, threads: int, width: tuple[int, ...]
 ) -> Array:
-    rounded = np.empty(len(x) * blocks, ROUNDED_BLOCK)
+    activations = np.empty(len(x) * blocks, ROUNDED_BLOCK)
     if len(x) == 1:  # not worth waking the other threads
-        _round_row(x, 0, order, blocks_per_group, rounded)
+        _round_row(x, 0, order, blocks_per_group, activations)
     else:
         for row in numba.prange(len(x)):
-            _round_row(x, np.int64(row), order, blocks_per_group, rounded)
+            _round_row(x, np.int64(row), order, blocks_per_group, activations)
 
     out, tally = np.empty((len(x), len(panels) * PANEL), np.float32), new_tally(threads)
     for thread in numba.prange(len(tally)):
-        _multiply_panels(tally, np.int64(thread), panels, rounded, out, blocks_per_group, width)
+        _multiply_panels(tally, np.int64(thread), panels, activations, out, blocks_per_group, width)
     return out

@@ -1,4 +1,4 @@
-"""Writes the innermost loop of the packed product as LLVM IR, so that its sums stay in registers."""
+"""Writes the innermost loop of the quantized matmul as LLVM IR, so that its sums stay in registers."""
 
 from itertools import product
 from typing import NamedTuple
@@ -108,13 +108,13 @@ class TileWriter:
         builder = self.builder
         codes = constant(self.words, 0)
         for field in fields(self.bits, quad):
-            field_digit, place = divmod(field.lowest_bit, DIGIT_BITS)
+            field_digit, shift = divmod(field.lowest_bit, DIGIT_BITS)
             if field_digit == digit:
                 index = self._index(block, I64(self.bits * PANEL), field.word * PANEL + column)
                 words = builder.load(self._address(self.operands.codes, I32, index, self.words), align=4)
                 words = builder.lshr(words, constant(self.words, field.shift))
                 words = builder.and_(words, constant(self.words, field.mask * 0x01010101))
-                codes = builder.or_(codes, builder.shl(words, constant(self.words, place)))
+                codes = builder.or_(codes, builder.shl(words, constant(self.words, shift)))
         return builder.bitcast(codes, self.bytes)
 
     def _prefetch(self, block: ir.Value, columns: range) -> None:

@@ -74,7 +74,7 @@ def load(_: Any, record: Any) -> Any:
 
 @intrinsic
 def store(_: Any, record: Any, vector: Any) -> Any:
-    """Rounds as `cache_rows.to_stored` does."""
+    """Rounds as `kv_format.to_stored` does."""
     row = _Row(record)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Arguments) -> None:

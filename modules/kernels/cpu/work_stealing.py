@@ -1,4 +1,4 @@
-"""Shares jobs among threads. Each has a stretch of its own, to read memory front to back, and then helps the others.
+"""Shares jobs among threads. Each has a range of its own, to read memory front to back, and then helps the others.
 
 Cores are seldom equal: one may be a small one, or be drawing the page.
 """

@@ -1,4 +1,4 @@
-"""Chooses the packed product for a graphics card, by trying the fast one on the user's own card."""
+"""Chooses the quantized matmul for a GPU, by trying the fast one on the user's own."""
 
 import sys
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from ..quantized import QuantizedWeight, pack
 
 Matmul = Callable[[torch.Tensor, QuantizedWeight], torch.Tensor]
 
-# What 16-bit arithmetic may cost one product.
+# What 16-bit arithmetic may cost one matmul.
 TOLERANCE = 0.02
 # Large enough for the kernel to be compiled as it is for real layers.
 LAYER_SHAPE = (4096, 2048)
@@ -39,7 +39,7 @@ def _best_matmul(device: torch.device, dtype: torch.dtype, bits: int) -> Matmul:
         if (error := disagreement(fast, device, dtype, bits, LAYER_SHAPE)) < TOLERANCE:
             return fast
         cause = f"it is off by {error:.0%}"
-    except Exception as failure:  # no C compiler, a card that is too old, a driver that is
+    except Exception as failure:  # no C compiler, a GPU that is too old, a driver that is
         cause = repr(failure).partition("\n")[0][:200]
     print(f"The fast {bits}-bit kernel does not work on {device} ({cause}), so a slower one is used.", file=sys.stderr)
     return reference.quantized_matmul

@@ -1,4 +1,4 @@
-"""The packed product in Triton. Weights are unpacked in registers, and never exist whole."""
+"""The quantized matmul in Triton. Weights are dequantized in registers, and never exist whole."""
 
 import torch
 import triton
@@ -34,10 +34,10 @@ def quantized_matmul(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:
 def _plane(
     words: tl.tensor, quad: tl.tensor, inside: tl.tensor, width: tl.constexpr, panel_width: tl.constexpr
 ) -> tl.tensor:
-    """For each quad of inputs, a word whose four bytes hold one plane of their codes. See `packed.fields`."""
-    place = (quad % 8 * width)[:, None]
-    word = tl.load(words + place // 8 * panel_width, mask=inside[:, None], other=0)
-    return word >> place % 8 & ((1 << width) - 1) * 0x01010101
+    """For each quad of inputs, a word whose four bytes hold one plane of their codes. See `quantized.fields`."""
+    offset = (quad % 8 * width)[:, None]
+    word = tl.load(words + offset // 8 * panel_width, mask=inside[:, None], other=0)
+    return word >> offset % 8 & ((1 << width) - 1) * 0x01010101
 
 
 @triton.jit
@@ -76,8 +76,8 @@ def _matmul(
         scale = tl.load(scales + group, mask=inside[:, None], other=0).to(tl.float32)
         zero = tl.load(zeros + group, mask=inside[:, None], other=0).to(tl.float32)
         for byte in tl.static_range(4):
-            places = x + row[:, None] * (blocks * 32) + (quad * 4 + byte)[None, :]
-            inputs = tl.load(places, mask=(row < rows)[:, None] & inside[None, :], other=0)
+            pointers = x + row[:, None] * (blocks * 32) + (quad * 4 + byte)[None, :]
+            inputs = tl.load(pointers, mask=(row < rows)[:, None] & inside[None, :], other=0)
             weights = ((codes >> 8 * byte & 255).to(tl.float32) - zero) * scale
             total += tl.dot(inputs, weights.to(inputs.dtype))
 

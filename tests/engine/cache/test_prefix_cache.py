@@ -25,7 +25,7 @@ def cached(backend, ids):
     return events_of(backend, ids, max_new_tokens=1)[0].cached_tokens
 
 
-def test_going_back_to_a_recent_chat_reads_only_its_new_tokens(tiny):
+def test_going_back_to_a_recent_chat_prefills_only_its_new_tokens(tiny):
     _, backend = load(tiny, reserve_tokens=320)
     for seed in range(3):
         assert cached(backend, chat(seed, 250)) == 0
@@ -55,10 +55,10 @@ def test_a_chat_that_moves_on_or_is_answered_again_takes_no_more_memory(tiny):
         events_of(backend, system + turns[start : start + 240], max_new_tokens=140)
         events_of(backend, system + turns[start : start + 240], max_new_tokens=1)
         cached(backend, system + turns[start : start + 340])
-    assert not backend.runner.cache.shelf.chats and backend.runner.cache.capacity == 400
+    assert not backend.runner.cache.prefix_cache.prefixes and backend.runner.cache.capacity == 400
 
 
-def test_reading_past_a_step_leaves_what_regenerate_needs(tiny):
+def test_prefilling_past_a_step_leaves_what_regenerate_needs(tiny):
     _, backend = load(tiny, reserve_tokens=400)
     turns = chat(0, 500)
     cached(backend, turns[:350])
@@ -67,7 +67,7 @@ def test_reading_past_a_step_leaves_what_regenerate_needs(tiny):
     assert cached(backend, turns[100:420]) == 300
 
 
-def test_a_later_window_is_not_read_at_the_cost_of_the_present_one(tiny):
+def test_a_later_window_is_not_prefilled_at_the_cost_of_the_present_one(tiny):
     _, backend = load(tiny, reserve_tokens=1024)
     cached(backend, chat(0, 800))
     assert not backend.prefill(chat(0, 900)[200:], NEVER, only_if_room=True)
@@ -77,13 +77,13 @@ def test_a_later_window_is_not_read_at_the_cost_of_the_present_one(tiny):
 
 @pytest.mark.parametrize("cache_bits", [16, 8])
 @torch.inference_mode()
-def test_any_order_of_chats_edits_and_guesses_gives_a_cold_starts_logits(tiny, cache_bits):
+def test_any_order_of_chats_edits_and_read_ahead_gives_a_cold_starts_logits(tiny, cache_bits):
     (_, backend), (_, cold) = (load(tiny, reserve_tokens=300, cache_bits=cache_bits) for _ in range(2))
     choose, returns = random.Random(cache_bits), 0
 
     def last_logits(runner, ids, reserve_tokens=None):
         kept = runner.prepare(ids[:-1], len(ids), reserve_tokens)
-        *_, logits = runner.read_prompt(ids)
+        *_, logits = runner.prefill(ids)
         return kept, logits
 
     for _ in range(80):

@@ -1,4 +1,4 @@
-"""Our cache, attention and layers against stock transformers, on tiny random models."""
+"""Our cache, attention and layers against transformers' own, on tiny random models."""
 
 import threading
 
@@ -7,7 +7,7 @@ import torch
 
 from modules.contracts.generation import Request
 from modules.contracts.models import Rope
-from modules.engine import model_runner as reader_module
+from modules.engine import model_runner
 from tests.support.torch_models import (
     events_of,
     load,
@@ -63,31 +63,31 @@ IDS = torch.randint(2, 320, (150,), generator=torch.Generator().manual_seed(1)).
 
 @pytest.fixture(autouse=True)
 def short_chunks(monkeypatch):
-    monkeypatch.setattr(reader_module, "CHUNK_TOKENS", 20)
+    monkeypatch.setattr(model_runner, "CHUNK_TOKENS", 20)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["32-bit", "16-bit"])
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.inference_mode()
-def test_logits_match_stock_through_prefill_decode_and_rewind(family, dtype, tmp_path):
+def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dtype, tmp_path):
     folder = save_tiny(tmp_path, family, dtype, **FAMILIES[family])
     _, backend = load(folder)
     runner, expected = backend.runner, transformers_logits(folder, IDS[:100])
 
     assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < TOLERANCE
-    decoded = torch.cat([runner.read([token]) for token in IDS[90:100]])
+    decoded = torch.cat([runner.forward([token]) for token in IDS[90:100]])
     assert relative_error(decoded, expected[90:]) < TOLERANCE
 
     for shared, least_kept in ((85, 70), (30, 0)):
         edited = IDS[:shared] + IDS[100:]
         assert least_kept <= runner.prepare(edited, len(edited)) <= shared
-        *_, last = runner.read_prompt(edited)
+        *_, last = runner.prefill(edited)
         assert relative_error(last[-1], transformers_logits(folder, edited)[-1]) < TOLERANCE
 
 
-def test_a_turn_reads_only_its_new_tokens_into_the_same_storage(tmp_path):
+def test_a_turn_prefills_only_its_new_tokens_into_the_same_storage(tmp_path):
     _, backend = load(save_tiny(tmp_path, "mistral", **SLIDING))
-    layer = backend.runner.cache.stock.layers[0]
+    layer = backend.runner.cache.hf_cache.layers[0]
     address = layer.storage[0].data_ptr()
 
     events_of(backend, IDS[:60], max_new_tokens=1)
@@ -107,7 +107,7 @@ def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
 
 def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
     _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
-    layer = backend.runner.cache.stock.layers[0]
+    layer = backend.runner.cache.hf_cache.layers[0]
     before = layer.storage[0].untyped_storage().nbytes()
     first = text_of(events_of(backend, IDS[:50]))
 
@@ -126,7 +126,7 @@ def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_p
     for length in (40, 150, 40):
         with torch.inference_mode():
             backend.runner.prepare(IDS[: length - 1], length)
-            *_, last = backend.runner.read_prompt(IDS[:length])
+            *_, last = backend.runner.prefill(IDS[:length])
         assert relative_error(last[-1], transformers_logits(folder, IDS[:length])[-1]) < TOLERANCE
 
 

@@ -7,9 +7,10 @@ import torch
 
 from modules.contracts.errors import BadModel
 from modules.contracts.sampling import Sampling
-from modules.engine import model_runner as reader_module
-from modules.engine.estimates import Costs, Odds
-from modules.engine.speculative.proposers import STEP_SIZES, Guesser
+from modules.engine import model_runner
+from modules.engine.speculative.acceptance_rate import AcceptanceRate
+from modules.engine.speculative.proposers import STEP_SIZES, Speculator
+from modules.engine.step_costs import StepCosts
 from tests.support.torch_models import GREEDY, events_of, load, logits_of, save_tiny, spec_of, text_of
 
 PROMPT = [5, 9, 7, 3] * 12
@@ -19,7 +20,7 @@ PROMPT = [5, 9, 7, 3] * 12
 def steady_clock(monkeypatch):
     """Every step seems to take as long as any other, so that the machine's load decides nothing."""
     ticks = iter(range(10**9))
-    monkeypatch.setattr(reader_module, "perf_counter", lambda: next(ticks))
+    monkeypatch.setattr(model_runner, "perf_counter", lambda: next(ticks))
 
 
 @pytest.fixture(scope="module")
@@ -37,32 +38,34 @@ def steps_of(backend):
 
 
 def test_a_real_model_quotes_in_few_steps_and_writes_the_same_text(smol):
-    (tokenizer, guessing), (_, plain) = load(smol), load(smol, speculate=False)
+    (tokenizer, speculative), (_, plain) = load(smol), load(smol, speculate=False)
     passage = "The keeper climbed the ninety stairs at dusk, trimmed the wick, and wrote the weather in a green book. "
-    ids, steps = tokenizer.encode(passage * 2 + "The keeper"), steps_of(guessing)
-    text = text_of(events_of(guessing, ids, 24))
+    ids, steps = tokenizer.encode(passage * 2 + "The keeper"), steps_of(speculative)
+    text = text_of(events_of(speculative, ids, 24))
     assert text == text_of(events_of(plain, ids, 24)) and "trimmed the wick" in text
     assert len(steps) <= 5
 
 
 @pytest.mark.parametrize("sampling", [GREEDY, Sampling(temperature=0.3, top_k=3, repetition_penalty=0.7)])
-def test_every_seed_gives_the_text_that_it_gives_without_guessing(tiny, sampling):
-    (_, guessing), (_, plain) = load(tiny), load(tiny, speculate=False)
-    steps = steps_of(guessing)
+def test_every_seed_gives_the_text_that_it_gives_without_speculation(tiny, sampling):
+    (_, speculative), (_, plain) = load(tiny), load(tiny, speculate=False)
+    steps = steps_of(speculative)
     for seed in range(10):
-        ours, expected = (events_of(one, PROMPT, 40, sampling, seed=seed, top_logprobs=1) for one in (guessing, plain))
+        ours, expected = (
+            events_of(one, PROMPT, 40, sampling, seed=seed, top_logprobs=1) for one in (speculative, plain)
+        )
         assert [event.text for event in ours[1:-1]] == [event.text for event in expected[1:-1]]
         assert ours[-1] == expected[-1]
     assert sum(size > 1 for size in steps) > 10
 
 
-def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are_guessed(tiny):
+def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are_proposed(tiny):
     _, backend = load(tiny, draft=spec_of(tiny))
     sampling, runs, steps = Sampling(temperature=0.5, top_k=3), 400, steps_of(backend)
     backend._draft.runner.costs.of = lambda tokens: 0.01
     seen = Counter()
     for seed in range(runs):
-        backend._draft.odds = Odds(1)  # never give up guessing
+        backend._draft.acceptance = AcceptanceRate(1)  # never give up speculating
         _, first, second, *_ = events_of(backend, PROMPT, 3, sampling, seed=seed, top_logprobs=0)
         seen[round(first.logprob, 2), round(second.logprob, 2)] += 1
     assert steps.count(2) >= runs
@@ -95,28 +98,28 @@ def test_a_draft_model_of_another_family_is_refused(tiny, smol):
 
 def seconds_to_write(text, prompt, token_cost):
     """In steps of one token, on a machine where each further token in a step costs `token_cost`."""
-    costs = Costs()
+    costs = StepCosts()
     for size in STEP_SIZES * 2:
         costs.note(size, 1 + token_cost * (size - 1))
-    guesser, written, seconds = Guesser(prompt, costs, draft=None), 0, 0.0
+    speculator, written, seconds = Speculator(prompt, costs, draft=None), 0, 0.0
     while written < len(text):
-        guesses = guesser.guesses([], len(text) - written - 1, cancel=None)
-        seconds += costs.of(1 + len(guesses))
-        for guess in [*guesses, None]:
-            guesser.add(token := text[written])
+        proposals = speculator.propose([], len(text) - written - 1, cancel=None)
+        seconds += costs.of(1 + len(proposals))
+        for proposal in [*proposals, None]:
+            speculator.add(token := text[written])
             written += 1
-            if token != guess:
+            if token != proposal:
                 break
     return seconds
 
 
 @pytest.mark.parametrize("token_cost", [0.05, 0.2, 0.6, 1.5])
 @pytest.mark.parametrize("words", [4, 12, 300])
-def test_text_that_cannot_be_guessed_loses_under_three_percent(words, token_cost):
+def test_text_that_cannot_be_predicted_loses_under_three_percent(words, token_cost):
     ids = torch.randint(words, (2400,), generator=torch.Generator().manual_seed(0)).tolist()
     assert seconds_to_write(ids[2000:], ids[:2000], token_cost) < 1.03 * 400
 
 
-def test_a_quotation_is_written_almost_as_fast_as_it_is_read():
+def test_a_quotation_is_decoded_almost_as_fast_as_it_is_prefilled():
     ids = torch.randint(5000, (400,), generator=torch.Generator().manual_seed(0)).tolist()
     assert seconds_to_write(ids, ids, token_cost=0.15) < 400 * 0.15 * 1.5

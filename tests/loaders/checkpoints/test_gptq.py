@@ -15,7 +15,7 @@ from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import copy_sample, events_of, load, logits_of, reference_of, relative_error
 
 SAMPLES = sorted(folder.name for folder in GPTQ_SAMPLES.iterdir())
-# Relative error of the logits. The fast kernel rounds activations to 8 bits.
+# Relative error of the logits. The fast kernel quantizes activations to 8 bits.
 TOLERANCES = {"reference": 0.002, "fast": 0.04}
 
 
@@ -83,8 +83,8 @@ def test_bits_and_groups_come_from_the_tensors_whatever_is_declared(sample, chec
 
 
 @pytest.mark.parametrize("sample", ["2bit-64g", "3bit-128g", "4bit-128g", "8bit-nogroups"])
-@pytest.mark.parametrize("place", ["inside/old-4bit-128g.pt", "inside/old.safetensors", "old-4bit-128g.pt"])
-def test_files_of_2023_load_inside_the_folder_or_beside_it(sample, place, check, tmp_path):
+@pytest.mark.parametrize("location", ["inside/old-4bit-128g.pt", "inside/old.safetensors", "old-4bit-128g.pt"])
+def test_files_of_2023_load_inside_the_folder_or_beside_it(sample, location, check, tmp_path):
     folder = undeclared(copy_sample(sample, tmp_path / "old", quantization_config=None))
     tensors = load_file(folder / "model.safetensors", backend="pread")
     (folder / "model.safetensors").unlink()
@@ -94,7 +94,7 @@ def test_files_of_2023_load_inside_the_folder_or_beside_it(sample, place, check,
         del tensors[name]
         tensors[name.replace("g_idx", "bias")] = torch.zeros(tensors[name.replace("g_idx", "scales")].shape[1])
     tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(32)
-    file = tmp_path / place.replace("inside", "old")
+    file = tmp_path / location.replace("inside", "old")
     (torch.save if file.suffix == ".pt" else save_file)(tensors, file)
 
     check(folder, sample)
@@ -193,13 +193,13 @@ def test_compressed_tensors(sample, asymmetric, check, tmp_path):
     assert f"{bits}-bit compressed-tensors" in str(describe(folder))
 
 
-def test_weights_stay_packed_and_three_bits_take_less_than_four():
-    def packed_bytes(sample):
+def test_weights_stay_quantized_and_three_bits_take_less_than_four():
+    def quantized_bytes(sample):
         model = load(GPTQ_SAMPLES / sample)[1].runner.model
         assert not any(type(module) is torch.nn.Linear for module in model.modules())
-        return sum(module.packed.nbytes for module in model.modules() if isinstance(module, layers.QuantizedLinear))
+        return sum(module.quantized.nbytes for module in model.modules() if isinstance(module, layers.QuantizedLinear))
 
-    assert packed_bytes("3bit-128g") / packed_bytes("4bit-128g") == pytest.approx(3.25 / 4.25)
+    assert quantized_bytes("3bit-128g") / quantized_bytes("4bit-128g") == pytest.approx(3.25 / 4.25)
 
 
 def without(ending):

@@ -38,8 +38,8 @@ def test_real_weights_give_transformers_logits_and_greedy_text(name):
     ids = tokenizer.encode("The keeper climbed the stairs of the lighthouse, as he did every night. " * 20)
     assert relative_error(logits_of(backend, ids), transformers_logits(folder, ids)) < 1e-3
 
-    stock = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    expected = stock.generate(torch.tensor([ids[:9]]), max_new_tokens=20, do_sample=False)[0, 9:]
+    oracle = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    expected = oracle.generate(torch.tensor([ids[:9]]), max_new_tokens=20, do_sample=False)[0, 9:]
     assert text_of(events_of(backend, ids[:9], 20)) == AutoTokenizer.from_pretrained(folder).decode(expected)
 
 
@@ -54,12 +54,12 @@ def test_a_real_gptq_model_gives_auto_gptqs_logits(smol_gptq):
 def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
     folder = save_tiny(tmp_path / "plain", "llama", torch.float16)
     wanted = BitsAndBytesConfig(load_in_4bit=bits == 4, load_in_8bit=bits == 8, bnb_4bit_quant_type="nf4")
-    stock = AutoModelForCausalLM.from_pretrained(folder, quantization_config=wanted, device_map="cpu")
-    stock.save_pretrained(tmp_path / "saved")
+    oracle = AutoModelForCausalLM.from_pretrained(folder, quantization_config=wanted, device_map="cpu")
+    oracle.save_pretrained(tmp_path / "saved")
     for file in folder.glob("tokenizer*"):
         shutil.copy(file, tmp_path / "saved")
     with torch.no_grad():
-        expected = stock(torch.tensor([IDS])).logits[0].float()
+        expected = oracle(torch.tensor([IDS])).logits[0].float()
 
     assert (describe(tmp_path / "saved").loader, describe(tmp_path / "saved").bits) == ("bnb", bits)
     for _, backend in (load(folder, "bnb", precision=f"bnb-{bits}-bit"), load(tmp_path / "saved")):
@@ -157,10 +157,10 @@ def test_a_model_that_also_takes_pictures_chats(family, tmp_path):
     vision = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     text = SMALL | {"num_key_value_heads": 2, "head_dim": 16, "sliding_window": 24}
     config = AutoConfig.for_model(family, text_config=text, vision_config=vision | {"image_size": 224})
-    stock = AutoModelForImageTextToText.from_config(config).eval()
-    stock.save_pretrained(save_tiny(tmp_path, "llama"))
+    oracle = AutoModelForImageTextToText.from_config(config).eval()
+    oracle.save_pretrained(save_tiny(tmp_path, "llama"))
     with torch.no_grad():
-        assert relative_error(logits_of(load(tmp_path)[1], IDS), stock(torch.tensor([IDS])).logits[0]) < 2e-3
+        assert relative_error(logits_of(load(tmp_path)[1], IDS), oracle(torch.tensor([IDS])).logits[0]) < 2e-3
 
 
 def test_a_wrong_value_in_the_config_is_named(tmp_path):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from modules.engine.model.layers import QuantizedLinear
-from modules.loaders.checkpoints import quantize_on_load as quantized
+from modules.loaders.checkpoints import quantize_on_load
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 
 IDS = list(range(5, 60))
@@ -20,7 +20,7 @@ FAMILIES = {
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_packing_at_load_keeps_the_models_logits(family, tmp_path):
+def test_quantizing_at_load_keeps_the_models_logits(family, tmp_path):
     folder = save_tiny(tmp_path / "m", family, torch.bfloat16, **FAMILIES[family])
     errors = {}
     for precision in ("4-bit", "8-bit"):
@@ -31,23 +31,25 @@ def test_packing_at_load_keeps_the_models_logits(family, tmp_path):
 
 
 def test_the_result_is_kept_until_it_is_damaged_or_the_model_changes(tmp_path, monkeypatch):
-    folder, packings = save_tiny(tmp_path / "m", "llama", torch.bfloat16, tie_word_embeddings=True), []
-    pack = quantized.quantize_checkpoint
-    monkeypatch.setattr(quantized, "quantize_checkpoint", lambda *arguments: packings.append(1) or pack(*arguments))
+    folder, runs = save_tiny(tmp_path / "m", "llama", torch.bfloat16, tie_word_embeddings=True), []
+    quantize = quantize_on_load.quantize_checkpoint
+    monkeypatch.setattr(
+        quantize_on_load, "quantize_checkpoint", lambda *arguments: runs.append(1) or quantize(*arguments)
+    )
 
     def logits():
         return logits_of(load(folder, precision="4-bit", cache_folder=tmp_path)[1], IDS)
 
     first = logits()
     assert torch.equal(logits(), first)
-    assert len(packings) == 1
+    assert len(runs) == 1
 
     (kept,) = (tmp_path / "quantized").iterdir()
     os.truncate(kept, kept.stat().st_size // 2)
     assert torch.equal(logits(), first)
     os.utime(folder / "model.safetensors", (0, 0))
     logits()
-    assert len(packings) == 3
+    assert len(runs) == 3
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(tmp_path):

@@ -1,19 +1,15 @@
-"""What guessing ahead costs and how often it is right, learnt as the model writes."""
+"""What a forward pass of each size costs, measured as the model writes. Speculative decoding is tuned by it."""
 
 from collections import defaultdict, deque
-from dataclasses import dataclass
 
 # Until a size has been timed twice, each further token is taken to cost this share of a step.
-SUPPOSED_TOKEN_COST = 0.1
+ASSUMED_TOKEN_COST = 0.1
 RECENT_STEPS = 6
 # A size that was timed at a bad moment would otherwise never be tried again.
 FORGET_AFTER_STEPS = 1000
-# A supposed chance weighs as much as this many tries.
-PRIOR_TRIES = 4
-FADING = 0.99
 
 
-class Costs:
+class StepCosts:
     """Seconds for a step of each size. The quickest of the last few stands, since noise only adds."""
 
     def __init__(self) -> None:
@@ -34,22 +30,4 @@ class Costs:
     def of(self, tokens: int) -> float:
         """A step of one token is timed at load."""
         ratios = self._ratios[tokens]
-        return min(self._single) * (min(ratios) if len(ratios) >= 2 else 1 + SUPPOSED_TOKEN_COST * (tokens - 1))
-
-
-@dataclass
-class Odds:
-    prior: float
-    hits: float = 0
-    tries: float = 0
-
-    @property
-    def chance(self) -> float:
-        return (self.hits + self.prior * PRIOR_TRIES) / (self.tries + PRIOR_TRIES)
-
-    def note(self, hit: bool) -> None:
-        self.hits, self.tries = self.hits + hit, self.tries + 1
-
-    def fade(self) -> None:
-        """Drift back to the prior, so that what has failed is tried again in time."""
-        self.hits, self.tries = self.hits * FADING, self.tries * FADING
+        return min(self._single) * (min(ratios) if len(ratios) >= 2 else 1 + ASSUMED_TOKEN_COST * (tokens - 1))

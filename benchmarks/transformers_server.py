@@ -15,8 +15,8 @@ def main() -> None:
     parser.add_argument("--nf4", action="store_true", help="load it with bitsandbytes")
     parser.add_argument("--port", type=int, required=True)
     options = parser.parse_args()
-    packing = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4") if options.nf4 else None
-    model = AutoModelForCausalLM.from_pretrained(options.model, quantization_config=packing)
+    quantization = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4") if options.nf4 else None
+    model = AutoModelForCausalLM.from_pretrained(options.model, quantization_config=quantization)
 
     class Completion(BaseHTTPRequestHandler):
         """Also `generate`'s streamer, which is given the prompt first."""
