@@ -65,14 +65,14 @@ found.addEventListener("click", ({ target }) => {
 found.addEventListener("change", ({ target }) => turnTo(Math.trunc(target.valueAsNumber) || 1));
 
 found.addEventListener("keydown", (event) => {
-  const cards = portraits();
-  const here = cards.indexOf(event.target);
+  const tiles = portraits();
+  const here = tiles.indexOf(event.target);
   if (here < 0 || event.altKey || event.ctrlKey || event.metaKey) return;
   const columns = getComputedStyle(found.querySelector(".portraits")).gridTemplateColumns.split(" ").length;
-  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -here, End: cards.length - 1 - here };
+  const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -here, End: tiles.length - 1 - here };
   if (!(event.key in steps)) return;
   event.preventDefault();
-  cards[here + steps[event.key]]?.focus();
+  tiles[here + steps[event.key]]?.focus();
 });
 
 // A picture that cannot be read leaves the initial that is behind it.

@@ -18,7 +18,7 @@ from .search import Index, commonest_tags
 params = {"display_name": "Gallery", "tab": "Characters"}
 
 HERE = Path(__file__).parent
-PAGE_CARDS = 24
+PAGE_TILES = 24
 SHOWN_TAGS = 12
 THUMBNAIL_PIXELS = 384
 CAPTION_CHARACTERS = 160
@@ -57,12 +57,12 @@ class Gallery:
             ranks = {character_id: rank for rank, character_id in enumerate(talked_to)}
             everyone.sort(key=lambda character: ranks.get(character.id, len(ranks)))
         found = self._index.find(everyone, query, tag)
-        pages = max(1, math.ceil(len(found) / PAGE_CARDS))
+        pages = max(1, math.ceil(len(found) / PAGE_TILES))
         page = min(max(page, 1), pages)
         html = self._template.render(
-            cards=[
+            tiles=[
                 (character, self._caption(character), _hue(character), character.id in talked_to)
-                for character in found[(page - 1) * PAGE_CARDS : page * PAGE_CARDS]
+                for character in found[(page - 1) * PAGE_TILES : page * PAGE_TILES]
             ],
             tags=dict.fromkeys(filter(None, [tag, *commonest_tags(found, SHOWN_TAGS)])),
             chosen_tag=tag,

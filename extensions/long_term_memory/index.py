@@ -64,13 +64,13 @@ class Index:
             for passage, vector in vectors.items():
                 self._with_room_for_all(len(vector))[self._waiting.pop(passage, [])] = vector
 
-    def search(self, messages: Sequence[Said], question: str, meaning: Vectors | None, count: int) -> list[str]:
-        """The best passages of `messages`, each after its speaker's name. Without a `meaning`, by keywords alone."""
+    def search(self, messages: Sequence[Said], question: str, embedding: Vectors | None, count: int) -> list[str]:
+        """The best passages of `messages`, each after its speaker's name. Without an `embedding`, by keywords alone."""
         with self._lock:
             scores = KEYWORD_WEIGHT * self._keyword_scores(question)
             by_keywords = scores > 0
-            if meaning is not None and self._vectors is not None:
-                scores += self._with_room_for_all(len(meaning))[: len(scores)] @ meaning
+            if embedding is not None and self._vectors is not None:
+                scores += self._with_room_for_all(len(embedding))[: len(scores)] @ embedding
                 is_waiting = np.zeros(len(scores), bool)
                 is_waiting[[*chain.from_iterable(self._waiting.values())]] = True
                 is_good = (scores >= LEAST_SCORE) | (is_waiting & by_keywords)

@@ -89,14 +89,14 @@ class Memory:
     def recall(self, moment: Moment) -> list[str]:
         embedder, question = self._embedder, moment.question[-QUESTION_CHARACTERS:]
         asked = embedder.embed([question]) if embedder and embedder.is_ready else None
-        index, messages = self._catch_up(moment)
-        meaning: Vectors | None = None
+        index, messages = self._update_index(moment)
+        embedding: Vectors | None = None
         with suppress(TimeoutError, CancelledError), self._falling_back():
-            meaning = asked.result(QUESTION_SECONDS)[0] if asked else None
-        return index.search(messages, question, meaning, MAX_PASSAGES)
+            embedding = asked.result(QUESTION_SECONDS)[0] if asked else None
+        return index.search(messages, question, embedding, MAX_PASSAGES)
 
     def prepare(self, moment: Moment) -> None:
-        self._catch_up(moment)
+        self._update_index(moment)
 
     def status(self) -> dict[str, int]:
         return {"waiting": sum(len(index.waiting()) or 1 for index in list(self._embedding))}
@@ -125,7 +125,7 @@ class Memory:
                 embedder.close()
                 self._host.warn(f"{failure}. Until the next start, it recalls by keywords alone.")
 
-    def _catch_up(self, moment: Moment) -> tuple[Index, Sequence[Said]]:
+    def _update_index(self, moment: Moment) -> tuple[Index, Sequence[Said]]:
         messages = [*self._of_other_chats(moment.chat_id), *moment.forgotten()]
         index = self._index_of(moment.chat_id or tuple(messages[:1]))  # a client of the API names no chat
         is_new = index.is_empty

@@ -36,14 +36,14 @@ def test_the_chat_shows_what_the_model_sees(tab, app, model):
         tab.say(f"Question {turn}.")
     expect(tab.text(f"{len(model.requests[-1].ids)} of 50 tokens")).to_be_visible()
     first_seen = next(turn for turn in range(8) if f"Question {turn}." in model.last_prompt)
-    expect(tab.page.locator(".turns > :has(.horizon) article")).to_have_text(f"Question {first_seen}.")
-    expect(tab.page.locator(".horizon")).to_contain_text(f"{2 * first_seen} earlier messages")
+    expect(tab.page.locator(".turns > :has(.context-start) article")).to_have_text(f"Question {first_seen}.")
+    expect(tab.page.locator(".context-start")).to_contain_text(f"{2 * first_seen} earlier messages")
     tab.button("Show prompt").click()
     expect(tab.page.locator("dialog pre")).to_be_visible()
     assert tab.page.locator("dialog pre").text_content() == model.last_prompt
 
     app.settings.update(max_prompt_tokens=200_000)
-    expect(tab.page.locator(".horizon")).to_have_count(0)
+    expect(tab.page.locator(".context-start")).to_have_count(0)
     expect(tab.text("of 99,488 tokens (this model's limit; yours is 200,000)")).to_be_visible()
 
 

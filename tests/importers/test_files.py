@@ -8,7 +8,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 from modules.conversation.characters import pictures
 from modules.conversation.characters.formats import charx
-from modules.conversation.characters.lorebook import Needs
+from modules.conversation.characters.lorebook import SelectiveLogic
 from modules.importers.results import Outcome
 
 AMY = {"name": "Amy", "description": "Tall", "first_mes": "Привет 🙂"}
@@ -166,7 +166,7 @@ def test_sillytavern_lorebook_settings_are_understood(home):
     home.bring("Town.json", {"entries": {"7": entry | {"matchWholeWords": False, "scanDepth": None, "depth": 3}}})
 
     (read,) = home.characters.lorebooks.find("Town").entries
-    assert (read.keys, read.needs, read.enabled, read.order) == (("inn", "/a,b/"), Needs.NONE, False, 5)
+    assert (read.keys, read.needs, read.enabled, read.order) == (("inn", "/a,b/"), SelectiveLogic.NONE, False, 5)
     assert (read.whole_words, read.scan_depth, read.other_fields) == (False, None, {"extensions": {"depth": 3}})
 
 

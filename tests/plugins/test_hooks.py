@@ -234,6 +234,15 @@ def load(spec, report):
 """
 
 
+def test_a_script_reads_a_messages_position_under_its_released_name(using):
+    source = (
+        "def setup(host): global HOST; HOST = host\n"
+        "def output_modifier(string): return str([m.place for m in HOST.messages(HOST.chats()[0])])"
+    )
+    with using(source) as app:
+        assert texts_of(app, say(app, None, "Hi"))[-1] == "[0, 1]"
+
+
 def test_a_script_can_add_a_loader(start_app, install, tmp_path):
     install("birds", LOADER, file="loader.py")
     install(

@@ -23,7 +23,7 @@ _DECORATORS = regex.compile(r"\s*+(?:@@++(?P<name>\w++)[^\S\n]*+(?P<value>.*+)\s
 _SPACED_LETTER = regex.compile(r"(?V1)[\w--[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}ー_]]")
 
 
-class Needs(StrEnum):
+class SelectiveLogic(StrEnum):
     """How many of an entry's secondary keys must appear beside one of its keys. In SillyTavern's order."""
 
     ANY = "any"
@@ -41,7 +41,7 @@ class LoreEntry:
     constant: bool = False  # needs no key
     secondary_keys: tuple[str, ...] = ()
     selective: bool = True  # whether the secondary keys count
-    needs: Needs = Needs.ANY
+    needs: SelectiveLogic = SelectiveLogic.ANY
     case_sensitive: bool = False
     whole_words: bool = True
     scan_depth: int | None = None  # instead of the book's
@@ -102,7 +102,7 @@ def triggered(
     for _ in range(RECURSION_ROUNDS):
         depths = {_depth(book, entry) for book, entry in waiting}
         texts = {depth: _Text([*messages[max(len(messages) - depth, 0) :], *lore], deadline) for depth in depths}
-        hits = [entry for book, entry in waiting if entry.constant or texts[_depth(book, entry)].calls_for(entry)]
+        hits = [entry for book, entry in waiting if entry.constant or texts[_depth(book, entry)].triggers(entry)]
         done = {id(entry) for entry in hits}
         hits = _one_of_each_group(hits, taken_groups, random)
         found += sorted(hits, key=_importance, reverse=True)
@@ -122,13 +122,13 @@ def _undecorated(entry: LoreEntry) -> LoreEntry:
     """Character Card V3 puts options in `@@` lines before the text. Those that we lack are ignored, as it asks."""
     if not (lines := _DECORATORS.match(entry.content)):
         return entry
-    said = dict(zip(lines.captures("name"), map(str.strip, lines.captures("value")), strict=True))
-    numbers = {name: int(value) for name, value in said.items() if regex.fullmatch("[0-9]{1,9}", value)}
+    decorators = dict(zip(lines.captures("name"), map(str.strip, lines.captures("value")), strict=True))
+    numbers = {name: int(value) for name, value in decorators.items() if regex.fullmatch("[0-9]{1,9}", value)}
     return replace(
         entry,
         content=entry.content[lines.end() :],
-        constant=entry.constant or "activate" in said,
-        enabled=entry.enabled and ("activate" in said or "dont_activate" not in said),
+        constant=entry.constant or "activate" in decorators,
+        enabled=entry.enabled and ("activate" in decorators or "dont_activate" not in decorators),
         delay=max(entry.delay, 2 * numbers.get("activate_only_after", 0)),  # it counts replies
         scan_depth=numbers.get("scan_depth", entry.scan_depth),
     )
@@ -162,13 +162,18 @@ class _Text:
         self._folded = self._plain.casefold()
         self._deadline = deadline
 
-    def calls_for(self, entry: LoreEntry) -> bool:
+    def triggers(self, entry: LoreEntry) -> bool:
         if not any(self._holds(key, entry) for key in entry.keys):
             return False
         if not (entry.selective and entry.secondary_keys):
             return True
         seen = [self._holds(key, entry) for key in entry.secondary_keys]
-        is_met = {Needs.ANY: any(seen), Needs.ALL: all(seen), Needs.NONE: not any(seen), Needs.NOT_ALL: not all(seen)}
+        is_met = {
+            SelectiveLogic.ANY: any(seen),
+            SelectiveLogic.ALL: all(seen),
+            SelectiveLogic.NONE: not any(seen),
+            SelectiveLogic.NOT_ALL: not all(seen),
+        }
         return is_met[entry.needs]
 
     def _holds(self, key: str, entry: LoreEntry) -> bool:

@@ -89,16 +89,14 @@ def prefill_next_prompt(
         builder.model.ahead.expect(lambda text: prompt_if_said(text).ids, typed, **timing)
 
 
-def truncated_prompt(model: LoadedModel, reply_hooks: ReplyHooks, ids: list[int], prefix: str = "") -> Prompt:
+def truncated_prompt(model: LoadedModel, hooks: ReplyHooks, ids: list[int], prefix: str = "") -> Prompt:
     """`ids` lose their beginning, but not the `prefix` that they start with."""
     start = model.process.encode(prefix)
-    kept = fit_text(ids, start[: shared_length(start, ids)], limits_for(model, reply_hooks.context.settings))
+    kept = fit_text(ids, start[: shared_length(start, ids)], limits_for(model, hooks.context.settings))
     return Prompt(kept, sizes={"text": len(kept)}, dropped_tokens=len(ids) - len(kept))
 
 
-def plan_text(
-    model: LoadedModel, reply_hooks: ReplyHooks, text: str, prompt_for: Callable[[str], Prompt]
-) -> Generation:
+def plan_text(model: LoadedModel, hooks: ReplyHooks, text: str, prompt_for: Callable[[str], Prompt]) -> Generation:
     """For free text, which `prompt_for` fits to the limit."""
-    _, for_model = reply_hooks.modify_input(text)
-    return Generation(model, reply_hooks, prompt_for(for_model), is_continuation=True)
+    _, for_model = hooks.modify_input(text)
+    return Generation(model, hooks, prompt_for(for_model), is_continuation=True)

@@ -28,9 +28,8 @@ class ScriptHooks(ReplyHooks):
             changed = self._extensions.call(extension, "history_modifier", history, returning=dict)
             self._adopt_state(extension, self._state | {"history": changed or history})
         for extension in self._extensions.with_hook("state_modifier"):
-            self._adopt_state(
-                extension, self._extensions.call(extension, "state_modifier", self._state, returning=dict)
-            )
+            state = self._extensions.call(extension, "state_modifier", self._state, returning=dict)
+            self._adopt_state(extension, state)
 
     def modify_input(self, text: str) -> tuple[str, str]:
         self._original_text, visible = text, html.escape(text)

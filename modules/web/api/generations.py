@@ -133,14 +133,12 @@ class Generations:
     ) -> list[Generation]:
         if schema:
             check_depth(schema)
-        options = replace(
-            options, logit_bias=body.logit_bias, json_schema=None if schema is None else json.dumps(schema)
-        )
+        json_schema = None if schema is None else json.dumps(schema)
+        options = replace(options, logit_bias=body.logit_bias, json_schema=json_schema)
         generation = replace(generation, options=options, reserve_tokens=self._services.settings.current.reserve_tokens)
         seed = generation.hooks.context.settings.seed
-        return [
-            replace(generation, seed=None if seed < 0 else (seed + choice) % (MAX_SEED + 1)) for choice in range(body.n)
-        ]
+        seeds = [None if seed < 0 else (seed + choice) % (MAX_SEED + 1) for choice in range(body.n)]
+        return [replace(generation, seed=each) for each in seeds]
 
 
 def _truncated_tail(model: LoadedModel, hooks: ReplyHooks, prefix: str, text: str) -> Prompt:

@@ -60,11 +60,8 @@ def kobold_routes(services: Services, dispatcher: Dispatcher, generations: Gener
         """For each choice."""
         with dispatcher.acquire(cancel, key=body.genkey or "unnamed") as model:
             for generation in generations.for_text(body, body.prompt, model, prefix=body.memory):
-                yield (
-                    _as_json(event)
-                    for event in dispatcher.events(generation, cancel)
-                    if not isinstance(event, ScoredPrompt)
-                )
+                stream = dispatcher.events(generation, cancel)
+                yield (_as_json(event) for event in stream if not isinstance(event, ScoredPrompt))
 
     @routes.post("/v1/generate")
     async def generate(body: KoboldRequest, connection: Request) -> Response:

@@ -22,7 +22,7 @@ from .relay import respond
 from .requests import ChatRequest, CompletionRequest, GenerationRequest
 
 PlannedChoices = Iterator[tuple[Generation, Choice]]
-Work = Sequence[tuple[Generation, Choice]]
+Choices = Sequence[tuple[Generation, Choice]]
 
 
 def openai_routes(services: Services, dispatcher: Dispatcher, generations: Generations) -> APIRouter:
@@ -44,25 +44,19 @@ def openai_routes(services: Services, dispatcher: Dispatcher, generations: Gener
     @routes.post("/chat/completions")
     async def chat_completions(body: ChatRequest, connection: Request) -> Response:
         def plan(model: LoadedModel) -> PlannedChoices:
-            return (
-                (generation, ChatChoice(index, generation, body))
-                for index, generation in enumerate(generations.for_chat(body, model))
-            )
+            for index, generation in enumerate(generations.for_chat(body, model)):
+                yield generation, ChatChoice(index, generation, body)
 
-        def afterwards(model: LoadedModel, reply: str) -> None:
+        def on_done(model: LoadedModel, reply: str) -> None:
             if body.allows_truncation and not body.continue_:
                 generations.prefill_next_turn(body, model, reply)
 
-        return await answer(body, connection, plan, afterwards)
+        return await answer(body, connection, plan, on_done)
 
     @routes.post("/completions")
     async def completions(body: CompletionRequest, connection: Request) -> Response:
         def plan(model: LoadedModel) -> PlannedChoices:
-            pairs = (
-                (prompt, generation)
-                for prompt in body.prompts
-                for generation in generations.for_text(body, prompt, model)
-            )
+            pairs = ((prompt, each) for prompt in body.prompts for each in generations.for_text(body, prompt, model))
             for index, (prompt, generation) in enumerate(pairs):
                 yield generation, TextChoice(index, generation, prompt if body.echo else None)
 
@@ -72,14 +66,14 @@ def openai_routes(services: Services, dispatcher: Dispatcher, generations: Gener
         body: GenerationRequest,
         connection: Request,
         plan: Callable[[LoadedModel], PlannedChoices],
-        afterwards: Callable[[LoadedModel, str], None] = lambda model, reply: None,
+        on_done: Callable[[LoadedModel, str], None] = lambda model, reply: None,
     ) -> Response:
         def produce(cancel: threading.Event) -> Generator[Json]:
             with dispatcher.acquire(cancel, body.model) as model:
-                work = list(_unless_cancelled(plan(model), cancel))
-                yield from _parts(body, work, dispatcher, cancel)
+                choices = list(_unless_cancelled(plan(model), cancel))
+                yield from _parts(body, choices, dispatcher, cancel)
             with suppress(LongtalkError):
-                afterwards(model, work[0][1].text)
+                on_done(model, choices[0][1].text)
 
         return await respond(produce, connection, streamed=body.stream, last_line="data: [DONE]\n\n")
 
@@ -93,18 +87,20 @@ def _unless_cancelled(planned: PlannedChoices, cancel: threading.Event) -> Plann
         yield pair
 
 
-def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: threading.Event) -> Iterator[Json]:
+def _parts(
+    body: GenerationRequest, choices: Choices, dispatcher: Dispatcher, cancel: threading.Event
+) -> Iterator[Json]:
     """The chunks of a streamed answer, or the one object of a whole answer."""
-    first, shape = work[0]
+    first, shape = choices[0]
     envelope = {
         "id": f"{shape.id_prefix}-{secrets.token_hex(12)}",
         "object": shape.chunk_object if body.stream else shape.whole_object,
         "created": int(time.time()),
         "model": first.model.name,
-        **_truncation([generation for generation, _ in work[:: body.n]]),
+        **_truncation([generation for generation, _ in choices[:: body.n]]),
     }
     endings = []
-    for generation, choice in work:
+    for generation, choice in choices:
         for event in dispatcher.events(generation, cancel):
             match event:
                 case ScoredPrompt():
@@ -123,7 +119,7 @@ def _parts(body: GenerationRequest, work: Work, dispatcher: Dispatcher, cancel: 
 
     usage = _usage(endings, body.n)
     if not body.stream:
-        yield {**envelope, "choices": [choice.take(streamed=False) for _, choice in work], "usage": usage}
+        yield {**envelope, "choices": [choice.take(streamed=False) for _, choice in choices], "usage": usage}
     elif body.stream_options.include_usage:
         yield {**envelope, "choices": [], "usage": usage}
 

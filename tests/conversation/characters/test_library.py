@@ -12,9 +12,11 @@ from PIL import Image
 from modules.contracts.errors import BadInput
 from modules.contracts.signal import Signal
 from modules.conversation.characters import Character, Characters, library
-from modules.conversation.characters.lorebook import Lorebook, LoreEntry, Needs
+from modules.conversation.characters.lorebook import Lorebook, LoreEntry, SelectiveLogic
 
-BOOK = Lorebook("Town", (LoreEntry(("inn",), "It is full.", secondary_keys=("day",), needs=Needs.NONE, priority=0),), 7)
+BOOK = Lorebook(
+    "Town", (LoreEntry(("inn",), "It is full.", secondary_keys=("day",), needs=SelectiveLogic.NONE, priority=0),), 7
+)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from modules.conversation.characters.formats.lorebooks import as_card_book, read_lorebook
-from modules.conversation.characters.lorebook import Lorebook, LoreEntry, Needs, scan_depth, triggered
+from modules.conversation.characters.lorebook import Lorebook, LoreEntry, SelectiveLogic, scan_depth, triggered
 
 
 def fires(text, *keys, **options):
@@ -47,10 +47,10 @@ def test_keys(key, text, options, expected):
 @pytest.mark.parametrize(
     ("needs", "expected"),
     [
-        (Needs.ANY, [False, True, True]),
-        (Needs.ALL, [False, False, True]),
-        (Needs.NONE, [True, False, False]),
-        (Needs.NOT_ALL, [True, True, False]),
+        (SelectiveLogic.ANY, [False, True, True]),
+        (SelectiveLogic.ALL, [False, False, True]),
+        (SelectiveLogic.NONE, [True, False, False]),
+        (SelectiveLogic.NOT_ALL, [True, True, False]),
     ],
 )
 def test_secondary_keys(needs, expected):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ....contracts.errors import BadInput
-from ..lorebook import Lorebook, LoreEntry, Needs
+from ..lorebook import Lorebook, LoreEntry, SelectiveLogic
 from .fields import Fields
 
 _KEYS, _CONTENT = ("keys", "key", "keywords"), ("content", "text", "entry")
@@ -125,11 +125,11 @@ def _take_activation(*sources: Fields) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _needs(entry: Fields, number: int) -> Needs:
+def _needs(entry: Fields, number: int) -> SelectiveLogic:
     word, logic = entry.text("needs"), entry.number("selectiveLogic")
-    if word and word not in list(Needs):
-        raise BadInput(f"Lorebook entry {number}: `needs` should be one of: {', '.join(Needs)}.")
-    return Needs(word) if word else dict(enumerate(Needs)).get(logic or 0, Needs.ANY)
+    if word and word not in list(SelectiveLogic):
+        raise BadInput(f"Lorebook entry {number}: `needs` should be one of: {', '.join(SelectiveLogic)}.")
+    return SelectiveLogic(word) if word else dict(enumerate(SelectiveLogic)).get(logic or 0, SelectiveLogic.ANY)
 
 
 def _leftovers(rest: dict[str, Any], extensions: dict[str, Any], is_sillytavern: bool = False) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def _as_card_entry(entry: LoreEntry) -> dict[str, Any]:
         "insertion_order": entry.order,
         "extensions": {
             **Fields(entry.other_fields.get("extensions"), "A lorebook entry's `extensions`").rest,
-            "selectiveLogic": list(Needs).index(entry.needs),
+            "selectiveLogic": list(SelectiveLogic).index(entry.needs),
             "case_sensitive": entry.case_sensitive,
             "match_whole_words": entry.whole_words,
             "scan_depth": entry.scan_depth,

@@ -40,7 +40,7 @@ class CharactersScreen(Screen):
             "problems": {"problems": characters.problems(), "folder": characters.folder},
             "report": {"report": self._imports.report},
             "picker": {"widget": _picker(everyone, character)},
-            "card": {
+            "profile": {
                 "character": character,
                 "picture": character and character.picture_url(512),
                 "is_anyone": bool(everyone),

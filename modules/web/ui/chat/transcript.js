@@ -45,7 +45,7 @@ export class Transcript {
     const edge = scroller.getBoundingClientRect().top;
     const anchor = [...this.#turns.children].find((turn) => turn.getBoundingClientRect().bottom > edge);
     // Measured below the line that marks the model's view, which comes and goes.
-    const anchorTop = () => anchor.querySelector(".horizon-place").getBoundingClientRect().bottom;
+    const anchorTop = () => anchor.querySelector(".context-start-anchor").getBoundingClientRect().bottom;
     const before = anchor && anchorTop();
     change();
     this.#following &&= this.#atEnd;

@@ -42,7 +42,9 @@ class ModelScreen(Screen):
         summaries = self._listing.value or {}
         picked = self._picked = self._pick_among(summaries, status)
         own = self._settings.for_model(picked)
-        self._plan = self._plan.updated((scan, picked, settings, own), lambda: self._models.fit_report(_some(picked)))
+        self._plan = self._plan.updated(
+            (scan, picked, settings, own), lambda: self._models.fit_report(_required(picked))
+        )
         options = {name: f"{name} ({summary})" for name, summary in summaries.items()}
         about = self._listing.problem or summaries.get(picked, "There are none here yet.")
         slots: dict[str, dict[str, Any]] = {
@@ -62,10 +64,10 @@ class ModelScreen(Screen):
             case ("picked",):
                 return Field(self._picked, partial(setattr, self, "_picked"))
             case ("setting", str(model), str(key)) if key in ModelSettings.controls():
-                own = self._settings.for_model(_some(model))
+                own = self._settings.for_model(_required(model))
                 return setting_field(own, key, partial(self._settings.update_model, model))
             case ("lora", str(model), str(lora)):
-                return self._loras.use(_some(model), lora)
+                return self._loras.use(_required(model), lora)
             case ("weight", str(model), str(lora)):
                 return self._loras.weight(model, lora)
         return super().field(path)
@@ -76,7 +78,7 @@ class ModelScreen(Screen):
 
     @command
     def load(self) -> None:
-        if _some(self._picked) not in self._list_models():
+        if _required(self._picked) not in self._list_models():
             raise BadInput(f"{self._picked} is no longer on this computer; press Rescan.")
         self._start(self._picked, "if missing")
 
@@ -114,7 +116,7 @@ class ModelScreen(Screen):
         return self._picked if self._picked in names else status.name or next(iter(names), "")
 
 
-def _some(name: str) -> str:
+def _required(name: str) -> str:
     if not name:
         raise BadInput("Pick a model first, or download one.")
     return name
