@@ -53,7 +53,7 @@ class Notebook:
             saved = self.store.save(replace(page, id="") if page.id in self._tasks else page)
         if (model := self._models.status.model) and not self._hooks.shape_prompts:
             settings = self._settings.current
-            model.ahead.expect(lambda more: page_prompt(model, settings, page.memory, f"{page.text} {more}").ids)
+            model.read_ahead.expect(lambda more: page_prompt(model, settings, page.memory, f"{page.text} {more}").ids)
         return saved
 
     def write(self, page_id: str, *, again: bool = False) -> None:

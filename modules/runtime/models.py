@@ -34,7 +34,7 @@ class LoadedModel:
     summary: str
     process: ModelProcess
     format: ChatFormat
-    ahead: ReadAhead
+    read_ahead: ReadAhead
     queue: RequestQueue
     recovery: Recovery
 
@@ -242,8 +242,8 @@ class Models:
                 process.load(spec, lambda progress: update(progress=progress), superseded)
                 process.refuse(recovery.refused)
                 chat_format = ChatFormat(process, process.info.has_template)
-                ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
-                model = LoadedModel(spec, summary, process, chat_format, ahead, self.queue, recovery)
+                read_ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
+                model = LoadedModel(spec, summary, process, chat_format, read_ahead, self.queue, recovery)
                 self._put_to_work(model, superseded)
             except BaseException as error:
                 process.close()

@@ -86,7 +86,7 @@ def prefill_next_prompt(
             for source in builder.sources:
                 source.prepare(moment)
     if not hooks.shape_prompts:
-        builder.model.ahead.expect(lambda text: prompt_if_said(text).ids, typed, **timing)
+        builder.model.read_ahead.expect(lambda text: prompt_if_said(text).ids, typed, **timing)
 
 
 def truncated_prompt(model: LoadedModel, hooks: ReplyHooks, ids: list[int], prefix: str = "") -> Prompt:
