@@ -30,6 +30,8 @@ class Request:
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     # The reply is JSON that matches this schema, which is itself given as JSON.
     json_schema: str | None = None
+    # The reply is exactly one of these texts.
+    choices: tuple[str, ...] = ()
     # Only the torch loaders have the logits to offer.
     adjust_logits: AdjustLogits | None = None
 
@@ -48,6 +50,9 @@ class Token:
     text: str
     logprob: float | None = None
     alternatives: tuple[tuple[str, float], ...] = ()
+    control: str = ""  # how a control token is spelt; it has no text
+    # None where the loader cannot tell it, or that of another token that shares a character with this one.
+    id: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -6,22 +6,17 @@ from pathlib import Path
 from typing import Any, Literal, Protocol
 
 from .generation import Cancel, Event, Request
+from .messages import NO_OPTIONS, TemplateOptions
+from .messages import Message as Message  # extensions' loaders import it from here
 from .plan import MemoryOptions, Plan
 from .sampling import Sampling
 
-Role = Literal["system", "user", "assistant"]
 Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
 
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 # A chat template is a program that came with the model, and may never end.
 TEMPLATE_SECONDS = 20
 ALL_SAMPLERS = frozenset(sampler.name for sampler in fields(Sampling))
-
-
-@dataclass(frozen=True)
-class Message:
-    role: Role
-    content: str
 
 
 @dataclass(frozen=True)
@@ -84,6 +79,8 @@ class ModelInfo:
     device: str
     has_template: bool
     samplers: frozenset[str] = ALL_SAMPLERS
+    # The chat template's source, or "" if a server keeps it. None where `render` takes roles and texts alone.
+    template: str | None = None
 
 
 def context_tokens_of(setting: Callable[[str], Any], unstated: int | None = None) -> int:
@@ -104,7 +101,7 @@ Report = Callable[[Progress], object]
 class Tokenizer(Protocol):
     """Safe to call while the backend generates."""
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
+    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
         """The model's chat template, ready for a reply. Control tokens in messages stay text."""
 
     def encode(self, text: str, literal: bool = False) -> list[int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..config.schema import Settings
 from ..contracts.generation import AdjustLogits
-from ..contracts.models import Message, Role
+from ..contracts.messages import Message, Role
 from ..runtime.chat_format import Speakers
 
 Said = tuple[Role, str]

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..contracts.errors import BadInput
 from ..contracts.generation import FinishReason
-from ..contracts.models import Role
+from ..contracts.messages import Role
 
 Ending = FinishReason | Literal["error", "interrupted"]
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from ..contracts.errors import BadInput
-from ..contracts.models import Role
+from ..contracts.messages import Role
 from ..conversation.characters.formats.documents import parse_json
 from ..conversation.characters.formats.fields import Fields
 from ..conversation.records import Attachment, NewChat, NewMessage, check_length

@@ -1,7 +1,7 @@
 """Extensions. What is named here is all that a script may import, and it imports it from `longtalk.plugins`."""
 
 from ..contracts.errors import BadInput
-from ..contracts.models import Message
+from ..contracts.messages import Message
 from ..conversation.characters import Character
 from ..conversation.hooks import Moment, Said
 from ..conversation.records import Chat, StoredMessage

@@ -15,7 +15,7 @@ from ..config.paths import inside
 from ..config.schema import Settings
 from ..config.storage import PRIVATE_FOLDER
 from ..config.store import SettingsStore, validated
-from ..contracts.models import Message
+from ..contracts.messages import Message
 from ..conversation.characters import Character, Characters
 from ..conversation.characters.macros import fill
 from ..conversation.generation.generation import Generation, text_of

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ..contracts.errors import TemplateRefused
-from ..contracts.models import Message, Role, Tokenizer
+from ..contracts.messages import Message, Role
+from ..contracts.models import Tokenizer
 
 log = logging.getLogger(__name__)
 

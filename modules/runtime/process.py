@@ -14,7 +14,8 @@ from typing import Any, Protocol
 
 from ..contracts.errors import BadInput, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
 from ..contracts.generation import Cancel, Done, Event, Request
-from ..contracts.models import Adapter, Backend, Message, ModelInfo, ModelSpec, Report, Tokenizer
+from ..contracts.messages import NO_OPTIONS, Message, TemplateOptions
+from ..contracts.models import Adapter, Backend, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .long_texts import PIECE_CHARACTERS, batches_of, encode_in_pieces
 from .process_tree import ProcessTree
@@ -92,13 +93,14 @@ class WorkerProcess:
         self._kill(NoModel("The model was unloaded."))
         self._ended.wait()
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
+    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
+        arguments = (messages,) if options == NO_OPTIONS else (messages, options)  # see ModelInfo.template
         with self._tokenizing:
             watchdog = TemplateWatchdog(self._tree.resident_bytes) if self._runs_the_template else None
             with suppress(Cancelled):
-                return list(self._ask("render", messages, cancel=watchdog))
+                return list(self._ask("render", *arguments, cancel=watchdog))
         stuck = WorkerFault(f"The model's chat template did not finish within {watchdog}.")
-        self._kill(stuck, suspects=[Call(0, "render", (messages,))])
+        self._kill(stuck, suspects=[Call(0, "render", arguments)])
         raise stuck
 
     def encode(self, text: str, literal: bool = False) -> list[int]:

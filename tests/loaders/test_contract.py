@@ -13,7 +13,8 @@ from modules.catalog.describe import describe
 from modules.config.command_line import parse_flags
 from modules.contracts.errors import BadInput, BadModel
 from modules.contracts.generation import Done, Request, ScoredPrompt, Started, Token
-from modules.contracts.models import Adapter, Message, ModelSpec
+from modules.contracts.messages import Message
+from modules.contracts.models import Adapter, ModelSpec
 from modules.contracts.sampling import Sampling
 from modules.loaders.servers.llama_server import LlamaServer
 from modules.runtime.process import WorkerProcess

@@ -1,6 +1,6 @@
 import threading
 
-from modules.contracts.models import Message
+from modules.contracts.messages import Message
 from modules.conversation.prompt.window import Limits
 from modules.runtime.chat_format import ChatFormat
 from modules.runtime.read_ahead import ReadAhead

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...contracts.errors import PromptTooLong
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ...contracts.tokens import shared_length
 from ...runtime.models import LoadedModel
 from ..hooks import HookContext, Hooks, ReplyHooks

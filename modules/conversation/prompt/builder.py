@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Self
 
 from ...config.schema import Settings
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ...contracts.tokens import shared_length
 from ...runtime.chat_format import OPENING, Speakers
 from ...runtime.models import LoadedModel

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ..hooks import Said
 from ..records import StoredMessage
 

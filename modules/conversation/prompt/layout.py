@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from .participants import PromptSections
 from .window import Count, Encode, History, Limits, find_cut, prompt_tokens
 

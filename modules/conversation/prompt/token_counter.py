@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
 from .window import MAX_CHARACTERS_PER_TOKEN

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...contracts.errors import PromptTooLong
-from ...contracts.models import Message
+from ...contracts.messages import Message
 
 Encode = Callable[[Sequence[Message]], list[int]]
 Count = Callable[[Sequence[str]], list[int]]

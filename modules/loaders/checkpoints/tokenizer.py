@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,8 @@ from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedConfig
 
 from ...contracts.errors import BadModel, TemplateRefused
-from ...contracts.models import Message, ModelSpec
+from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
+from ...contracts.models import ModelSpec
 from ..bos import with_one_bos
 from .text_files import without_byte_order_marks
 
@@ -30,7 +30,7 @@ class PretrainedTokenizer:
     def definition(self) -> str:
         return str(self._tokenizer.backend_tokenizer.to_str())
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
+    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
         return with_one_bos(self._apply_template(messages, ready_for_reply=True), self._bos, self.decode)
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
@@ -49,7 +49,7 @@ class PretrainedTokenizer:
     def _apply_template(self, messages: Sequence[Message], *, ready_for_reply: bool) -> list[int]:
         try:
             ids: list[int] = self._tokenizer.apply_chat_template(
-                [asdict(message) for message in messages],
+                [{"role": message.role, "content": message.content} for message in messages],
                 add_generation_prompt=ready_for_reply,
                 sanitize_control_tokens=True,
                 return_dict=False,

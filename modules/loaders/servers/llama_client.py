@@ -8,7 +8,8 @@ from typing import Any
 
 from ...contracts.errors import TemplateRefused, WorkerFault
 from ...contracts.generation import Cancel, Done, Event, Request, Started, Token
-from ...contracts.models import TEMPLATE_SECONDS, Adapter, Message, ModelInfo
+from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
+from ...contracts.models import TEMPLATE_SECONDS, Adapter, ModelInfo
 from ...contracts.sampling import Step
 from ..bos import with_one_bos
 from .banned_word_retry import Piece, avoiding_banned_words
@@ -30,7 +31,7 @@ class LlamaClient:
         first = self._post("/tokenize", content="a", add_special=True)["tokens"][0]
         self._bos = None if first in self._tokenize("a") else first
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
+    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
         turns = [{"role": message.role, "content": message.content.replace(SEAM, "")} for message in messages]
         for control in self._control_tokens_in(" ".join(turn["content"] for turn in turns)):
             for turn in turns:

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from ...contracts.errors import TemplateRefused
 from ...contracts.generation import Cancel, Done, Event, Request, Started, Token
-from ...contracts.models import Adapter, Message, ModelInfo
+from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
+from ...contracts.models import Adapter, ModelInfo
 from ..bos import with_one_bos
 from .banned_word_retry import Piece, avoiding_banned_words
 from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
@@ -30,9 +30,12 @@ class VllmClient:
             has_template = False
         self.info = ModelInfo(model["max_model_len"], f"vLLM at {http.address}", has_template, SAMPLERS)
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
+    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
         try:
-            ids = self._tokenize(messages=[asdict(message) for message in messages], add_generation_prompt=True)
+            ids = self._tokenize(
+                messages=[{"role": message.role, "content": message.content} for message in messages],
+                add_generation_prompt=True,
+            )
         except Refused as error:
             raise TemplateRefused(str(error)) from error
         return with_one_bos(ids, self._bos, self.decode)

@@ -9,7 +9,7 @@ from ...config.sampler_lists import quoted
 from ...config.sampler_settings import SamplerSettings
 from ...config.schema import Settings
 from ...config.store import validated
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ...conversation.hooks import HookContext
 from ...runtime.chat_format import Speakers
 

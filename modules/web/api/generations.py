@@ -8,7 +8,7 @@ from typing import Any
 
 from ...config.schema import MAX_SEED, Settings
 from ...contracts.errors import BadInput, PromptTooLong
-from ...contracts.models import Message
+from ...contracts.messages import Message
 from ...conversation.generation.generation import ApiOptions, Generation
 from ...conversation.generation.replies import plan_reply, plan_text, prefill_next_prompt, truncated_prompt
 from ...conversation.hooks import HookContext, ReplyHooks

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, field_validator
 
-from ...contracts.models import Message, Role
+from ...contracts.messages import Message, Role
 from .tools import FunctionCall, as_call, as_result
 
 ROLES: dict[str, Role] = {"developer": "system", "system": "system", "assistant": "assistant"}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from transformers import AutoTokenizer
 
 from modules.contracts.errors import PromptTooLong
-from modules.contracts.models import Message
+from modules.contracts.messages import Message
 from modules.conversation.prompt.layout import Budget, Lore, PromptInputs, lay_out
 from modules.conversation.prompt.participants import PromptSections
 from modules.conversation.prompt.window import Limits, fit_tail, fit_text

@@ -15,7 +15,7 @@ from transformers import (
 from modules.catalog.describe import describe
 from modules.contracts.errors import BadModel
 from modules.contracts.generation import Done, Token
-from modules.contracts.models import Message
+from modules.contracts.messages import Message
 from tests.support.files import hub_folder
 from tests.support.torch_models import (
     SMALL,

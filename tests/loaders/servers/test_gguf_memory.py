@@ -10,7 +10,8 @@ from modules.catalog.describe import Description, describe
 from modules.catalog.footprint import footprint_of
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request, Token
-from modules.contracts.models import Message, ModelSpec
+from modules.contracts.messages import Message
+from modules.contracts.models import ModelSpec
 from modules.contracts.plan import CPU, MemoryOptions
 from modules.loaders.servers.gguf import GgufModel
 from modules.web.api.schemas import MAX_DEPTH, check_depth

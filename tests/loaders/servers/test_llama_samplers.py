@@ -4,7 +4,8 @@ import pytest
 
 from modules.catalog.describe import describe
 from modules.contracts.generation import Done, Request, Started, Token
-from modules.contracts.models import Message, ModelInfo, ModelSpec
+from modules.contracts.messages import Message
+from modules.contracts.models import ModelInfo, ModelSpec
 from modules.contracts.sampling import USUAL_ORDER, Sampling
 from modules.loaders.servers.banned_word_retry import Piece, avoiding_banned_words
 from modules.loaders.servers.llama_client import LlamaClient

@@ -10,7 +10,8 @@ import pytest
 from modules.config.sampler_settings import SamplerSettings
 from modules.contracts.errors import BadModel
 from modules.contracts.generation import Done, Token
-from modules.contracts.models import ALL_SAMPLERS, Message, ModelSpec
+from modules.contracts.messages import Message
+from modules.contracts.models import ALL_SAMPLERS, ModelSpec
 from modules.contracts.sampling import Sampling
 from modules.loaders.servers import remote
 from tests.config.test_store import CHANGED
