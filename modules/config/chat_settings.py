@@ -32,6 +32,18 @@ class ChatSettings(Schema):
             slider_end=4096,
         ),
     ] = 512
+    max_reasoning_tokens: Annotated[
+        int,
+        Field(ge=0, le=MAX_TOKENS),
+        Control(
+            "Context",
+            "Maximum reasoning size in tokens",
+            "For models that think first. At this size the thinking ends and the answer begins. It adds to their "
+            "context length.",
+            step=1,
+            slider_end=16384,
+        ),
+    ] = 2048
     history_step: Annotated[
         float,
         Field(ge=0, le=0.5),
@@ -98,3 +110,7 @@ class ChatSettings(Schema):
     @property
     def reserve_tokens(self) -> int:
         return self.max_prompt_tokens + self.max_new_tokens
+
+    def reserve_tokens_for(self, may_think: bool) -> int:
+        """The context length that these limits add up to. Only a model that may think needs room for reasoning."""
+        return self.max_prompt_tokens + self.max_new_tokens + (self.max_reasoning_tokens if may_think else 0)
