@@ -51,7 +51,13 @@ def ui() -> None:
     controls: dict[str, Any] = {
         "other_chats": gr.Checkbox(lambda: params["other_chats"], label="Also recall other chats with this character"),
         "share": gr.Slider(
-            0.05, 0.5, lambda: params["share"], step=0.05, label="Share of the prompt", info="From the next start."
+            0.05,
+            0.5,
+            lambda: params["share"],
+            step=0.05,
+            label="Share of the prompt",
+            info="From the next start.",
+            buttons=[],  # Gradio's reset goes to the value at the start, not to the default
         ),
         "model": gr.Textbox(
             lambda: params["model"],

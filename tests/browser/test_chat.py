@@ -241,5 +241,9 @@ def test_on_a_touch_screen_enter_starts_a_line_and_buttons_fit_a_finger(url, ope
     expect(tab.box).to_have_value("One\nTwo")
     tab.button("Send").tap()
     expect(tab.button("Regenerate")).to_be_visible()
-    sizes = [button.bounding_box() for button in tab.page.locator("#chat button:visible").all()]
+    buttons = tab.page.get_by_role("button")
+    sizes = [button.bounding_box() for button in buttons.all()]
+    tab.go("Characters")
+    expect(tab.button("Duplicate")).to_be_visible()
+    sizes += [button.bounding_box() for button in buttons.all()]
     assert len(sizes) > 15 and min(min(size["width"], size["height"]) for size in sizes) >= 44

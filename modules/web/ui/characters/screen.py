@@ -48,7 +48,8 @@ class CharactersScreen(Screen):
             "deleted": {"deleted": characters.deleted()},
             "editor": {"form": character and self._form(character)},
         }
-        return {"resume": {"character": self._picked}, "slots": self._slots.changes(slots)}
+        parts = {noun: self._picked_parts.get((self._picked, noun)) for noun in LISTS}
+        return {"resume": {"character": self._picked, "parts": parts}, "slots": self._slots.changes(slots)}
 
     def field(self, path: FieldPath) -> Field:
         match path:
@@ -65,8 +66,9 @@ class CharactersScreen(Screen):
         return super().field(path)
 
     @command
-    def resume(self, character: str | None = None) -> None:
+    def resume(self, character: str = "", parts: dict[Noun, int | None] | None = None) -> None:
         self._picked = character or None
+        self._picked_parts = {(character, noun): part for noun, part in (parts or {}).items()}
 
     @command
     def pick(self, character: str | None) -> None:

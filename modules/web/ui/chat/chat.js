@@ -38,6 +38,7 @@ export class ChatScreen extends Screen {
   }
 
   get resumeFrom() {
+    if (this.view) return { chat: this.view.chat, span: this.view.span };
     const wanted = location.hash.slice(1);
     return wanted ? { chat: wanted === NEW_CHAT ? null : wanted } : { latest: true };
   }

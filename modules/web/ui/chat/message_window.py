@@ -18,6 +18,14 @@ class MessageWindow:
         self._messages: list[StoredMessage] = []
         self._read_for: object = None
 
+    @property
+    def span(self) -> tuple[int, int | None]:
+        return self._start, self._end
+
+    @span.setter
+    def span(self, span: tuple[int, int | None]) -> None:
+        self._start, self._end = span
+
     def add_earlier(self) -> None:
         self._start = self._page_before(self._start)
 

@@ -41,8 +41,10 @@ class ChatScreen(Screen):
     # Finding a chat
 
     @command
-    def resume(self, chat: str | None = None, latest: bool = False) -> None:
+    def resume(self, chat: str | None = None, latest: bool = False, span: tuple[int, int | None] | None = None) -> None:
         self.open(self._first_chat() if latest else chat)
+        if span:
+            self._view.window.span = span
 
     @command
     def open(self, chat: str | None, position: int | None = None) -> None:

@@ -65,6 +65,7 @@ class ChatView:
             "model": model and model.name,
             "writing": any(message.ending is None for message in messages) or services.chats.is_writing(chat_id or ""),
             "atEnd": not has_later,
+            "span": window.span,
             "box": box if is_box_new else None,
             "slots": self._slots.changes(slots),
             "order": list(turns),

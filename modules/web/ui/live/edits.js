@@ -87,7 +87,9 @@ class Edits extends EventTarget {
   show(forced = null) {
     for (const control of document.querySelectorAll("[data-field]")) {
       const [key, state] = [keyOf(control), this.#stateOf(control)];
-      const [edit, said] = [this.#edits.get(key), `${key} ${control.dataset.value}`];
+      const said = `${key} ${control.dataset.value}`;
+      if (state.key === key && state.said !== said) this.#forgetRefusedNumber(key); // a preset, say, has set another
+      const edit = this.#edits.get(key);
       const isInUse = control === document.activeElement && isTyped(control) && key !== forced;
       if (edit ? !isInUse || state.key !== key : !isInUse || state.said !== said) {
         showValue(control, edit ? edit.value : savedValue(control));
@@ -111,7 +113,10 @@ class Edits extends EventTarget {
       if (this.#edits.get(key) === edit) this.#forget(key);
     } catch (refusal) {
       if (refusal.message === LOST) return;
-      if (edit.fallback !== null && !refusal.confirm) edit.seen.push(edit.fallback);
+      if (edit.fallback !== null && !refusal.confirm) {
+        edit.seen.push(edit.fallback);
+        edit.fallback = null; // it is in force now, and another attempt must not put it over a later value
+      }
       if (this.#edits.get(key) === edit) this.#refuse(key, edit, refusal);
     }
     this.show();
@@ -166,6 +171,11 @@ class Edits extends EventTarget {
   #forget(key) {
     this.#edits.delete(key);
     release(key);
+  }
+
+  #forgetRefusedNumber(key) {
+    const edit = this.#edits.get(key);
+    if (edit?.refusal && !edit.isText && !edit.refusal.confirm) this.#forget(key);
   }
 
   #stateOf(control) {

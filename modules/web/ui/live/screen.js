@@ -44,6 +44,11 @@ export class Screen {
     return JSON.parse(sessionStorage.getItem(this.name)) ?? {};
   }
 
+  /** Resolves once the server knows where the screen was, and has drawn it if it is in view. */
+  get resumed() {
+    return this.#resumed;
+  }
+
   /** What every command is told. */
   get context() {
     return {};

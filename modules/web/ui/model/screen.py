@@ -57,7 +57,7 @@ class ModelScreen(Screen):
             "plan": {"plan": self._plan},
             "suggestions": {"suggestions": SUGGESTIONS},
         }
-        return {"slots": self._slots.changes(slots)}
+        return {"resume": {"picked": picked}, "slots": self._slots.changes(slots)}
 
     def field(self, path: FieldPath) -> Field:
         match path:
@@ -71,6 +71,10 @@ class ModelScreen(Screen):
             case ("weight", str(model), str(lora)):
                 return self._loras.weight(model, lora)
         return super().field(path)
+
+    @command
+    def resume(self, picked: str = "") -> None:
+        self._picked, self._followed = picked, self._models.status.model if picked else None
 
     @command
     def redraw(self) -> None:

@@ -21,6 +21,8 @@ export class NotebookScreen extends Screen {
   #edits = 0;
   #savedEdits = 0;
   #saving = Promise.resolve();
+  #unanswered = null; // what was sent to be saved, which a lost connection or a reload may have left in doubt
+  #commands = 0; // under way; typing meanwhile would belong to neither state of the page
 
   actions = {
     drawer: () => this.root.classList.toggle("drawer-open"),
@@ -40,6 +42,15 @@ export class NotebookScreen extends Screen {
     addEventListener("pagehide", () => this.#keep());
   }
 
+  /** Only the server's page can tell whether a save arrived. */
+  get isInView() {
+    return super.isInView || Boolean(this.#unanswered);
+  }
+
+  get resumeFrom() {
+    return this.#unanswered ? { page: this.#page.id || null } : super.resumeFrom; // a new page would be the latest
+  }
+
   get context() {
     return { page: this.#page.id };
   }
@@ -50,7 +61,7 @@ export class NotebookScreen extends Screen {
 
   show(view) {
     super.show(view);
-    if (this.#isUnsaved) return; // what is being typed is never overwritten
+    if (this.#isUnsaved) return this.#recognise(view); // what is being typed is never overwritten
     const isAnotherPage = view.page && view.page.id !== this.#page.id;
     if (view.page) {
       this.#page = view.page;
@@ -59,7 +70,8 @@ export class NotebookScreen extends Screen {
     }
     if (view.page || view.passage !== this.#passage) this.#setSheet(this.#page.text + view.passage, isAnotherPage);
     this.#passage = view.passage;
-    this.#sheet.readOnly = this.#memory.readOnly = this.find(".write").hidden = view.writing;
+    this.#lock();
+    this.find(".write").hidden = view.writing;
     this.find(".stop").hidden = !view.writing;
     this.find(".again").disabled = this.find(".take-back").disabled = !view.passage;
   }
@@ -70,6 +82,16 @@ export class NotebookScreen extends Screen {
 
   get #typed() {
     return { page: this.#page.id, revision: this.#page.revision, text: this.#sheet.value, memory: this.#memory.value };
+  }
+
+  /** The next save builds on one that arrived unanswered, or it would be taken for another tab's and make a new page. */
+  #recognise({ page, passage }) {
+    const sent = this.#unanswered;
+    if (page && sent && !passage && page.text === sent.text && page.memory === sent.memory) this.#page = page;
+  }
+
+  #lock() {
+    this.#sheet.readOnly = this.#memory.readOnly = Boolean(this.#commands || (this.view?.writing && !this.#isUnsaved));
   }
 
   /** Follows the text only while its end is in view. */
@@ -100,10 +122,13 @@ export class NotebookScreen extends Screen {
   /** Saves take turns, as each builds on the last revision. */
   #save() {
     const attempt = async () => {
+      await this.resumed;
       if (!this.#isUnsaved) return;
       const [upTo, typed] = [this.#edits, this.#typed];
       if (typed.text.length > MAX_CHARACTERS) throw new Refusal("A page may have 4,000,000 characters; move some to a new page.");
+      if (connection.isOpen) this.#unanswered = typed;
       const saved = await this.ask("save", typed);
+      this.#unanswered = null;
       forgetRefusals(this.root, (line) => line.matches(".alert"));
       if (typed.page && saved.id !== typed.page) {
         this.refuse("That page was changed elsewhere, so yours is saved as a new one.", null, { kind: "note" });
@@ -117,26 +142,29 @@ export class NotebookScreen extends Screen {
 
   async #afterSaving(name, values) {
     this.root.classList.remove("drawer-open");
-    await this.#save();
-    if (name === "write") this.#sheet.scrollTop = this.#sheet.scrollHeight;
-    this.#sheet.readOnly = this.#memory.readOnly = true; // typing now would belong to neither state of the page
+    this.#commands++;
+    this.#lock();
     try {
+      await this.#save();
+      if (name === "write") this.#sheet.scrollTop = this.#sheet.scrollHeight;
       await this.ask(name, values);
     } finally {
-      this.#sheet.readOnly = this.#memory.readOnly = Boolean(this.view?.writing);
+      this.#commands--;
+      this.#lock();
     }
     this.#sheet.focus({ preventScroll: true });
   }
 
   #keep() {
-    if (this.#isUnsaved) keep(KEY, this.#typed);
+    if (this.#isUnsaved) keep(KEY, { ...this.#typed, unanswered: this.#unanswered });
   }
 
   #takeUpUnsaved() {
-    for (const [, { page, revision, text, memory }] of kept(KEY)) {
+    for (const [, { page, revision, text, memory, unanswered }] of kept(KEY)) {
       [this.#page, this.#sheet.value, this.#memory.value] = [{ id: page, revision }, text, memory];
-      this.#sheet.readOnly = this.#memory.readOnly = false;
+      this.#unanswered = unanswered;
       this.#edits++;
+      this.#lock();
     }
   }
 
