@@ -89,6 +89,8 @@ class ChatSettings(Schema):
             choices=("The model's chat template", "Plain transcript"),
         ),
     ] = "template"
+    # Its control is beside the message box, and offers what the loaded model has.
+    thinking: Literal["default", "off", "on", "low", "medium", "high"] = "default"
     stop_strings: Annotated[
         list[Annotated[str, Field(min_length=1)]],
         Control(

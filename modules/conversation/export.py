@@ -42,7 +42,7 @@ def as_json_lines(chat: Chat, participants: Participants, messages: Sequence[New
 
 def _line(message: NewMessage, participants: Participants) -> dict[str, Any]:
     extra = {
-        "model": message.model,
+        "model": message.version(message.chosen).model,
         "pinned": message.pinned,
         "for_model": any(text is not None for text in message.for_model) and message.for_model,
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],

@@ -6,6 +6,7 @@ from functools import cache, partial
 from ..config.schema import Settings
 from ..config.store import SettingsStore
 from ..contracts.errors import BadInput
+from ..contracts.messages import text_of
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
 from .generation.replies import plan_text
@@ -70,8 +71,8 @@ class Notebook:
             generation = plan_text(model, hooks, page.text, prompt_for)
             self.store.save(page)
             save = SaveCallbacks(
-                partial(self.store.extend_passage, page_id),
-                lambda text, _: self.store.rewrite_passage(page_id, text),
+                lambda pieces: self.store.extend_passage(page_id, text_of(pieces)),
+                lambda parts, _: self.store.rewrite_passage(page_id, text_of(parts)),
                 lambda _, problem: self.store.finish_passage(page_id, problem),
             )
             self._tasks.start(page_id, generation, save)

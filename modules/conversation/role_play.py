@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from ..config.store import SettingsStore
 from ..contracts.errors import BadInput, StorageError
+from ..contracts.messages import text_of, with_text
 from .characters import Character, Characters
 from .generation.tasks import GenerationTasks
 from .hooks import HookContext, Hooks
 from .prompt.participants import Participants
-from .records import NewChat, NewMessage
+from .records import NewChat, NewMessage, VersionDetails, split_reasoning
 from .storage.chats import ChatStore
 
 
@@ -67,15 +68,19 @@ class RolePlayChats:
             self.sync(character)
 
     def _greeting(self, character: Character) -> list[NewMessage]:
-        texts, settings = character.greetings, self._settings.current
+        greetings, settings = [*map(split_reasoning, character.greetings)], self._settings.current
         names = Participants.of(None, self._characters, settings).names
         hooks = self._hooks.outside_a_reply(HookContext(settings, True, names, character_id=character.id))
-        return [NewMessage("assistant", [*map(hooks.modify_output, texts)], for_model=texts)] if texts else []
+        texts, details = [*map(text_of, greetings)], [*map(VersionDetails, greetings)]
+        shown = [*map(hooks.modify_output, texts)]
+        return [NewMessage("assistant", shown, for_model=texts, details=details)] if texts else []
 
     def _renew_greeting(self, chat_id: str, character: Character) -> None:
         old = next(iter(self._messages.with_versions(chat_id)), NewMessage("assistant", []))
-        written = tuple(for_model or text for text, for_model in zip(old.versions, old.for_model, strict=True))
-        if written != character.greetings:
+        written = [
+            with_text(old.version(index).parts, text or old.versions[index]) for index, text in enumerate(old.for_model)
+        ]
+        if written != [*map(split_reasoning, character.greetings)]:
             chosen = old.chosen if old.chosen < len(character.greetings) else 0
             greeting = [replace(new, chosen=chosen, pinned=old.pinned) for new in self._greeting(character)]
             self._messages.set_greeting(chat_id, greeting)

@@ -79,7 +79,7 @@ def test_a_reply_is_on_the_disk_while_it_streams_and_stop_keeps_it(app, model, t
     model.script = ["One", " two", threading.Event(), " three"]
     chat = app.chats.send(None, "Count.")
     with closing(sqlite3.connect(tmp_path / "chats.sqlite3")) as outsider:
-        wait_until(lambda: ("One two",) in outsider.execute("SELECT content FROM messages").fetchall())
+        wait_until(lambda: "One two" in str(outsider.execute("SELECT parts FROM pieces").fetchall()))
     app.chats.stop(chat)
     app.chats.wait(chat)
     assert (messages_of(app, chat)[-1].content, messages_of(app, chat)[-1].ending) == ("One two", "cancelled")

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 from PIL import Image
 
+from modules.contracts.messages import Reasoning, Text
 from modules.conversation.records import Attachment
 from tests.support.files import ROOT, files_holding, full_disk
 from tests.support.scripted import messages_of, say
@@ -65,6 +66,15 @@ def test_the_folder_of_311441b_opens_whole(start_app, model, tmp_path):
     assert files_holding(tmp_path, "xylophone") == [backup.name]  # the message that had been removed
     with closing(sqlite3.connect(backup)) as db:
         assert db.execute("PRAGMA user_version").fetchone() == (2,)
+
+
+def test_reasoning_that_it_stored_in_a_reply_comes_apart(start_app, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "chats.sqlite3")) as db, db:
+        db.execute("UPDATE messages SET content = '<think>Ponder.</think> ' || content WHERE role = 'assistant'")
+    with start_app() as app:
+        assert_chats_are_whole(app)
+        assert messages_of(app, app.chats.store.chats()[0].id)[1].parts == (Reasoning("Ponder."), Text("At noon."))
+        assert not app.chats.store.search("Ponder")
 
 
 def test_the_backup_from_before_the_upgrade_restores_it(start_app, tmp_path):

@@ -1,10 +1,11 @@
 """Saves a reply's tokens several at a time. The page shows only what is saved, so it is never ahead of the disk."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from ...contracts.errors import StorageError
+from ...contracts.messages import Part, joined
 
 INTERVAL_SECONDS = 0.04
 
@@ -12,21 +13,21 @@ INTERVAL_SECONDS = 0.04
 class GroupCommit:
     """A token after a pause is saved at once, and those that follow it closely when the interval is over."""
 
-    def __init__(self, save: Callable[[str], None]) -> None:
+    def __init__(self, save: Callable[[Sequence[Part]], None]) -> None:
         self._save, self._lock = save, threading.RLock()
-        self._unsaved: list[str] = []
+        self._unsaved: list[Part] = []
         self._interval: threading.Timer | None = None
 
-    def add(self, text: str) -> None:
+    def add(self, piece: Part) -> None:
         with self._lock:
-            self._unsaved.append(text)
+            self._unsaved.append(piece)
             if not self._interval:
                 self._flush_and_begin_interval()
 
     def flush(self) -> None:
         with self._lock:
             if self._unsaved:
-                self._save("".join(self._unsaved))
+                self._save(joined(self._unsaved))
                 self._unsaved.clear()
 
     def close(self) -> None:

@@ -2,13 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from ...contracts.errors import StorageError, in_words
 from ...contracts.generation import Token
+from ...contracts.messages import Part, Text
 from ...contracts.signal import Signal
 from ...runtime.reply import Finished
 from ..records import Ending
@@ -22,8 +23,8 @@ log = logging.getLogger(__name__)
 class SaveCallbacks:
     """How a reply is saved while it is written."""
 
-    extend: Callable[[str], None]
-    rewrite: Callable[[str, str | None], None]
+    extend: Callable[[Sequence[Part]], None]
+    rewrite: Callable[[Sequence[Part], str | None], None]
     finish: Callable[[Ending, str | None], None]
 
 
@@ -74,10 +75,10 @@ class GenerationTasks:
             with closing(GroupCommit(save.extend)) as tokens:
                 for event in generation.run(self._cancels[key]):
                     if isinstance(event, Token) and event.text:
-                        tokens.add(event.text)
+                        tokens.add(Text(event.text))
                     elif isinstance(event, Rewritten):
                         tokens.flush()
-                        save.rewrite(event.text, event.for_model)
+                        save.rewrite([Text(event.text)], event.for_model)
                     elif isinstance(event, Finished):
                         ending = event.reason
         except Exception as error:

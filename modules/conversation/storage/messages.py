@@ -8,18 +8,20 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from functools import lru_cache
 from itertools import groupby, zip_longest
 from sqlite3 import Connection
 from typing import Any
 
 from ...contracts.errors import StorageError
+from ...contracts.messages import Message, Part, text_of
 from ...contracts.signal import Signal
 from ..hooks import Said
-from ..records import Attachment, Ending, NewMessage, StoredMessage
+from ..records import Attachment, Ending, NewMessage, ReplyStats, StoredMessage, VersionDetails
 from .database import Database
 from .erased_ids import Ids
+from .parts import add_pieces, end_unfinished, from_columns, merge_pieces, set_parts, to_columns, with_pieces
 from .quotes import texts_of, without_quotes
 from .titles import hide_titles, name_if_unnamed, opening_of
 
@@ -27,13 +29,18 @@ SHOWN = "chosen AND NOT deleted"
 _BEYOND_THE_END = 1 << 62
 _ROWS_AT_ONCE = 1000
 _AT_POSITION = "chat_id = ?1 AND place = ?2"
-_MESSAGES = """
-    SELECT id, chat_id, place, role, content, model, ending, problem, created_at, pinned,
+_VERSION = "id, ending, content, parts, speaker, model, tokens, seconds, reasoning_seconds"
+_MESSAGES = f"""
+    SELECT id, chat_id, place, role, ending, problem, created_at, pinned,
         (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place AND id <= this.id),
         (SELECT count(*) FROM messages WHERE chat_id = this.chat_id AND place = this.place),
-        for_model, recalled, attachments
+        for_model, recalled, attachments, {_VERSION}
     FROM messages AS this
 """
+_INSERTED = (
+    *("chat_id", "place", "role", "ending", "created_at", "pinned", "attachments", "recalled"),
+    *("chosen", "for_model", "content", "parts", "speaker", "model", "tokens", "seconds", "reasoning_seconds"),
+)
 # While a reply is written, a tab asks for the same messages again and again.
 _without_quotes = lru_cache(8)(without_quotes)
 
@@ -66,22 +73,34 @@ class MessageStore:
 
     def said(self, chat_id: str, end: int | None = None) -> list[Said]:
         """No more than the words of the chat up to the position `end`, which is quick. Pinned messages are left out."""
-        query = f"SELECT role, coalesce(for_model, content) FROM messages WHERE chat_id = ? AND {SHOWN} AND place < ?"
+        query = f"""SELECT role, coalesce(for_model, content), iif(ending IS NULL, id, 0) FROM messages
+            WHERE chat_id = ? AND {SHOWN} AND place < ? AND NOT pinned ORDER BY place"""
         with self._database.transaction() as db:
-            values = [chat_id, _BEYOND_THE_END if end is None else end]
-            return db.execute(f"{query} AND NOT pinned ORDER BY place", values).fetchall()
+            return [
+                (role, text + text_of(with_pieces(db, unfinished, ())) if unfinished else text)
+                for role, text, unfinished in db.execute(query, [chat_id, _BEYOND_THE_END if end is None else end])
+            ]
 
     def with_versions(self, chat_id: str, end: int | None = None) -> list[NewMessage]:
         """The chat up to the position `end`, in the form in which it can be stored again."""
-        query = "SELECT place, content, for_model FROM messages WHERE chat_id = ? ORDER BY place, id"
+        query = f"SELECT place, for_model, {_VERSION} FROM messages WHERE chat_id = ? ORDER BY place, id"
         shown = self.shown(chat_id, end=end)
         with self._database.transaction() as db:
             positions = groupby(db.execute(query, [chat_id]), key=lambda row: row[0])
-            columns = {position: list(zip(*rows, strict=True)) for position, rows in positions}
+            versions = {position: [(row[1], _version(db, row[2:])) for row in rows] for position, rows in positions}
         return [
-            NewMessage(m.role, [*texts], m.version - 1, m.created_at, m.model, m.attachments, m.pinned, for_model)
-            for m in shown
-            for _, texts, for_model in [columns[m.position]]
+            NewMessage(
+                message.role,
+                [text_of(version.parts) for version in details],
+                message.version - 1,
+                message.created_at,
+                attachments=message.attachments,
+                pinned=message.pinned,
+                for_model=for_model,
+                details=details,
+            )
+            for message in shown
+            for for_model, details in [zip(*versions[message.position], strict=True)]
         ]
 
     def add_turn(self, chat_id: str, question: NewMessage, reply: NewMessage) -> int:
@@ -109,32 +128,40 @@ class MessageStore:
             )
 
     def reopen_reply(self, reply: StoredMessage) -> None:
-        query = "UPDATE messages SET ending = NULL, problem = NULL, content = ?, for_model = NULL WHERE id = ?"
         with self._changing(reply.chat_id) as db:
-            db.execute(query, [reply.model_text, reply.id])
+            db.execute("UPDATE messages SET ending = NULL, problem = NULL, for_model = NULL WHERE id = ?", [reply.id])
+            set_parts(db, reply.id, reply.model_parts)
         self._unsaved_endings.pop(reply.id, None)
 
-    def rewrite_reply(self, reply_id: int, text: str, for_model: str | None) -> None:
+    def rewrite_reply(self, reply_id: int, parts: Sequence[Part], for_model: str | None) -> None:
         with self._database.transaction(survive_power_loss=False) as db:
-            db.execute("UPDATE messages SET content = ?, for_model = ? WHERE id = ?", [text, for_model, reply_id])
+            db.execute("UPDATE messages SET for_model = ? WHERE id = ?", [for_model, reply_id])
+            set_parts(db, reply_id, parts)
         self._changed.send()
 
-    def extend_reply(self, reply_id: int, text: str) -> None:
+    def extend_reply(self, reply_id: int, pieces: Sequence[Part]) -> None:
         with self._database.transaction(survive_power_loss=False) as db:
-            db.execute("UPDATE messages SET content = content || ? WHERE id = ?", [text, reply_id])
+            add_pieces(db, reply_id, pieces)
         self._changed.send()
 
-    def finish_reply(self, chat_id: str, reply_id: int, ending: Ending, problem: str | None) -> None:
+    def finish_reply(
+        self, chat_id: str, reply_id: int, ending: Ending, problem: str | None, stats: ReplyStats | None = None
+    ) -> None:
+        """The `stats` are added to those that a continued reply has."""
+        query = """UPDATE messages SET ending = ?, problem = ?,
+            tokens = tokens + ?, seconds = seconds + ?, reasoning_seconds = reasoning_seconds + ? WHERE id = ?"""
         try:
             with self._changing(chat_id) as db:
-                db.execute("UPDATE messages SET ending = ?, problem = ? WHERE id = ?", [ending, problem, reply_id])
+                merge_pieces(db, reply_id)
+                db.execute(query, [ending, problem, *astuple(stats or ReplyStats()), reply_id])
         except StorageError:
             self._unsaved_endings[reply_id] = ending, problem
             raise
 
     def edit(self, message: StoredMessage, text: str, for_model: str | None = None) -> None:
-        """The new text is another version, so two tabs that edit one message lose neither."""
-        edited = NewMessage(message.role, [text], attachments=message.attachments, for_model=[for_model])
+        """The new text is another version, so two tabs that edit one message lose neither. The other parts stay."""
+        said = Message(message.role, text, parts=message.parts, speaker=message.speaker)
+        edited = NewMessage.of(said, attachments=message.attachments, for_model=[for_model])
         with self._changing(message.chat_id) as db:
             _add_version(db, message.chat_id, message.position, edited, ending="stop")
 
@@ -177,13 +204,13 @@ class MessageStore:
         try:
             if unfinished:
                 with self._database.transaction() as db:
-                    db.execute("UPDATE messages SET ending = 'interrupted' WHERE ending IS NULL")
+                    end_unfinished(db)
         except StorageError:
             self._unsaved_endings |= dict.fromkeys(unfinished, ("interrupted", None))
 
     def _select(self, where: str, *values: object) -> list[StoredMessage]:
         with self._database.transaction() as db:
-            messages = [self._from_row(list(row)) for row in db.execute(f"{_MESSAGES} WHERE {where}", values)]
+            messages = [self._from_row(db, row) for row in db.execute(f"{_MESSAGES} WHERE {where}", values)]
             if not (last_quoting := max((message.id for message in messages if message.recalled), default=0)):
                 return messages
             removed = texts_of(db, "deleted AND id < ?", [last_quoting])
@@ -192,9 +219,20 @@ class MessageStore:
         recalled = _without_quotes(tuple(message.recalled for message in messages), removed)
         return [replace(message, recalled=rest) for message, rest in zip(messages, recalled, strict=True)]
 
-    def _from_row(self, row: list[Any]) -> StoredMessage:
-        row[-1] = tuple(Attachment(**file) for file in json.loads(row[-1]))
-        message = StoredMessage(*row)
+    def _from_row(self, db: Connection, row: tuple[Any, ...]) -> StoredMessage:
+        place, state, attached, version = row[:4], row[4:12], row[12], _version(db, row[13:])
+        files = tuple(Attachment(**file) for file in json.loads(attached))
+        values = [
+            *place,
+            text_of(version.parts),
+            version.model,
+            *state,
+            files,
+            version.parts,
+            version.speaker,
+            version.stats,
+        ]
+        message = StoredMessage(*values)
         if unsaved := self._unsaved_endings.get(message.id):
             return replace(message, ending=unsaved[0], problem=unsaved[1])
         return message
@@ -214,18 +252,29 @@ def insert(
     rows, now = [], time.time()
     for position, new in enumerate(messages, start=first_position):
         files = json.dumps([asdict(file) for file in new.attachments], ensure_ascii=False)
-        shared = [chat_id, position, new.role, new.model, ending, new.created_at or now, new.pinned, files]
+        shared = [chat_id, position, new.role, ending, new.created_at or now, new.pinned, files, new.recalled]
         for index, (text, for_model) in enumerate(zip_longest(new.versions, new.for_model)):
-            rows.append([*shared, new.recalled, text, None if for_model == text else for_model, index == new.chosen])
+            version = new.version(index)
+            said = [None if for_model == text else for_model, *to_columns(version.parts), version.speaker]
+            stats = vars(version.stats or ReplyStats()).values()
+            rows.append([*shared, index == new.chosen, *said, version.model, *stats])
+    marks = f"({', '.join('?' * len(_INSERTED))})"
     # Many rows a statement, since the search index is written out after each.
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[start : start + _ROWS_AT_ONCE]
         db.execute(
-            "INSERT INTO messages (chat_id, place, role, model, ending, created_at, pinned, attachments, recalled, "
-            f"content, for_model, chosen) VALUES {', '.join(['(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)'] * len(some))}",
+            f"INSERT INTO messages ({', '.join(_INSERTED)}) VALUES {', '.join([marks] * len(some))}",
             [value for row in some for value in row],
         )
     return int(db.execute("SELECT last_insert_rowid()").fetchone()[0])
+
+
+def _version(db: Connection, row: Sequence[Any]) -> VersionDetails:
+    message_id, ending, content, listed, speaker, model, *stats = row
+    parts = from_columns(content, listed)
+    if ending is None:
+        parts = with_pieces(db, message_id, parts)
+    return VersionDetails(parts, speaker, model, ReplyStats(*stats) if any(stats) else None)
 
 
 def _next_position(db: Connection, chat_id: str) -> int:

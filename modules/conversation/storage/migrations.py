@@ -2,6 +2,10 @@
 
 from sqlite3 import Connection
 
+from ...contracts.messages import Reasoning, reasoning_of, text_of
+from ..records import split_reasoning
+from .parts import to_columns
+
 # Entry N takes a database from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
     """
@@ -123,6 +127,26 @@ MIGRATIONS = (
     CREATE INDEX messages_removed ON messages (id) WHERE deleted;
     CREATE INDEX messages_unfinished ON messages (id) WHERE ending IS NULL;
     """,
+    # A version has parts; see parts.py. Until here, a reply's reasoning stood in its text, in the model's tags.
+    """
+    ALTER TABLE messages ADD parts TEXT;
+    ALTER TABLE messages ADD speaker TEXT NOT NULL DEFAULT '';
+    ALTER TABLE messages ADD tokens INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD seconds REAL NOT NULL DEFAULT 0;
+    ALTER TABLE messages ADD reasoning_seconds REAL NOT NULL DEFAULT 0;
+    CREATE TABLE pieces (
+        id INTEGER PRIMARY KEY,
+        message_id INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+        parts TEXT NOT NULL
+    );
+    CREATE INDEX pieces_by_message ON pieces (message_id);
+
+    UPDATE messages SET
+        parts = list_reasoning(CAST(content AS BLOB), CAST(for_model AS BLOB)),
+        content = answer_of(CAST(content AS BLOB)),
+        for_model = nullif(answer_of(CAST(for_model AS BLOB)), answer_of(CAST(content AS BLOB)))
+    WHERE role = 'assistant' AND (for_model NOT NULL OR content != answer_of(CAST(content AS BLOB)));
+    """,
 )
 
 
@@ -132,5 +156,19 @@ def version_of(db: Connection) -> int:
 
 def migrate(db: Connection, to: int = len(MIGRATIONS)) -> None:
     version = version_of(db)
+    # They take bytes, since text would end at a NUL.
+    db.create_function("answer_of", 1, _answer_of)
+    db.create_function("list_reasoning", 2, _list_reasoning)
     for number, script in enumerate(MIGRATIONS[version:to], start=version + 1):
         db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+
+
+def _answer_of(reply: bytes | None) -> str | None:
+    return None if reply is None else text_of(split_reasoning(reply.decode(errors="replace")))
+
+
+def _list_reasoning(*replies: bytes | None) -> str | None:
+    """Where an extension has shown other reasoning than the model wrote, both are kept."""
+    thoughts = dict.fromkeys(reasoning_of(split_reasoning(each.decode(errors="replace"))) for each in replies if each)
+    reasoning = "\n\n".join(filter(None, thoughts))
+    return to_columns([Reasoning(reasoning)] if reasoning else [])[1]

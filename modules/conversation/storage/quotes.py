@@ -6,8 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 from sqlite3 import Connection
 from typing import Any
 
+from ...contracts.messages import reasoning_of
 from ..characters import macros
 from ..records import Attachment, with_attachments
+from .parts import from_columns
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word, as each emoji does.
 _WORD = re.compile(r"[^\W\u2e80-\U0010ffff]+|[\u2e80-\U0010ffff]")
@@ -20,12 +22,13 @@ Ngram = tuple[str, ...]
 
 
 def texts_of(db: Connection, where: str, values: Any = ()) -> tuple[str, ...]:
-    """Each form of these messages' words: as shown, as the model reads them, with their files, and the files' names."""
+    """Each form of these messages' words: as shown, as the model reads them, with files, files' names, reasoning."""
     texts: list[str] = []
-    query = f"SELECT content, coalesce(for_model, content), attachments FROM messages WHERE {where}"
-    for content, for_model, attached in db.execute(query, values):
+    query = f"SELECT content, coalesce(for_model, content), attachments, parts FROM messages WHERE {where}"
+    for content, for_model, attached, listed in db.execute(query, values):
         files = [Attachment(**file) for file in json.loads(attached)]
         texts += [content, for_model, with_attachments(for_model, files), *(file.name for file in files)]
+        texts += filter(None, [reasoning_of(from_columns(content, listed))])
     return tuple(dict.fromkeys(texts))
 
 

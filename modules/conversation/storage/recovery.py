@@ -11,8 +11,9 @@ from .backups import DRAFT_TABLES, connect
 from .erased_ids import Ids
 from .erasure import erase, erase_traces
 from .migrations import MIGRATIONS, migrate, version_of
+from .parts import end_unfinished
 
-TABLES = ("chats", "messages", "pages", "passages", *DRAFT_TABLES)
+TABLES = ("chats", "messages", "pieces", "pages", "passages", *DRAFT_TABLES)
 # After this many row ids in a row that cannot be read, the rest of a table is taken for lost.
 MAX_MISSES = 100_000
 
@@ -72,13 +73,23 @@ def _add_file(db: Connection, path: Path, tables: Sequence[str]) -> bool:
         source.execute("PRAGMA writable_schema = ON")  # or a file that was cut short is refused whole
         if (version := version_of(source)) >= len(MIGRATIONS):
             _add_rows(db, source, tables)
-            return True
-        with closing(_empty(version)) as older:
-            _add_rows(older, source, tables)
-            migrate(older)
-            _add_rows(db, older, tables)
+        else:
+            with closing(_empty(version)) as older:
+                _add_rows(older, source, tables)
+                migrate(older)
+                _add_rows(db, older, tables)
+        _end_replies(db)
         return True
     return False
+
+
+def _end_replies(db: Connection) -> None:
+    """After each file, since its pieces belong to a reply only as that file has it."""
+    with db:
+        db.execute("UPDATE messages SET parts = NULL WHERE parts NOT NULL AND NOT json_valid(parts)")
+        db.execute("DELETE FROM pieces WHERE NOT json_valid(parts)")
+        end_unfinished(db)
+        db.execute("DELETE FROM pieces")
 
 
 def open_alone(path: Path) -> Connection:

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from modules.contracts.errors import StorageError
+from modules.contracts.messages import Reasoning, Text
 from modules.conversation.generation import group_commit
 from modules.conversation.generation.group_commit import GroupCommit
 from tests.support.scripted import say, texts_of, wait_until
@@ -36,10 +37,10 @@ def test_a_slow_hook_in_one_chat_holds_up_no_other(start_app, install):
 def test_the_first_token_is_saved_at_once_and_its_followers_together(monkeypatch):
     monkeypatch.setattr(group_commit, "INTERVAL_SECONDS", 60)
     tokens = GroupCommit((saved := []).append)
-    for text in "abcd":
-        tokens.add(text)
+    for piece in (*map(Reasoning, "abc"), *map(Text, "de")):
+        tokens.add(piece)
     tokens.close()
-    assert saved == ["a", "bcd"]
+    assert saved == [(Reasoning("a"),), (Reasoning("bc"), Text("de"))]
 
 
 def test_tokens_before_a_pause_are_saved_during_it(app, model):
@@ -49,12 +50,12 @@ def test_tokens_before_a_pause_are_saved_during_it(app, model):
 
 
 def test_a_failed_commit_is_never_passed_over():
-    def save(text):
-        if text != "a":
+    def save(pieces):
+        if pieces != (Text("a"),):
             raise StorageError("full")
 
     tokens = GroupCommit(save)
     with pytest.raises(StorageError):
-        tokens.add("a")
-        tokens.add("b")
+        tokens.add(Text("a"))
+        tokens.add(Text("b"))
         tokens.close()
