@@ -247,3 +247,4 @@ def test_on_a_touch_screen_enter_starts_a_line_and_buttons_fit_a_finger(url, ope
     expect(tab.button("Duplicate")).to_be_visible()
     sizes += [button.bounding_box() for button in buttons.all()]
     assert len(sizes) > 15 and min(min(size["width"], size["height"]) for size in sizes) >= 44
+    assert tab.page.get_by_role("tab").evaluate_all("tabs => tabs.every((tab) => tab.scrollWidth <= tab.clientWidth)")
