@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from .prompt import reasoning
+from ..contracts.messages import reasoning_of
 from .prompt.participants import Participants
-from .records import Chat, NewMessage
+from .records import Chat, NewMessage, ReplyStats
 
 
 def as_markdown(chat: Chat, participants: Participants, messages: Sequence[NewMessage]) -> str:
     sections = [f"# {chat.title}"]
     for message in messages:
-        text = participants.spoken(message.versions[message.chosen])
         sections += [
-            f"## {_speaker(message, participants)}",
+            f"## {_speaker(message, message.chosen, participants)}",
             *(f"*Attached: {file.name}*" for file in message.attachments),
-            reasoning.parse(text).answer if message.role == "assistant" else text,
+            participants.spoken(message.versions[message.chosen]),
         ]
     return "\n\n".join(sections) + "\n"
 
@@ -41,23 +40,45 @@ def as_json_lines(chat: Chat, participants: Participants, messages: Sequence[New
 
 
 def _line(message: NewMessage, participants: Participants) -> dict[str, Any]:
+    swipes = [_swipe(message, index, participants) for index in range(len(message.versions))]
     extra = {
-        "model": message.version(message.chosen).model,
         "pinned": message.pinned,
         "for_model": any(text is not None for text in message.for_model) and message.for_model,
         "files": [{"name": file.name, "text": file.text} for file in message.attachments],
     }
     return {
-        "name": _speaker(message, participants),
+        **swipes[message.chosen],
         "is_user": message.role == "user",
         "is_system": False,  # SillyTavern's word for hidden
-        "send_date": datetime.fromtimestamp(message.created_at or 0, UTC).isoformat(timespec="milliseconds"),
         "mes": message.versions[message.chosen],
         "swipes": message.versions,
         "swipe_id": message.chosen,
-        "extra": {key: value for key, value in extra.items() if value},
+        "swipe_info": swipes,
+        "extra": swipes[message.chosen]["extra"] | _known(extra),
     }
 
 
-def _speaker(message: NewMessage, participants: Participants) -> str:
-    return participants.names.user if message.role == "user" else participants.names.assistant
+def _swipe(message: NewMessage, index: int, participants: Participants) -> dict[str, Any]:
+    version, sent = message.version(index), round(message.created_at or 0, 3)
+    stats = version.stats or ReplyStats()
+    extra = {
+        "model": version.model,
+        "reasoning": reasoning_of(version.parts),
+        "reasoning_duration": round(stats.reasoning_seconds * 1000),
+        "token_count": stats.tokens,
+    }
+    times = {"gen_started": _date(sent), "gen_finished": _date(sent + round(stats.seconds, 3))} if stats.seconds else {}
+    return {"name": _speaker(message, index, participants), "send_date": _date(sent), **times, "extra": _known(extra)}
+
+
+def _speaker(message: NewMessage, index: int, participants: Participants) -> str:
+    names = participants.names
+    return message.version(index).speaker or (names.user if message.role == "user" else names.assistant)
+
+
+def _date(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+
+
+def _known(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value}

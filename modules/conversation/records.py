@@ -1,12 +1,12 @@
 """Chats and messages as they are stored, and as they are handed in to be stored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 from ..contracts.errors import BadInput
 from ..contracts.generation import FinishReason
-from ..contracts.messages import Message, Part, Role, Text, text_of, with_text
+from ..contracts.messages import Message, Part, Reasoning, Role, Text, text_of, with_text
 from ..parsing.families import REASONING_TAGS
 from ..parsing.parser import parse_text
 
@@ -27,6 +27,12 @@ def split_reasoning(reply: str) -> tuple[Part, ...]:
     if reply.lstrip().startswith(_OPENING_TAGS):
         return parse_text(reply)
     return (Text(reply),) if reply else ()
+
+
+def merged_reasoning(forms: Iterable[str]) -> tuple[Part, ...]:
+    """Where an extension has shown other reasoning than the model wrote, both are kept."""
+    reasoning = "\n\n".join(dict.fromkeys(filter(None, forms)))
+    return (Reasoning(reasoning),) if reasoning else ()
 
 
 @dataclass(frozen=True)

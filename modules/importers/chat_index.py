@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import Path
 
 from ..config.paths import numbered
-from ..conversation.records import Chat, NewChat, NewMessage
+from ..contracts.messages import reasoning_of, text_of
+from ..conversation.records import Chat, NewChat, NewMessage, split_reasoning
 from ..conversation.storage.chats import ChatStore
 from ..runtime.chat_format import Speakers
 from .character_index import CharacterIndex
 from .chats import ChatLog
 from .results import Outcome, Result, counted, imported_if
+from .versions import with_reasoning_apart
 
 
 class ChatIndex:
@@ -28,10 +30,9 @@ class ChatIndex:
         chat = self._with_character(log.chat, filed_under)
         saved_at = path.stat().st_mtime
         chat = replace(chat, created_at=chat.created_at or saved_at, updated_at=chat.updated_at or saved_at)
+        chat = replace(chat, messages=[*map(with_reasoning_apart, chat.messages)])
 
-        texts = [(message.role, message.versions) for message in chat.messages]
-        content = [filed_under, log.chat.character_name, texts]
-        digests = numbered(hashlib.sha256(json.dumps(content).encode()).hexdigest())
+        digests = numbered(_fingerprint(log, filed_under))
         # Where the file came from, and what it became in earlier imports. These may have gone on since.
         relatives = [self._store.chat(log.exported_id)]
         while earlier := self._store.imported_as(digest := next(digests)):
@@ -74,12 +75,32 @@ def _last_text(chat: NewChat) -> int:
     return hash(chat.messages[-1].versions[chat.messages[-1].chosen])
 
 
-def _says_all_of(stored: NewMessage, imported: NewMessage) -> bool:
-    def content(message: NewMessage) -> object:
-        versions = message.versions[: len(imported.versions)]
-        return message.role, [*versions], message.chosen, message.pinned, [*message.attachments]
+def _fingerprint(log: ChatLog, filed_under: str | None) -> str:
+    """It is stored, so it has to come out the same in every release."""
 
-    return content(stored) == content(imported)
+    def texts(message: NewMessage) -> list[str]:
+        speaker = message.version(message.chosen).speaker if log.is_group and message.role != "user" else ""
+        return [f"{speaker}: {text}" if speaker else text for text in message.versions]
+
+    content = [filed_under, log.chat.character_name, [(message.role, texts(message)) for message in log.chat.messages]]
+    return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+
+
+def _says_all_of(stored: NewMessage, imported: NewMessage) -> bool:
+    def frame(message: NewMessage) -> object:
+        return message.role, message.chosen, message.pinned, [*message.attachments]
+
+    has_all = frame(stored) == frame(imported) and len(stored.versions) >= len(imported.versions)
+    return has_all and all(_is_same_version(stored, imported, index) for index in range(len(imported.versions)))
+
+
+def _is_same_version(stored: NewMessage, imported: NewMessage, index: int) -> bool:
+    """What was imported before messages had parts lacks separate reasoning, and has a group's speaker in its text."""
+    here, there, text = stored.version(index), imported.version(index), stored.versions[index]
+    if there.speaker and not here.speaker and text.startswith(label := f"{there.speaker}: "):
+        text = text_of(split_reasoning(text.removeprefix(label)))
+    is_same_reasoning = len({reasoning_of(here.parts), reasoning_of(there.parts)} - {""}) < 2
+    return is_same_reasoning and imported.versions[index] in (text, stored.versions[index])
 
 
 def _is_with_the_same(stored: Chat, chat: NewChat) -> bool:

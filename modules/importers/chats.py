@@ -4,30 +4,31 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from ..contracts.errors import BadInput
-from ..contracts.messages import Role
+from ..contracts.messages import Role, reasoning_of
 from ..conversation.characters.formats.documents import parse_json
 from ..conversation.characters.formats.fields import Fields
 from ..conversation.records import Attachment, NewChat, NewMessage, check_length
+from .dates import parse_time
 from .left_behind import left_behind
+from .versions import swipe_details, without_speakers
 
 _SIGNS_OF_A_HEADER = frozenset({"user_name", "character_name", "chat_metadata"})
+_NO_NAME = ("", "unused")
 _GREETING_MARK = "<|BEGIN-VISIBLE-CHAT|>"
 _ROLES: tuple[Role, Role] = ("user", "assistant")
-_DATE_FORMATS = ("%b %d, %Y %H:%M", "%B %d, %Y %I:%M%p", "%Y-%m-%d @%Hh %Mm %Ss %fms", "%Y-%m-%d@%Hh%Mm%Ss")
-_YEAR_3000 = 32_503_680_000  # a larger number counts milliseconds
 
 
 @dataclass(frozen=True)
 class ChatLog:
-    chat: NewChat
+    chat: NewChat  # with its texts as the file has them
     last_message: str  # as the file has it
     notes: tuple[str, ...] = ()
     exported_id: str | None = None  # of the chat that Longtalk wrote the file from
+    is_group: bool = False
 
 
 def is_pairs(document: Any) -> bool:
@@ -94,21 +95,23 @@ def read_line_list(document: list[Any]) -> ChatLog:
 def _from_lines(lines: list[Fields]) -> ChatLog:
     header = lines.pop(0) if lines and _is_header(lines[0]) else Fields({}, "The header")
     hidden = sum(line.flag("is_system") for line in lines)
-    speakers = [line.text("name") for line in lines]
     messages = [_line_message(line) for line in lines]
-    repliers = (name for name, message in zip(speakers, messages, strict=True) if name and message.role != "user")
-    characters = list(dict.fromkeys(repliers))
-    named = header.text("character_name")
-    last = _last_of(messages)
-    if named in ("", "unused") and len(characters) > 1:  # a group: the text has to say who speaks
-        messages = [_signed(message, name) for name, message in zip(speakers, messages, strict=True)]
+    users, characters = (_speakers(messages, role) for role in _ROLES)
+    user, named = (header.text(key) for key in ("user_name", "character_name"))
+    is_group = named in _NO_NAME and len(characters) > 1
     metadata = header.part("chat_metadata")
+    own = metadata.part("longtalk")
+    # The chat's own two are left unnamed, so that a rename holds. Other programs' headers may be out of date.
+    usual = {"user": [user], "assistant": [named]}
+    if "id" not in own.rest:
+        usual["user"] += users[-1:]
+        usual["assistant"] += characters if len(characters) == 1 else []
+    messages = [without_speakers(message, usual[message.role]) for message in messages]
     chat = replace(
         _chat(messages),
-        character_name=(", ".join(characters) if named in ("", "unused") else named) or None,
+        character_name=(", ".join(characters) if named in _NO_NAME else named) or None,
         note=check_length(metadata.text("note_prompt"), "The author's note"),
     )
-    own = metadata.part("longtalk")
     if exported_id := own.text("id"):
         chat = replace(
             chat,
@@ -120,7 +123,12 @@ def _from_lines(lines: list[Fields]) -> ChatLog:
     notes = left_behind(name for part in (header, metadata, *lines) for name in part.unread())
     if hidden:
         notes += (f"Longtalk hides no messages, so the model will see the {hidden:,} that were hidden.",)
-    return ChatLog(chat, last, notes, exported_id or None)
+    return ChatLog(chat, _last_of(messages), notes, exported_id or None, is_group)
+
+
+def _speakers(messages: Sequence[NewMessage], role: Role) -> list[str]:
+    names = (message.details[message.chosen].speaker for message in messages if message.role == role)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def _lines(text: str) -> Iterator[Fields]:
@@ -138,7 +146,7 @@ def _paired_message(role: Role, text: str, details: Fields) -> NewMessage:
     model = details.text("model_name")
     return replace(
         _with_versions(role, text, versions, details.number("current_version_index")),
-        created_at=_time(details.text("timestamp")),
+        created_at=parse_time(details.text("timestamp")),
         model=None if model in ("", "None") else model,
         attachments=_take_attachments(details, "attachments"),
     )
@@ -154,8 +162,8 @@ def _line_message(line: Fields) -> NewMessage:
     for_model = [text if isinstance(text, str) else None for text in extra.items("for_model")]
     message = replace(
         message,
-        created_at=_time(line.text("send_date")),
-        model=extra.text("model") or None,
+        created_at=parse_time(line.text("send_date")),
+        details=swipe_details(line, extra, message),
         attachments=_take_attachments(extra, "files") + _take_attachments(extra, "file"),
         pinned=extra.flag("pinned"),
         for_model=for_model[: len(message.versions)],
@@ -169,7 +177,7 @@ def _agnai_message(line: Fields) -> NewMessage:
         raise line.lacks("msg")
     role: Role = "user" if line.text("userId") else "assistant"
     message = _with_versions(role, line.text("msg"), line.texts("retries"), None)
-    return replace(message, created_at=_time(line.text("createdAt")))
+    return replace(message, created_at=parse_time(line.text("createdAt")))
 
 
 def _text_of(version: Any, what: str) -> str:
@@ -201,32 +209,15 @@ def _with_versions(role: Role, text: str, versions: Sequence[str], chosen: int |
     return NewMessage(role, versions, versions.index(text))
 
 
-def _signed(message: NewMessage, name: str) -> NewMessage:
-    if message.role == "user" or not name:
-        return message
-    return replace(message, versions=[f"{name}: {text}" for text in message.versions])
-
-
 def _chat(messages: Sequence[NewMessage]) -> NewChat:
     for number, message in enumerate(messages, 1):
         files = "".join(file.text for file in message.attachments)
         check_length(max([*message.versions, *filter(None, message.for_model)], key=len) + files, f"Message {number}")
+        for version in message.details:
+            check_length(reasoning_of(version.parts), f"The reasoning of message {number}")
     times = [message.created_at for message in messages if message.created_at]
     return NewChat("", messages, created_at=min(times, default=None), updated_at=max(times, default=None))
 
 
 def _last_of(messages: Sequence[NewMessage]) -> str:
     return messages[-1].versions[messages[-1].chosen] if messages else ""
-
-
-def _time(text: str) -> float | None:
-    """A date in an unknown form is not worth refusing a chat for."""
-    text = text.strip()
-    if re.fullmatch(r"\d{9,13}(\.\d+)?", text):
-        return float(text) / (1000 if float(text) > _YEAR_3000 else 1)
-    with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(text).timestamp()
-    for form in _DATE_FORMATS:
-        with suppress(ValueError, OverflowError, OSError):
-            return datetime.strptime(text, form).timestamp()
-    return None

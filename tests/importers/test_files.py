@@ -188,7 +188,8 @@ def test_swipes_dates_and_the_note_come_along(home):
 
 def test_a_group_chat_says_who_speaks(home):
     home.bring("group.jsonl", jsonl({"name": "Amy", "mes": "Hi"}, {"name": "Bo", "mes": "Yo"}))
-    assert [one.content for one in home.chats.messages.shown(home.chats.chats()[0].id)] == ["Amy: Hi", "Bo: Yo"]
+    messages = home.chats.messages.shown(home.chats.chats()[0].id)
+    assert [(one.speaker, one.content) for one in messages] == [("Amy", "Hi"), ("Bo", "Yo")]
 
 
 def test_textgen_versions_and_attachments_come_along(home):

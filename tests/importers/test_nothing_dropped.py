@@ -84,7 +84,7 @@ def test_a_character_note_is_read_and_written_back(home):
     ("content", "named"),
     [
         ({"name": "Amy", "greeting": "Hi", "backstory": "Born at sea", "create_date": "today"}, ": backstory."),
-        ({"mes": "Hi", "extra": {"image": "a.png", "reasoning": "Hm", "api": "kobold"}}, ": image, reasoning."),
+        ({"mes": "Hi", "extra": {"image": "a.png", "reasoning": "Hm", "api": "kobold"}}, ": image."),
         ({"mes": "Hi", "extra": {"files": [{"name": "a.pdf", "url": "/files/a"}]}}, ": files."),
         ({"mes": "Hi", "is_system": True}, "the 1 that were hidden"),
         ({"internal": [["a", "b"]], "metadata": {"user_0": {"attachments": [{"name": "a.png"}]}}}, ": attachments."),

@@ -5,17 +5,22 @@ from dataclasses import replace
 
 import pytest
 
+from modules.contracts.messages import Reasoning
 from modules.conversation.characters import Character
 from modules.conversation.characters.library import fingerprint
 from modules.conversation.characters.lorebook import Lorebook, LoreEntry, triggered
 from modules.conversation.export import as_json_lines
 from modules.conversation.prompt.participants import Participants
-from modules.conversation.records import Attachment, NewChat, NewMessage
+from modules.conversation.records import Attachment, NewChat, NewMessage, ReplyStats, VersionDetails
 from modules.importers.results import Outcome
 
+DETAILS = [
+    VersionDetails((Reasoning("Add them."),), "Ines", "tiny", ReplyStats(12, 2.345, 1.5)),
+    VersionDetails((Reasoning("Guess."),), "", "large", ReplyStats(7, 0.25)),
+]
 MESSAGES = [
     NewMessage("user", ["2+2?"], created_at=1e9, attachments=(Attachment("a.txt", "sums"),), pinned=True),
-    NewMessage("assistant", ["vier", "5"], created_at=1e9, model="tiny", for_model=["four", None]),
+    NewMessage("assistant", ["vier", "5"], created_at=1e9, details=DETAILS, for_model=["four", None]),
 ]
 
 

@@ -222,7 +222,7 @@ class MessageStore:
     def _from_row(self, db: Connection, row: tuple[Any, ...]) -> StoredMessage:
         place, state, attached, version = row[:4], row[4:12], row[12], _version(db, row[13:])
         files = tuple(Attachment(**file) for file in json.loads(attached))
-        values = [
+        values: list[Any] = [
             *place,
             text_of(version.parts),
             version.model,

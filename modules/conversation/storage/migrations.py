@@ -2,8 +2,8 @@
 
 from sqlite3 import Connection
 
-from ...contracts.messages import Reasoning, reasoning_of, text_of
-from ..records import split_reasoning
+from ...contracts.messages import reasoning_of, text_of
+from ..records import merged_reasoning, split_reasoning
 from .parts import to_columns
 
 # Entry N takes a database from version N to N + 1. A released entry never changes.
@@ -168,7 +168,5 @@ def _answer_of(reply: bytes | None) -> str | None:
 
 
 def _list_reasoning(*replies: bytes | None) -> str | None:
-    """Where an extension has shown other reasoning than the model wrote, both are kept."""
-    thoughts = dict.fromkeys(reasoning_of(split_reasoning(each.decode(errors="replace"))) for each in replies if each)
-    reasoning = "\n\n".join(filter(None, thoughts))
-    return to_columns([Reasoning(reasoning)] if reasoning else [])[1]
+    forms = (reasoning_of(split_reasoning(each.decode(errors="replace"))) for each in replies if each)
+    return to_columns(merged_reasoning(forms))[1]
