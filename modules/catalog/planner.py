@@ -22,7 +22,7 @@ MB = 1 << 20
 # The worker before it holds a model; benchmarks/memory.py measures it.
 CPU_RUNTIME_BYTES = 520 * MB
 BITSANDBYTES_RUNTIME_BYTES = 70 * MB
-LLAMA_CPP_RUNTIME_BYTES = 130 * MB
+LLAMA_CPP_RUNTIME_BYTES = 165 * MB
 # Not measured: CUDA's context and libraries on each GPU, and what they take of main memory.
 GPU_RUNTIME_BYTES = 600 * MB
 GPU_HOST_BYTES = 700 * MB

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 
 import torch
@@ -12,6 +13,7 @@ from ..contracts.models import Adapter, ModelInfo
 from .model.lora import Adapters
 from .model.placement import Placement
 from .model_runner import ModelRunner
+from .sampling.banned_words import sampling_for
 from .sampling.detokenizer import Detokenizer, Vocabulary
 from .sampling.logits_processors import Grammars, LogitsProcessors
 from .sampling.sampler import Sampler
@@ -67,7 +69,7 @@ class TorchBackend:
         yield Started(self.runner.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
 
         prompt_text = Detokenizer(self._vocabulary.decode)
-        scored = [Token(prompt_text.add(ids[0]))]
+        scored = [Token(prompt_text.add(ids[0]), id=ids[0])]
         for logits in self.runner.prefill(ids, every_position=request.score_prompt):
             if cancel.is_set():
                 yield Done("cancelled")
@@ -86,7 +88,7 @@ class TorchBackend:
         for token, row in islice(self._tokens(request, processors, logits, cancel), request.max_new_tokens):
             if token in self._vocabulary.end_ids:
                 if request.score_prompt:  # clients that score count on an entry for the token after the prompt
-                    yield self._describe(token, "", row, request)
+                    yield replace(self._describe(token, "", row, request), control="")
                 yield Done("stop")
                 return
             yield self._describe(token, text.add(token), row, request)
@@ -100,7 +102,7 @@ class TorchBackend:
     ) -> Iterator[tuple[int, torch.Tensor]]:
         """Each token of the reply, with the logits that it was picked from."""
         history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
-        sampler = Sampler(request.sampling, request.seed, self._vocabulary)
+        sampler = Sampler(sampling_for(request), request.seed, self._vocabulary)
         speculator, proposals = Speculator(history, self.runner.costs, self._draft), list[int]()
         # A GPU rounds differently in steps of different sizes, and those sizes depend on the clock.
         speculates = self._speculates and not (request.must_repeat and self._uses_gpu)
@@ -119,13 +121,14 @@ class TorchBackend:
             logits = self.runner.forward([token, *proposals], every_position=True)
 
     def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:
+        control = "" if text else self._vocabulary.controls.get(token, "")
         if request.top_logprobs is None:
-            return Token(text)
+            return Token(text, control=control, id=token)
         self._check_finite(logits)
         logprobs = logits.log_softmax(-1)
         best = logprobs.topk(request.top_logprobs)
         names = [text if other == token else self._vocabulary.decode([other]) for other in best.indices.tolist()]
-        return Token(text, float(logprobs[token]), tuple(zip(names, best.values.tolist(), strict=True)))
+        return Token(text, float(logprobs[token]), tuple(zip(names, best.values.tolist(), strict=True)), control, token)
 
     def _check_finite(self, logits: torch.Tensor) -> None:
         # Some models rule tokens out with minus infinity, so only the highest logit must be finite.

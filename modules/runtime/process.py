@@ -6,6 +6,7 @@ import queue
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -77,7 +78,8 @@ class WorkerProcess:
 
     def load(self, spec: ModelSpec, report: Report, cancel: Cancel) -> None:
         self._is_remote = spec.loader == "remote"
-        self._runs_the_template = spec.loader not in ("gguf", "remote")
+        # Waiting for a server, which may be restarting, is not the template's doing.
+        self._template_clock = self._tree.worker_cpu_seconds if spec.loader in ("gguf", "remote") else time.monotonic
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
                 self.info = answer.value
@@ -96,7 +98,7 @@ class WorkerProcess:
     def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
         arguments = (messages,) if options == NO_OPTIONS else (messages, options)  # see ModelInfo.template
         with self._tokenizing:
-            watchdog = TemplateWatchdog(self._tree.resident_bytes) if self._runs_the_template else None
+            watchdog = TemplateWatchdog(self._tree.worker_bytes, self._template_clock)
             with suppress(Cancelled):
                 return list(self._ask("render", *arguments, cancel=watchdog))
         stuck = WorkerFault(f"The model's chat template did not finish within {watchdog}.")

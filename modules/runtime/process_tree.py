@@ -16,10 +16,14 @@ class ProcessTree:
     def __init__(self, root: subprocess.Popen[bytes]) -> None:
         self._root = root
         self._known: set[psutil.Process] = set()
+        self._worker: set[psutil.Process] = set()  # without the programs that it has started
 
     def note_members(self) -> None:
         """A root that has died no longer has children to ask for, so they are noted while it lives."""
         self._known = self._living()
+        with suppress(psutil.Error):
+            arguments = psutil.Process(self._root.pid).cmdline()[1:]
+            self._worker = {process for process in self._known if process.cmdline()[1:] == arguments}
 
     def private_bytes(self) -> int:
         """Without mapped libraries, which count as free memory."""
@@ -28,10 +32,14 @@ class ProcessTree:
             return sum(size.rss - getattr(size, "shared", 0) for size in sizes)
         return 0
 
-    def resident_bytes(self) -> int:
-        """Of the members that were noted."""
+    def worker_bytes(self) -> int:
         with suppress(psutil.Error):
-            return sum(process.memory_info().rss for process in self._known)
+            return sum(process.memory_info().rss for process in self._worker)
+        return 0
+
+    def worker_cpu_seconds(self) -> float:
+        with suppress(psutil.Error):
+            return sum(sum(process.cpu_times()[:2]) for process in self._worker)
         return 0
 
     def cpu_seconds(self) -> float:

@@ -60,12 +60,12 @@ class HangWatchdog:
 class TemplateWatchdog:
     """Is set once a chat template has taken too long, or too much memory."""
 
-    def __init__(self, held_bytes: Callable[[], int]) -> None:
+    def __init__(self, held_bytes: Callable[[], int], clock: Callable[[], float]) -> None:
         self._held_bytes, self._most_bytes = held_bytes, held_bytes() + TEMPLATE_BYTES
-        self._deadline = time.monotonic() + TEMPLATE_SECONDS
+        self._clock, self._deadline = clock, clock() + TEMPLATE_SECONDS
 
     def is_set(self) -> bool:
-        return time.monotonic() > self._deadline or self._held_bytes() > self._most_bytes
+        return self._clock() > self._deadline or self._held_bytes() > self._most_bytes
 
     def __str__(self) -> str:
         return f"{TEMPLATE_SECONDS} seconds and {TEMPLATE_BYTES >> 30} GB of memory"

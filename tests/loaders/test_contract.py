@@ -32,6 +32,10 @@ LOADERS += [pytest.param(slow, marks=pytest.mark.soak) for slow in ("gptq", "bnb
 def llama_server(gguf):
     """`llama-server` if it is on the PATH, else xllamacpp's copy of it."""
     server = LlamaServer(ModelSpec("elsewhere", "gguf", "", describe(gguf).weights, threads=1))
+    options = server._options(context_tokens=2048) | {
+        "chat-template": describe(gguf).metadata["tokenizer.chat_template"]
+    }
+    server._options = lambda context_tokens: options
     server.start(context_tokens=2048)
     try:
         yield [server.http.address + "/v1", "--remote-api-key", server._key]
@@ -121,6 +125,27 @@ def test_a_schema_and_a_bias_are_obeyed(worker):
     assert json.loads(text_of(events)).keys() == properties.keys() and events[-1] == Done("stop")
     (word,) = worker.encode(" cheese")
     assert text_of(events_of(worker, worker.render(FRANCE), 2, logit_bias={word: 100})) == " cheese cheese"
+
+
+def test_control_tokens_are_reported_and_every_token_has_its_id(worker):
+    (start,) = worker.encode("<|im_start|>")
+    _, *tokens, done = events_of(worker, worker.render(FRANCE), 2, logit_bias={start: 100})
+    assert (tokens, done) == ([Token("", control="<|im_start|>")] * 2, Done("length"))
+    assert [token.id for token in tokens] == [start, start]
+    _, *tokens, _ = events_of(worker, worker.render(FRANCE), 4)
+    assert worker.decode([token.id for token in tokens]) == text_of(tokens)
+
+
+@pytest.mark.parametrize("choices", [("Rome", "Paris"), ('a "b"\\\n灯台 🦜',), ("get", "get_weather")])
+def test_the_reply_is_one_of_the_choices_whatever_is_banned(worker, choices):
+    bans = replace(GREEDY, banned_words=choices, ban_eos_token=True)
+    events = events_of(worker, worker.render(FRANCE), 30, bans, choices=choices)
+    assert text_of(events) in choices and events[-1] == Done("stop")
+
+
+def test_a_prompt_may_end_with_the_assistants_turn(worker):
+    prompt = worker.decode(worker.render([*FRANCE, Message("assistant", "Paris.")]))
+    assert prompt.endswith("Paris.<|im_end|>\n<|im_start|>assistant\n") and "<|im_start|>" in worker.info.template
 
 
 def test_a_seed_repeats_and_samplers_are_honoured(worker):

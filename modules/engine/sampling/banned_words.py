@@ -2,6 +2,10 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
+
+from ...contracts.generation import Request
+from ...contracts.sampling import Sampling
 
 # Kept from writing "of Paris", a model is apt to write "ofParis".
 _BETWEEN_WORDS = r"(?:\b|(?-i:(?<=[a-z])(?=[A-Z])))"
@@ -22,6 +26,13 @@ class BannedWords:
         """Whether the text gained one of them as it grew from `before` to `after`."""
         found = self._pattern.finditer(after, max(0, len(before) - self.reach))
         return any(match.end(1) > len(before) and match[1] for match in found)
+
+
+def sampling_for(request: Request) -> Sampling:
+    """Choices outrank bans, which could leave none of them, or no way to end."""
+    if not request.choices:
+        return request.sampling
+    return replace(request.sampling, banned_words=(), custom_token_bans=(), ban_eos_token=False)
 
 
 def _pattern(phrase: str) -> str:

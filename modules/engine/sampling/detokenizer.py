@@ -1,6 +1,6 @@
 """Turns tokens into text one at a time, as decoding them all at once would."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 # What a decoder writes for bytes that are not yet, or never will be, a character.
@@ -12,6 +12,10 @@ CONTEXT_TOKENS = 8
 class Vocabulary(Protocol):
     @property
     def end_ids(self) -> frozenset[int]: ...
+
+    @property
+    def controls(self) -> Mapping[int, str]:
+        """How each control token is spelt."""
 
     @property
     def definition(self) -> str:

@@ -1,5 +1,6 @@
-"""What a request does to the logits before any sampler: biases, an extension's say, and a JSON schema."""
+"""What a request does to the logits before any sampler: biases, an extension's say, and a grammar."""
 
+import json
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -16,20 +17,28 @@ JSON_STYLE: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_se
 
 
 class Grammars:
-    """llguidance is imported only when a schema is first asked for: it takes a second, and memory."""
+    """llguidance is imported only when a grammar is first asked for: it takes a second, and memory."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
-    def matcher_for(self, json_schema: str) -> Any:
+    def matcher_for(self, request: Request) -> Any:
+        """None if the reply is free."""
+        if not (request.choices or request.json_schema):
+            return None
         from llguidance import LLMatcher
 
         try:
-            matcher = LLMatcher(
-                self._tokenizer, LLMatcher.grammar_from_json_schema(json_schema, JSON_STYLE), log_level=0
-            )
+            if request.choices:
+                texts = (
+                    json.dumps(choice, ensure_ascii=False).replace("\x7f", r"\u007f") for choice in request.choices
+                )
+                grammar = LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {' | '.join(texts)}")
+            else:
+                grammar = LLMatcher.grammar_from_json_schema(request.json_schema or "", JSON_STYLE)
+            matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
         except (ValueError, AttributeError) as error:
-            raise BadInput(f"This model's tokenizer cannot be held to that JSON schema ({error}).") from error
+            raise BadInput(f"This model's tokenizer cannot be held to that JSON schema or choice ({error}).") from error
         _check(matcher)
         return matcher
 
@@ -47,7 +56,7 @@ class LogitsProcessors:
         if not all(0 <= token < vocabulary_size for token in request.logit_bias):
             raise BadInput(f"The token ids in logit_bias must be from 0 to {vocabulary_size - 1} for this model.")
         self._request = request
-        self._matcher = grammars.matcher_for(request.json_schema) if request.json_schema else None
+        self._matcher = grammars.matcher_for(request)
 
     def apply(self, logits: Logits, history: Sequence[int]) -> Logits:
         if bias := self._request.logit_bias:

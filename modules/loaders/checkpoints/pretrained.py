@@ -50,7 +50,7 @@ def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer,
     warm_up(runner, placement)
     devices = spec.plan.layers if spec.plan else {CPU: 0}
     device = " and ".join(name.upper() if name != DISK else name for name in devices)
-    info = ModelInfo(context_tokens, device, tokenizer.has_template)
+    info = ModelInfo(context_tokens, device, tokenizer.has_template, template=tokenizer.template.sources)
     draft = _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
     return tokenizer, TorchBackend(runner, placement, tokenizer, info, speculate=spec.speculate, draft=draft)
 

@@ -5,25 +5,33 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import TemplateError
 from transformers import AutoTokenizer, PreTrainedConfig
 
 from ...contracts.errors import BadModel, TemplateRefused
 from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
 from ...contracts.models import ModelSpec
 from ..bos import with_one_bos
+from ..chat_template import ChatTemplate
+from ..control_tokens import HARMONY_ENDS, tokenize_around_seams
 from .text_files import without_byte_order_marks
 
 
 class PretrainedTokenizer:
     def __init__(self, tokenizer: Any, declared_end_ids: Iterable[int] = ()) -> None:
         self._tokenizer = tokenizer
-        if isinstance(tokenizer.chat_template, str):  # its file may have been edited in Notepad
-            tokenizer.chat_template = tokenizer.chat_template.removeprefix("\ufeff")
-        self.has_template = bool(tokenizer.chat_template)
+        self.template = _template_of(tokenizer)
+        self.has_template = bool(self.template.source)
+        added = tokenizer.added_tokens_decoder
+        self.controls = {index: token.content for index, token in added.items() if token.special}
+        # A message can no more forge a marker of the template, such as Qwen's <tool_response>, than a control token.
+        markers = {token.content for token in added.values() if token.content in self.template.sources}
+        self._kept_as_text = {text for text in (*self.controls.values(), *markers) if not text.isspace()}
         adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
         self._bos = tokenizer.bos_token_id if adds_bos else None
         ends = {*declared_end_ids, tokenizer.eos_token_id, self._end_of_turn()}
+        ids = {token.content: index for index, token in added.items()}
+        if all(end in ids for end in HARMONY_ENDS):
+            ends = {*ends, *(ids[end] for end in HARMONY_ENDS)} - {ids.get("<|end|>")}
         self.end_ids = frozenset(token for token in ends if token is not None)
 
     @property
@@ -31,14 +39,15 @@ class PretrainedTokenizer:
         return str(self._tokenizer.backend_tokenizer.to_str())
 
     def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
-        return with_one_bos(self._apply_template(messages, ready_for_reply=True), self._bos, self.decode)
+        prompt = self.template.render(messages, options, find_controls=lambda text: self._kept_as_text)
+        return with_one_bos(tokenize_around_seams(prompt, self._tokenize), self._bos, self.decode)
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
         ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=literal, verbose=False)
         return with_one_bos(ids, self._bos, self.decode)
 
     def count(self, texts: Sequence[str]) -> list[int]:
-        return [len(self._tokenizer.encode(text, add_special_tokens=False, verbose=False)) for text in texts]
+        return [len(self._tokenize(text)) for text in texts]
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
@@ -46,26 +55,15 @@ class PretrainedTokenizer:
     def decode_visible(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
 
-    def _apply_template(self, messages: Sequence[Message], *, ready_for_reply: bool) -> list[int]:
-        try:
-            ids: list[int] = self._tokenizer.apply_chat_template(
-                [{"role": message.role, "content": message.content} for message in messages],
-                add_generation_prompt=ready_for_reply,
-                sanitize_control_tokens=True,
-                return_dict=False,
-                tokenizer_kwargs={"verbose": False},
-            )
-        except (TemplateError, TypeError, ValueError) as error:
-            raise TemplateRefused(f"The model's chat template refused these messages: {error}") from error
-        return ids
+    def _tokenize(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
     def _end_of_turn(self) -> int | None:
         """The control token that the template writes after a reply, which files often forget to declare."""
-        if not self.has_template:
-            return None
         reply = "lighthouse"
+        messages = [Message("user", "?"), Message("assistant", reply)]
         try:
-            ids = self._apply_template([Message("user", "?"), Message("assistant", reply)], ready_for_reply=False)
+            ids = self._tokenize(self.template.render(messages, ready_for_reply=False))
         except TemplateRefused:
             return None
         controls = self._tokenizer.added_tokens_decoder
@@ -77,6 +75,16 @@ class PretrainedTokenizer:
             ):
                 return token
         return None
+
+
+def _template_of(tokenizer: Any) -> ChatTemplate:
+    named = (
+        tokenizer.chat_template if isinstance(tokenizer.chat_template, dict) else {"default": tokenizer.chat_template}
+    )
+    # Its file may have been edited in Notepad.
+    source, tool_use = ((named.get(name) or "").removeprefix("\ufeff") for name in ("default", "tool_use"))
+    tokens = tokenizer.special_tokens_map
+    return ChatTemplate(source, tokens.get("bos_token", ""), tokens.get("eos_token", ""), tool_use, tokens)
 
 
 def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:

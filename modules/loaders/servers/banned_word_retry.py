@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ...contracts.generation import Done, Event, Request, Started, Token
-from ...engine.sampling.banned_words import BannedWords
+from ...engine.sampling.banned_words import BannedWords, sampling_for
 
 
 class Piece(NamedTuple):
@@ -24,7 +24,8 @@ def avoiding_banned_words(
 
     Once another has taken its place it is asked once more, to lift the ban. Its cache makes both cheap.
     """
-    sampling = request.sampling
+    sampling = sampling_for(request)
+    request = replace(request, sampling=sampling)
     # Under a schema, a reply that is asked for again would begin its JSON anew.
     banned_words = BannedWords(() if request.json_schema else sampling.banned_words)
     attempt, ids, written = request, list(request.ids), 0

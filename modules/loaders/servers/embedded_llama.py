@@ -26,6 +26,7 @@ def main() -> None:
         params.cpuparams.n_threads = params.cpuparams_batch.n_threads = options["threads"]
     if "cache-type-k" in options:
         params.cache_type_k = params.cache_type_v = xllamacpp.ggml_type.GGML_TYPE_Q8_0
+    params.chat_template = options["chat-template"]
     params.use_jinja, params.ui, params.endpoint_slots = True, False, False
 
     _server = xllamacpp.Server(params)  # serves for as long as it is referred to

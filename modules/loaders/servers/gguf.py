@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from ...contracts.generation import Cancel, Done, Event, Request
-from ...contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
-from .llama_client import LlamaClient, context_tokens
+from ...contracts.models import Backend, ModelSpec, Progress, Report, Tokenizer
+from .llama_client import LlamaClient, context_tokens, served_template
 from .llama_server import LlamaServer
 
 
@@ -32,8 +33,9 @@ class GgufModel(LlamaClient):
         self._server.start(self._capacity)
         if (granted := context_tokens(self._server.http)) < self._capacity:
             longest = self._capacity = granted
-        has_template = "tokenizer.chat_template" in spec.metadata
-        super().__init__(self._server.http, ModelInfo(longest, self._server.device, has_template))
+        source, tool_use = (spec.metadata.get(f"tokenizer.chat_template{name}", "") for name in ("", ".tool_use"))
+        template = replace(served_template(self._server.http), source=source, tool_use_source=tool_use)
+        super().__init__(self._server.http, longest, self._server.device, template)
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         with self._restarting:

@@ -20,10 +20,6 @@ class Refused(BadModel):
     """The server answered, but with an error."""
 
 
-class Silent(BadModel):
-    """The server took the request, and did not answer in time."""
-
-
 class JsonClient:
     def __init__(self, address: str, api_key: str | None) -> None:
         self.address = address.rstrip("/").removesuffix("/v1")
@@ -70,8 +66,6 @@ class JsonClient:
                 if not response.is_success:
                     raise self._refused(json.loads(response.read()))
                 yield response
-        except httpx2.ReadTimeout as error:
-            raise Silent(*self.lost().args) from error
         except httpx2.TransportError as error:
             raise self.lost() from error
         except json.JSONDecodeError as error:

@@ -84,6 +84,7 @@ class LlamaServer:
             "parallel": 1,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
             "ctx-checkpoints": LLAMA_CPP_CHECKPOINTS,
+            "chat-template": "chatml",  # never used; it would not start with a template that it cannot analyse
         }
         if spec.plan and spec.memory_options.gpu_bytes and any(map(is_gpu, spec.plan.free)):  # it has no cap in bytes
             options["gpu-layers"] = sum(map(is_gpu, spec.plan.blocks))

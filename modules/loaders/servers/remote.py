@@ -1,9 +1,9 @@
 """A model that vLLM or llama.cpp's server runs elsewhere, used with that server's own tokenizer."""
 
 from ...contracts.errors import BadModel
-from ...contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer
+from ...contracts.models import Backend, ModelSpec, Progress, Report, Tokenizer
 from .json_client import JsonClient, Refused
-from .llama_client import LlamaClient, context_tokens
+from .llama_client import LlamaClient, context_tokens, served_template
 from .vllm_client import VllmClient
 
 
@@ -16,9 +16,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
         if model.get("max_model_len"):
             client = VllmClient(http, model)
         else:
-            client = LlamaClient(
-                http, ModelInfo(context_tokens(http), f"llama.cpp at {http.address}", has_template=True)
-            )
+            client = LlamaClient(http, context_tokens(http), f"llama.cpp at {http.address}", served_template(http))
     except (Refused, LookupError, TypeError) as error:
         raise BadModel(
             f"{http.address} is not a vLLM or llama.cpp server with a model ready ({error}); "

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...contracts.errors import TemplateRefused
@@ -9,6 +10,8 @@ from ...contracts.generation import Cancel, Done, Event, Request, Started, Token
 from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
 from ...contracts.models import Adapter, ModelInfo
 from ..bos import with_one_bos
+from ..control_tokens import CONTROL_SHAPE, SEAM, tokenize_around_seams, with_seams
+from ..template_input import CallShape, template_input
 from .banned_word_retry import Piece, avoiding_banned_words
 from .json_client import JsonClient, Refused, refuse_adapters, refuse_scoring
 
@@ -28,20 +31,26 @@ class VllmClient:
             has_template = bool(self.render([Message("user", "a")]))
         except TemplateRefused:
             has_template = False
-        self.info = ModelInfo(model["max_model_len"], f"vLLM at {http.address}", has_template, SAMPLERS)
+        self.info = ModelInfo(model["max_model_len"], f"vLLM at {http.address}", has_template, SAMPLERS, template="")
 
     def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
+        given = template_input(messages, options, CallShape(arguments_as_text=True))  # as in OpenAI's API
+        seamed = with_seams(given, self._control_tokens_in)
         try:
             ids = self._tokenize(
-                messages=[{"role": message.role, "content": message.content} for message in messages],
+                messages=seamed["messages"],
+                tools=seamed["tools"],
+                chat_template_kwargs=seamed["variables"],
                 add_generation_prompt=True,
             )
         except Refused as error:
             raise TemplateRefused(str(error)) from error
+        if seamed != given and SEAM in (prompt := self.decode(ids)):
+            ids = tokenize_around_seams(prompt, lambda piece: self._tokenize(prompt=piece))
         return with_one_bos(ids, self._bos, self.decode)
 
     def encode(self, text: str, literal: bool = False) -> list[int]:
-        """vLLM has no way to keep a control token as text."""
+        """vLLM does not tell control tokens from other added ones, so `literal` changes nothing."""
         return with_one_bos(self._tokenize(prompt=text), self._bos, self.decode)
 
     def count(self, texts: Sequence[str]) -> list[int]:
@@ -74,11 +83,10 @@ class VllmClient:
                 yield Piece([Done("cancelled")])
                 return
             for choice in event["choices"]:
-                new_ids = choice.get("token_ids") or []
-                for index, token in enumerate(_tokens(choice, request)):
+                for token in _tokens(choice, request):
                     tokens.append(token)
-                    ids += new_ids[index : index + 1]
-                    if token.text:  # a second attempt must not begin inside a character
+                    ids += [] if token.id is None else [token.id]
+                    if token.text or token.control:  # a second attempt must not begin inside a character
                         yield Piece(tokens, ids, drawn=ids[-1:])
                         tokens, ids = [], []
                 if choice["finish_reason"] in ("stop", "length"):
@@ -90,6 +98,12 @@ class VllmClient:
         return list(
             self._http.post("/tokenize", model=self._model, add_special_tokens=add_special_tokens, **body)["tokens"]
         )
+
+    def _control_tokens_in(self, text: str) -> set[str]:
+        if not (suspects := set(CONTROL_SHAPE.findall(text))):
+            return set()
+        answer = self._http.post("/tokenize", model=self._model, prompt=" ".join(suspects), return_token_strs=True)
+        return suspects.intersection(answer.get("token_strs") or ())
 
     def _completion(self, request: Request) -> dict[str, Any]:
         sampling = request.sampling
@@ -103,8 +117,8 @@ class VllmClient:
             "top_k": sampling.top_k or -1,
             "top_p": max(sampling.top_p, 1e-6),  # it refuses 0
             "logit_bias": {**request.logit_bias, **dict.fromkeys(sampling.custom_token_bans, -100)} or None,
-            "response_format": request.json_schema and _response_format(request.json_schema),
-            "return_token_ids": bool(sampling.banned_words),
+            **_constraint(request),
+            "return_token_ids": True,
             # Its ignore_eos would let the model write the end token, and go on after it.
             "min_tokens": request.max_new_tokens if sampling.ban_eos_token else 0,
             # Always asked for: it is what tells how many tokens a chunk holds.
@@ -113,20 +127,32 @@ class VllmClient:
         }
 
 
-def _response_format(json_schema: str) -> dict[str, Any]:
-    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": json.loads(json_schema)}}
+def _constraint(request: Request) -> dict[str, Any]:
+    if request.choices:
+        return {"structured_outputs": {"choice": request.choices}}
+    if not request.json_schema:
+        return {}
+    schema = {"name": "reply", "schema": json.loads(request.json_schema)}
+    return {"response_format": {"type": "json_schema", "json_schema": schema}}
 
 
 def _tokens(choice: dict[str, Any], request: Request) -> Iterator[Token]:
     scores = choice.get("logprobs") or {"tokens": [choice["text"]], "token_logprobs": [None], "top_logprobs": [None]}
-    texts = scores["tokens"]
-    if choice["finish_reason"] == "stop" and (len(texts) > 1 or not choice["text"]):
-        texts = texts[:-1]  # the end token
-    if "".join(texts) != choice["text"]:  # a split character, or a control token
-        texts = [""] * (len(texts) - 1) + [choice["text"]]
-    for text, logprob, others in zip(texts, scores["token_logprobs"], scores["top_logprobs"], strict=False):
-        if request.top_logprobs is None:
-            yield Token(text)
-        else:
-            best = sorted((others or {}).items(), key=lambda other: -other[1])[: request.top_logprobs]
-            yield Token(text, logprob, tuple(best))
+    spellings = scores["tokens"]
+    if choice["finish_reason"] == "stop" and (len(spellings) > 1 or not choice["text"]):
+        spellings = spellings[:-1]  # the end token
+    # A control token is named among the scores, and left out of the text.
+    controls = [each if CONTROL_SHAPE.fullmatch(each) and each not in choice["text"] else "" for each in spellings]
+    texts = ["" if control else spelling for spelling, control in zip(spellings, controls, strict=True)]
+    if "".join(texts) != choice["text"]:  # a split character
+        last = max((index for index, control in enumerate(controls) if not control), default=0)
+        texts = [choice["text"] if index == last else "" for index in range(len(texts))]
+    ids = choice.get("token_ids") or []
+    for index, (text, control) in enumerate(zip(texts, controls, strict=True)):
+        token = Token(text, control=control, id=ids[index] if len(ids) == len(scores["tokens"]) else None)
+        if request.top_logprobs is not None:
+            best = sorted((scores["top_logprobs"][index] or {}).items(), key=lambda other: -other[1])
+            token = replace(
+                token, logprob=scores["token_logprobs"][index], alternatives=tuple(best[: request.top_logprobs])
+            )
+        yield token

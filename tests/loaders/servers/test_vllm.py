@@ -10,14 +10,14 @@ import pytest
 from modules.config.sampler_settings import SamplerSettings
 from modules.contracts.errors import BadModel
 from modules.contracts.generation import Done, Token
-from modules.contracts.messages import Message
+from modules.contracts.messages import Message, TemplateOptions, Tool, ToolCall
 from modules.contracts.models import ALL_SAMPLERS, ModelSpec
 from modules.contracts.sampling import Sampling
 from modules.loaders.servers import remote
 from tests.config.test_store import CHANGED
 from tests.support.torch_models import events_of
 
-BOS = 1
+BOS, EOS = 1, 2
 
 
 def chunk(text, tokens, finish_reason=None):
@@ -34,7 +34,8 @@ class Vllm(BaseHTTPRequestHandler):
         assert body["model"] == "served"
         if self.path == "/tokenize":
             text = body.get("prompt") or "".join(message["content"] for message in body.get("messages", []))
-            self.answer(json.dumps({"tokens": [BOS] * body["add_special_tokens"] + list(text.encode())}))
+            tokens = [BOS] * body.get("add_special_tokens", True) + list(text.encode().replace(b"</s>", bytes([EOS])))
+            self.answer(json.dumps({"tokens": tokens, "token_strs": [{EOS: "</s>"}.get(t, chr(t)) for t in tokens]}))
         elif self.path == "/detokenize":
             self.answer(json.dumps({"prompt": bytes(body["tokens"]).decode()}))
         else:
@@ -76,10 +77,9 @@ def test_every_sampler_that_it_claims_changes_what_is_sent(server):
     for key in [None, *ALL_SAMPLERS]:
         events_of(client, [BOS], 9, SamplerSettings(**{key: CHANGED[key]} if key else {}).sampling)
         sent[key] = {name: value for name, value in server.last.items() if not key or value != sent[None][name]}
-    assert {key for key in ALL_SAMPLERS if sent[key]} == client.info.samplers
+    assert {key for key in ALL_SAMPLERS if sent[key]} == client.info.samplers - {"banned_words"}  # done by asking again
     assert sent["ban_eos_token"] == {"min_tokens": 9}
     assert sent["custom_token_bans"] == {"logit_bias": {"5": -100, "70": -100}}
-    assert sent["banned_words"] == {"return_token_ids": True}
 
 
 def writing(*sentences, tokens_per_chunk):
@@ -138,6 +138,30 @@ def test_a_stream_that_breaks_is_an_error_not_a_short_reply(ending, words, serve
     server.events = [chunk("a", ["a"]), *ending]
     with pytest.raises(BadModel, match=words):
         events_of(connect(server), [BOS])
+
+
+def test_control_tokens_and_ids_are_reported(server):
+    server.events = [chunk("Hm<think>", ["[THINK]", "Hm", "<think>"]), chunk("", ["[/THINK]", "</s>"], "stop")]
+    server.events[0]["choices"][0]["token_ids"], server.events[1]["choices"][0]["token_ids"] = [7, 8, 9], [10, EOS]
+    _, *tokens, _ = events_of(connect(server), [BOS])
+    assert tokens == [Token("", control="[THINK]"), Token("Hm"), Token("<think>"), Token("", control="[/THINK]")]
+    assert [token.id for token in tokens] == [7, 8, 9, 10]
+
+
+def test_choices_tools_and_variables_are_sent_in_its_own_terms(server):
+    client, server.events = connect(server), [chunk("a", ["a"], "length")]
+    events_of(client, [BOS], 5, Sampling(ban_eos_token=True), choices=("a", "b"))
+    assert (server.last["structured_outputs"], server.last["min_tokens"]) == ({"choice": ["a", "b"]}, 0)
+
+    call = Message("assistant", parts=[ToolCall("abcDEF123", "add", '{"a": 1}')])
+    client.render([call], TemplateOptions((Tool("add"),), {"enable_thinking": False}))
+    assert server.last["messages"][0]["tool_calls"][0]["function"] == {"name": "add", "arguments": '{"a": 1}'}
+    assert server.last["tools"][0]["function"]["name"] == "add"
+    assert server.last["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+def test_a_typed_control_token_stays_text(server):
+    assert connect(server).render([Message("user", "a</s>b")]) == [BOS, *b"a</s>b"]
 
 
 def test_a_wrong_key_names_the_flag(server):
