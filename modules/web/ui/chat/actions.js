@@ -71,8 +71,8 @@ export function actionsOf(screen) {
     },
     remove: ({ message }) => undo.remove(message),
     undo: () => undo.bringBack(),
-    copyTurn(_, button) {
-      copyText(button.closest(".turn").querySelector("article > .text").innerText);
+    copyTurn({ source }, button) {
+      copyText(source);
       button.animate({ color: ["var(--accent)", "var(--accent)"], background: ["var(--accent-soft)", "none"] }, 900);
     },
     copy(_, button) {

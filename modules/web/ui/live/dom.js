@@ -63,8 +63,13 @@ export function copyText(text) {
     event.clipboardData.setData("text/plain", text);
     event.preventDefault();
   };
-  document.addEventListener("copy", put, { once: true });
+  const listening = new AbortController();
+  const { signal } = listening;
+  // With nothing selected, Safari copies only if this event is cancelled.
+  document.addEventListener("beforecopy", (event) => event.preventDefault(), { signal });
+  document.addEventListener("copy", put, { signal });
   document.execCommand("copy");
+  listening.abort();
 }
 
 /** Its parent keeps its height meanwhile, or the page would scroll. */

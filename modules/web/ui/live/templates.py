@@ -11,7 +11,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from ....catalog.describe import in_bytes
 from ....catalog.fit_report import device_name
 from ....conversation.prompt import reasoning
-from ..markdown import render_markdown
+from ..markdown.render import render_markdown, render_typed
 
 UI_FOLDER = Path(__file__).parents[1]
 
@@ -25,6 +25,7 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {
     "markdown": render_markdown,
+    "as_typed": render_typed,
     "parse_reply": reasoning.parse,
     "thousands": "{:,}".format,
     "in_bytes": in_bytes,

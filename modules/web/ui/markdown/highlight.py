@@ -12,7 +12,7 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 from pygments.util import ClassNotFound
 
-from ...runtime.limited_process import LimitedProcess, LimitExceeded
+from ....runtime.limited_process import LimitedProcess, LimitExceeded
 
 MAX_BLOCK_CHARACTERS = 20_000
 # For all blocks of a text together. The first is for compiling their lexers.

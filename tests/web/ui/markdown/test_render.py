@@ -5,28 +5,35 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from modules.web.ui.markdown import render_markdown
+from modules.web.ui.markdown.render import render_markdown, render_typed
 
 PIECES = [
     *("<img src=x onerror=go()>", "<script>go()</script>", "![a](http://other.example/a.png)", "[a](javascript:go())"),
     *('[a](http://a" onclick="go())', "<http://a>", "```", '```"><img>', "```html\n", "\n", "    ", "`", "*", "> "),
     *("[a](/gradio_api/x)", "![<b>](data:image/png;base64,AA)", "|a|\n|-|\n", "&lt;img&gt;"),
+    *("$", "$$", r"\(", r"\)", "\\", r"$\text{<img src=x>}$", r"$\href{//a}{b}$", r'$\operatorname{"><img>}$', "|"),
+    *(r"$\style{color:red}{a}$", r"$\eqref{a}$", r"\text{", "}", "<br>", "\0"),
 ]
 TAGS = {"p", "br", "a", "em", "strong", "code", "pre", "span", "figure", "figcaption", "button", "blockquote"}
-TAGS |= {"table", "thead", "tbody", "tr", "th", "td", "ul", "li", "hr"}
+TAGS |= {"table", "thead", "tbody", "tr", "th", "td", "ul", "li", "hr", "math", "mi", "mo", "mn", "mtext", "mrow"}
+TAGS |= {"mspace", "mtable", "mtr", "mtd"}
+ATTRIBUTES = {"href", "target", "rel", "class", "type", "data-action", "tabindex", "dir", "display", "displaystyle"}
+ATTRIBUTES |= {"scriptlevel", "stretchy", "form", "lspace", "rspace", "width", "mathvariant"}
 
 
 class Inspector(HTMLParser):
     def handle_starttag(self, tag, attributes):
         assert tag in TAGS
-        assert dict(attributes).keys() <= {"href", "target", "rel", "class", "type", "data-action", "tabindex"}
+        assert dict(attributes).keys() <= ATTRIBUTES
         assert dict(attributes).get("href", "http://").startswith("http://")
 
 
 @settings(deadline=None)  # the first block of code starts a process
 @given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
 def test_whatever_is_written_stays_text(text):
-    Inspector().feed(render_markdown(text))
+    for html in (render_markdown(text), render_markdown(text, is_writing=True), render_typed(text)):
+        Inspector().feed(html)
+        assert "\0" not in html
 
 
 def test_code_is_highlighted_while_its_fence_is_still_open():
