@@ -37,6 +37,7 @@ _NEXT_PARAGRAPH = regex.compile(r"\n *+\n[ #*\d.-]*+\p{L}{2,}+[*,:]*+ \p{L}{2}")
 _ALONE = regex.compile(r"(?<=^[ >]*)(?:\$\$|\\\[) *\n", regex.MULTILINE)
 # What lies between two prices or two variables of a shell starts or ends as no formula does.
 _FRAGMENT = regex.compile(r"""^\s*[)}/,;:]|[^\^_\\\s]\s*[-\N{EN DASH}+*/(,;:]\s*$|"|\*\*""")
+_SPACED_PRICES = regex.compile(r"(?<=\d\s)|\$ [|,]|\$[^$]*?(?:\p{Ll}{3}|\b(?:or|to|in)\b|\| \$)")  # 5 $ or 6 $
 _STARTS_PRICE_OR_VARIABLE = regex.compile(r"(?!(?:th|st|s)\b)[A-Za-z0-9{(_]")
 
 
@@ -69,7 +70,7 @@ def formula_at(text: str, start: int, may_grow: bool = False) -> Found | None:
         return None
     if text.startswith(closer, body.end()):
         found = Found(opener, body[0], body.end() + len(closer), is_closed=True)
-        return found if _is_formula(found, text) else None
+        return found if _is_formula(found, text, start) else None
     if may_grow and text[body.end() : body.end() + 2] in ("", "\\", closer[0]):
         return Found(opener, body[0], len(text), is_closed=False)
     return None
@@ -84,7 +85,7 @@ def _is_prose(opener: str, latex: str, is_alone: bool) -> bool:
     return bool(_PROSE.search(_TEX.split(latex, maxsplit=1)[0]))
 
 
-def _is_formula(found: Found, text: str) -> bool:
+def _is_formula(found: Found, text: str, start: int) -> bool:
     opener, latex = found.opener, found.latex
     if not latex.strip():
         return False
@@ -98,7 +99,7 @@ def _is_formula(found: Found, text: str) -> bool:
             is_padded != latex[-1].isspace()
             or _STARTS_PRICE_OR_VARIABLE.match(text, found.end)
             or ("\\" not in latex and _FRAGMENT.search(latex))
-            or (is_padded and not _TEX.search(latex) and regex.search(r"\p{L}{2}|^ [|,]|\| $", latex))
+            or (is_padded and not _TEX.search(latex) and _SPACED_PRICES.match(text, start))
         )
     return True
 

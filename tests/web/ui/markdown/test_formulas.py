@@ -31,7 +31,7 @@ def test_each_delimiter_is_typeset(render, text, is_display):
 @pytest.mark.parametrize(
     "text",
     [
-        *("$5 and $10", "$5-$10", "$5 - $10", "from $5 to 10$", "5$ or 6$", "5 $ and 6 $", "$ 5 + $ 6", "US$5/US$6"),
+        *("$5 and $10", "$5-$10", "$5 - $10", "from $5 to 10$", "5$ or 6$", "5 $ à 6 $", "$ 5 + $ 6", "US$5/US$6"),
         *("$1,000.50 ($2,000)", "$5/month, $50/year", "价格是$5，不是$", "price ($) and cost ($)", "$$ or $$$"),  # noqa: RUF001
         *("$HOME/$USER", "$PATH:$HOME", "${a}${b}", "$a = $b", "$a_b = $c_d", "a $$ place and a $$ bar", "$5\n6$"),
     ],
@@ -49,6 +49,7 @@ def test_a_stray_opener_swallows_no_prose(text, is_writing):
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
+        ("In $ or $, and in $ ABC $ or $ ab + cd $", ["ABC", "ab+cd"]),
         ("It costs $5, so $x$ is $2y$.", ["x", "2y"]),
         ("the $n$th, 设$x$为, **$y$**, $5$ and $0^+$", ["n", "x", "y", "5", "0+"]),
         ("`$a$` and `$$`\n\n```\n$$b$$\n```\n$c$", ["c"]),
