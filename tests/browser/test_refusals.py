@@ -137,7 +137,7 @@ def test_a_restart_with_a_password_shows_the_login_and_keeps_the_edit(start_app,
         tab.wait_until_live()
 
     with start_app() as app, serving(app) as url:
-        tab = open_tab(url)
+        tab = open_tab(url, **PHONE)
         expect(tab.button("Log out")).to_have_count(0)
         tab.go("Parameters")
         expect(tab.number(SLIDER)).to_be_visible()
@@ -147,6 +147,8 @@ def test_a_restart_with_a_password_shows_the_login_and_keeps_the_edit(start_app,
         expect(tab.page.get_by_label("Password")).to_be_visible()
         log_in()
         wait_until(lambda: app.settings.current.max_prompt_tokens == 700, 20)
+        expect(tab.button("Log out")).to_be_visible()
+        tab.go("Extensions")  # from the menu, which Log out must not push under the corner
         tab.button("Log out").click()
         expect(tab.page.get_by_label("Password")).to_be_visible()
 
