@@ -8,6 +8,8 @@ from .describe import in_bytes
 from .footprint import Footprint
 from .planner import longest_that_fits, plan_for, with_longest_context
 
+LEAST_ADVISED_TOKENS = 256
+
 
 @dataclass(frozen=True)
 class FitReport:
@@ -56,6 +58,7 @@ def check_fit(
     options: MemoryOptions,
     free: dict[str, int],
     reply_tokens: int,
+    reasoning_tokens: int = 0,
 ) -> FitReport:
     plan = plan_for(model, options, free)
     longest = with_longest_context(plan, model, options)
@@ -66,9 +69,14 @@ def check_fit(
         return other.fits and (not wants_gpus or all(map(is_gpu, other.blocks)))
 
     remedies = []
-    prompt_tokens = longest_that_fits(model, options, free, on_gpus_alone=wants_gpus) - reply_tokens
-    if prompt_tokens >= 256:
-        remedies.append(f"lower the maximum prompt size to {prompt_tokens:,}")
+    room_tokens = longest_that_fits(model, options, free, on_gpus_alone=wants_gpus) - reply_tokens
+    if room_tokens - reasoning_tokens >= LEAST_ADVISED_TOKENS:
+        remedies.append(f"lower the maximum prompt size to {room_tokens - reasoning_tokens:,}")
+    elif room_tokens >= 2 * LEAST_ADVISED_TOKENS:
+        prompt_tokens = options.reserve_tokens - reply_tokens - reasoning_tokens
+        half = room_tokens // 2
+        remedy = f"lower the maximum reasoning size to {max(half, room_tokens - prompt_tokens):,}"
+        remedies.append(remedy + (f" and the maximum prompt size to {half:,}" if prompt_tokens > half else ""))
     if options.cache_bits == 16 and helps(model, cache_bits=8):
         remedies.append("use an 8-bit KV cache (--cache-type 8)")
     if at_four_bits and helps(at_four_bits):

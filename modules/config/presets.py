@@ -1,6 +1,7 @@
 """Named sets of sampler values: a few that are built in, and one YAML file for each of the user's own."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from types import MappingProxyType
@@ -10,12 +11,14 @@ from ..contracts.errors import BadInput, StorageError
 from ..contracts.sampling import USUAL_ORDER, Sampling
 from .paths import as_disks_compare, inside, safe_stem
 from .sampler_settings import PresetSettings
+from .schema import MODEL_PRESET
 from .settings_file import SettingsFile
 from .store import SettingsStore, validated
 
 TEMPERATURE_LAST = (*(step for step in USUAL_ORDER if step not in ("temperature", "xtc")), "temperature", "xtc")
 BUILT_IN: Mapping[str, Mapping[str, Any]] = MappingProxyType(
     {
+        MODEL_PRESET: PresetSettings().model_dump(),  # for a model that recommends nothing
         "Balanced": PresetSettings().model_dump(),
         "Precise": {"temperature": 0.3, "top_p": 0.9, "min_p": 0.1},
         "Role-play": {"temperature": 0.9, "min_p": 0.05, "dry_multiplier": 0.8},
@@ -36,6 +39,21 @@ def complete(values: Mapping[str, Any]) -> dict[str, Any]:
         given.setdefault("sampler_priority", TEMPERATURE_LAST)
     merged = asdict(Sampling()) | given
     return validated(PresetSettings, {key: merged[key] for key in PresetSettings.model_fields})
+
+
+def recommended(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's values as a preset, without any that are out of range. Empty if they would leave sampling untamed."""
+    usable: dict[str, Any] = {}
+    for key, value in values.items():
+        with suppress(BadInput):
+            usable |= validated(PresetSettings, {key: value})
+    preset, off = complete(usable), complete({})
+    # Many files only repeat transformers' defaults, which nobody chose.
+    return (
+        preset
+        if any(preset[key] != off[key] for key in ("temperature", "top_k", "top_p", "min_p", "typical_p"))
+        else {}
+    )
 
 
 class Presets:
@@ -63,10 +81,13 @@ class Presets:
                 raise StorageError(f"{path}: {error}") from error
         if name not in BUILT_IN:
             raise BadInput(f"There is no preset named {name}; choose another.")
-        return complete(BUILT_IN[name])
+        return complete((name == MODEL_PRESET and self._settings.recommended) or BUILT_IN[name])
 
     def apply(self, name: str) -> None:
-        self._settings.update(**self.read(name), preset=name)
+        if name == MODEL_PRESET and not self.is_own(name):
+            self._settings.follow_the_model()
+        else:
+            self._settings.update(**self.read(name), preset=name)
 
     def differences(self, name: str) -> list[str]:
         """The keys whose values in force are not the preset's."""

@@ -10,6 +10,7 @@ from .model_settings import ModelSettings
 from .sampler_settings import SamplerSettings
 
 MAX_SEED = (1 << 32) - 2  # llama.cpp reads the next one as "random"
+MODEL_PRESET = "Recommended by the model"
 
 
 class Settings(ChatSettings, SamplerSettings):

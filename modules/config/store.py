@@ -12,7 +12,8 @@ from ..contracts.errors import BadInput, StorageError
 from ..contracts.signal import Signal
 from .controls import Schema, problems
 from .model_settings import ModelSettings
-from .schema import Settings
+from .sampler_settings import PresetSettings
+from .schema import MODEL_PRESET, Settings
 from .settings_file import KeyPath, SettingsFile, put
 
 log = logging.getLogger(__name__)
@@ -24,12 +25,16 @@ EVERY_MODEL = None
 class SettingsStore:
     """A value comes from a change made in this run, else a flag, else the file, else the schema.
 
+    Until a sampler or another preset is set in one of those ways, the samplers are those that the model recommends.
+
     While the file is bad or cannot be written, `problem` says why, the file is left alone, and
     changes wait in memory until it can be.
     """
 
     def __init__(self, path: Path, changed: Signal) -> None:
         self.problem: str | None = None
+        self.recommended: Mapping[str, Any] = {}
+        self._follows_the_model = False
         self._path, self._changed = path, changed
         self._flags: Mapping[KeyPath, Any] = {}
         self._edited: set[KeyPath] = set()
@@ -68,7 +73,23 @@ class SettingsStore:
         self.override({(new + keys[2:] if keys[:2] == old else keys): value for keys, value in self._flags.items()})
 
     def update(self, **changes: Any) -> None:
-        self._save({(key,): value for key, value in validated(Settings, changes).items()})
+        changes = validated(Settings, changes)
+        with self._lock:
+            if self._follows_the_model and self.recommended and changes.keys() & {"preset", *self.recommended}:
+                changes = {**self.recommended, "preset": MODEL_PRESET, **changes}  # the others stay where they are
+            self._keep({(key,): value for key, value in changes.items()})
+        self._changed.send()
+
+    def recommend(self, preset: Mapping[str, Any]) -> None:
+        """The samplers of the model that is now in use; empty if it has none. They are not saved."""
+        with self._lock:
+            self.recommended = preset
+            self._read()
+
+    def follow_the_model(self) -> None:
+        with self._lock:
+            given = self._given().keys() & PresetSettings.model_fields.keys()
+        self._save({("preset",): MODEL_PRESET, **{(key,): None for key in given}})
 
     @property
     def params(self) -> dict[str, Any]:
@@ -93,17 +114,20 @@ class SettingsStore:
 
     def _save(self, changes: dict[KeyPath, Any]) -> None:
         with self._lock:
-            self._edited |= changes.keys()
-            self._unsaved |= changes
-            if (file := self._read()) and self._unsaved:
-                try:
-                    file.save(self._unsaved)
-                except StorageError as error:
-                    self._report(error)
-                else:
-                    self._unsaved.clear()
-                    self._read()
+            self._keep(changes)
         self._changed.send()
+
+    def _keep(self, changes: dict[KeyPath, Any]) -> None:
+        self._edited |= changes.keys()
+        self._unsaved |= changes
+        if (file := self._read()) and self._unsaved:
+            try:
+                file.save(self._unsaved)
+            except StorageError as error:
+                self._report(error)
+            else:
+                self._unsaved.clear()
+                self._read()
 
     def _read(self) -> SettingsFile | None:
         """Return the file if it is good enough to be written to."""
@@ -118,11 +142,24 @@ class SettingsStore:
             self._report(error)
 
         values = self._saved.model_dump()
-        flags = {keys: value for keys, value in self._flags.items() if len(keys) == 1 and keys not in self._edited}
-        for keys, value in (flags | self._unsaved).items():
+        for keys, value in self._overrides().items():
             put(values, keys, value)
-        self._current = Settings.model_validate(values)
+        given = self._given()
+        has_samplers = not given.keys().isdisjoint(PresetSettings.model_fields)
+        self._follows_the_model = not has_samplers and given.get("preset", MODEL_PRESET) == MODEL_PRESET
+        if self._follows_the_model and self.recommended:
+            values |= {**self.recommended, "preset": MODEL_PRESET}
+        self._current = Settings.model_validate({key: value for key, value in values.items() if value is not None})
         return file
+
+    def _overrides(self) -> dict[KeyPath, Any]:
+        flags = {keys: value for keys, value in self._flags.items() if len(keys) == 1 and keys not in self._edited}
+        return flags | self._unsaved
+
+    def _given(self) -> dict[Any, Any]:
+        """The top-level values that do not come from the schema."""
+        values = {**self._written, **{keys[0]: value for keys, value in self._overrides().items() if len(keys) == 1}}
+        return {key: value for key, value in values.items() if value is not None}
 
     def _take_values_from(self, file: SettingsFile) -> None:
         """One bad value does not cost the good ones. A key with no value has its default."""

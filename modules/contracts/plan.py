@@ -24,7 +24,7 @@ LLAMA_CPP_BATCH_TOKENS = 512
 class MemoryOptions:
     """What the user has asked of the planner. None leaves a choice to it."""
 
-    reserve_tokens: int = 2048  # the longest prompt plus the longest reply
+    reserve_tokens: int = 2048  # the longest prompt plus the longest reply, with its reasoning
     context_tokens: int | None = None
     gpu_bytes: tuple[int, ...] | None = None  # one for each GPU
     cpu_bytes: int | None = None

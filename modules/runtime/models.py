@@ -258,6 +258,7 @@ class Models:
         log.info("Loaded %s on %s, with room for %d tokens", name, model.info.device, model.info.context_tokens)
 
     def _put_to_work(self, model: LoadedModel, superseded: threading.Event) -> None:
+        self._specs.recommend_sampling_of(model.spec)
         saved = self._specs.settings.for_model(model.name).loras
         loras = self._apply_loras(model, saved, optional=saved) if saved else AppliedLoras({}, None)
         self.queue.note_use()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+from ..catalog.bundled import folder_sampling, folder_template, gguf_sampling, gguf_template
 from ..catalog.describe import Description, describe
 from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
@@ -17,10 +18,12 @@ from ..catalog.source import is_remote_server
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
 from ..config.old_flags import loaders_meant_by
+from ..config.presets import recommended
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
 from ..contracts.models import Adapter, ModelSpec, Precision
 from ..contracts.plan import MemoryOptions, is_gpu
+from ..parsing.families import may_think
 from .recovery import Recovery
 
 
@@ -52,7 +55,7 @@ class Specs:
         spec = replace(
             self._spec_of(name, found, precision),
             rope=own.rope,
-            memory_options=recovery.applied_to(self._memory_options(own)),
+            memory_options=recovery.applied_to(self._memory_options(own, _template_of(found))),
             plan=plan,
             speculate=own.speculate,
         )
@@ -74,10 +77,10 @@ class Specs:
         measure: Callable[[Precision], Footprint]
         draft = None
         if self.flags.plan and has_only_a_config(path):
-            measure = partial(footprint_from_config, path)
+            measure, template = partial(footprint_from_config, path), folder_template(path)
         else:
             measure = partial(footprint_of, found := describe(path), more_bytes=self._lora_bytes(own))
-            draft = self._draft(found, own)
+            draft, template = self._draft(found, own), _template_of(found)
 
         def sized(precision: Precision) -> Footprint:
             model = measure(precision)
@@ -85,7 +88,7 @@ class Specs:
             return replace(model, longest_context=int(model.longest_context * own.rope.context_factor))
 
         as_saved = sized("as-saved")
-        options = (recovery or Recovery()).applied_to(self._memory_options(own))
+        options = (recovery or Recovery()).applied_to(self._memory_options(own, template))
         free = free_memory(self.library.paths.root, as_saved.loader, options)
         for device, size in (held or {}).items():
             free[device] = free.get(device, 0) + size
@@ -95,7 +98,15 @@ class Specs:
             options,
             within_limits(free, options, suppose=self.flags.plan),
             self.settings.current.max_new_tokens,
+            self.settings.current.max_reasoning_tokens if may_think(template) else 0,
         )
+
+    def recommend_sampling_of(self, spec: ModelSpec) -> None:
+        """Other servers' and extensions' models have no files of ours to recommend any."""
+        values = {}
+        if spec.weights:
+            values = gguf_sampling(spec.metadata) if spec.loader == "gguf" else folder_sampling(Path(spec.location))
+        self.settings.recommend(recommended(values))
 
     def remarks_on(self, spec: ModelSpec) -> list[str]:
         """A line for each flag that says something else about the model than its files do."""
@@ -141,10 +152,10 @@ class Specs:
             )
         return path
 
-    def _memory_options(self, own: ModelSettings) -> MemoryOptions:
+    def _memory_options(self, own: ModelSettings, template: str) -> MemoryOptions:
         flags = self.flags
         return MemoryOptions(
-            reserve_tokens=self.settings.current.reserve_tokens,
+            reserve_tokens=self.settings.current.reserve_tokens_for(may_think(template)),
             context_tokens=flags.ctx_size,
             gpu_bytes=None if flags.gpu_memory is None else tuple(flags.gpu_memory),
             cpu_bytes=flags.cpu_memory,
@@ -163,6 +174,10 @@ class Specs:
 
     def adapters(self, weights: dict[str, float]) -> list[Adapter]:
         return [Adapter(name, self.library.find_lora(name), weight) for name, weight in weights.items()]
+
+
+def _template_of(found: Description) -> str:
+    return gguf_template(found.metadata) if found.loader == "gguf" else folder_template(found.folder)
 
 
 def _draft_precision(draft: Description) -> Precision:

@@ -40,6 +40,7 @@ CHANGED = {
     "ban_eos_token": True,
     "max_prompt_tokens": 300,
     "max_new_tokens": 1,
+    "max_reasoning_tokens": 0,
     "history_step": 0,
     "lore_share": 0.5,
     "read_ahead": False,

@@ -18,6 +18,7 @@ from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT, hub_folder
 from tests.support.gguf_models import save_tiny_gemma
 from tests.support.scripted import messages_of, say, settle, texts_of, wait_until
+from tests.support.scripted_weights import save_scripted_folder, save_scripted_gguf
 from tests.support.servers import running
 from tests.support.torch_models import copy_sample, save_tiny
 
@@ -199,11 +200,13 @@ def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_
     ],
     ids=["time", "memory"],
 )
-def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch, limit, value, endless):
+@pytest.mark.parametrize("name", ["endless", "endless.gguf"])
+def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch, limit, value, endless, name):
     monkeypatch.setattr(watchdog, limit, value)
     template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
-    (save_tiny(tmp_path / "models" / "endless", "llama") / "chat_template.jinja").write_text(template)
-    with start_app("--model", "endless", load=False, launch=WorkerProcess) as app:
+    save = save_scripted_gguf if name.endswith(".gguf") else save_scripted_folder
+    save(tmp_path / "models" / name, template, ["<s>", "</s>"], ["</s>"])
+    with start_app("--model", name, load=False, launch=WorkerProcess) as app:
         assert "did not finish" in settle(app).problem
 
 

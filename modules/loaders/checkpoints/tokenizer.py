@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,7 +98,16 @@ def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedToken
 
 def auto_tokenizer(spec: ModelSpec, config: PreTrainedConfig | None = None) -> Any:
     with without_byte_order_marks(spec.location) as folder:
-        return AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=spec.trust_remote_code)
+        read = partial(AutoTokenizer.from_pretrained, folder, config=config, trust_remote_code=spec.trust_remote_code)
+        tokenizer = read()
+        # transformers suspects any large tokenizer of a Mistral architecture. The fix is right only for Mistral's own.
+        is_suspect = getattr(getattr(tokenizer, "backend_tokenizer", None), "fix_mistral_regex", None) is False
+        if is_suspect and "[INST]" in tokenizer.get_added_vocab():
+            tokenizer = read(fix_mistral_regex=True)
+        # Models that also take pictures may keep the template for their processor alone.
+        if not tokenizer.chat_template and (file := Path(folder, "chat_template.json")).is_file():
+            tokenizer.chat_template = json.loads(file.read_bytes()).get("chat_template")
+        return tokenizer
 
 
 def _declared_end_ids(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[int]:

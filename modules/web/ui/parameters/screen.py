@@ -3,10 +3,11 @@
 from typing import Any
 
 from ....config.sampler_settings import BANS, ORDER, REPETITION, VARIETY
-from ....config.schema import Settings
+from ....config.schema import MODEL_PRESET, Settings
 from ....contracts.errors import LongtalkError
 from ....contracts.models import ALL_SAMPLERS
 from ....conversation.prompt.builder import limits_for
+from ....parsing.families import may_think
 from ..live.controls import Widget, setting_field, setting_widgets
 from ..live.fields import Field, FieldPath, NeedsConfirmation
 from ..live.screen import Screen, command
@@ -20,12 +21,13 @@ class ParametersScreen(Screen):
 
     def changes(self) -> dict[str, Any]:
         settings, model = self._services.settings.current, self._services.models.status.model
+        reserve_tokens = settings.reserve_tokens_for(may_think((model and model.info.template) or ""))
         form = {
             "sections": {title: setting_widgets(settings, title, ("setting",)) for title in SECTIONS},
             "folds": {title: setting_widgets(settings, title, ("setting",)) for title in FOLDED_UNDER_SAMPLERS},
             "preset": self._preset(settings.preset),
             "limits": model and limits_for(model, settings),
-            "was_planned_for_less": bool(model and model.spec.memory_options.reserve_tokens < settings.reserve_tokens),
+            "was_planned_for_less": bool(model and model.spec.memory_options.reserve_tokens < reserve_tokens),
             "ignored": _labels(sorted(ALL_SAMPLERS - model.info.samplers)) if model else None,
         }
         return {"slots": self._slots.changes({"form": form})}
@@ -71,6 +73,8 @@ class ParametersScreen(Screen):
             "is_own": presets.is_own(name),
             "differences": _labels(differences),
             "problem": problem,
+            "follows_the_model": name == MODEL_PRESET and not presets.is_own(name),
+            "has_recommendation": bool(self._services.settings.recommended),
         }
 
 
