@@ -8,8 +8,10 @@ from contextlib import closing
 import pytest
 
 from modules.contracts.errors import BadInput, BadModel, NoModel, PromptTooLong, StorageError
+from modules.contracts.messages import Reasoning, Text
 from modules.contracts.models import ModelInfo
 from modules.contracts.sampling import Sampling
+from modules.conversation.records import NewChat, NewMessage, ReplyStats, VersionDetails
 from tests.support.scripted import messages_of, say, texts_of, wait_until
 
 
@@ -68,6 +70,14 @@ def test_blank_and_huge_messages_are_refused(app, text):
 def test_without_a_model_sending_says_what_to_do(start_app):
     with start_app(load=False) as app, pytest.raises(NoModel, match="Model tab"):
         app.chats.send(None, "Hi")
+
+
+def test_an_edit_changes_the_answer_and_a_branch_keeps_what_each_version_has(app):
+    first = VersionDetails((Reasoning("Hm"), Text("Three")), "Ines", "tiny", ReplyStats(9, 2, 1))
+    chat = app.chats.store.create(NewChat("Sums", [NewMessage("assistant", ["Three"], details=[first])]))
+    app.chats.edit(messages_of(app, chat)[0].id, "Four")
+    (copy,) = app.chats.store.messages.with_versions(app.chats.branch(messages_of(app, chat)[0].id))
+    assert copy.details == (first, VersionDetails((Reasoning("Hm"), Text("Four")), "Ines"))
 
 
 def test_text_is_stored_exactly(app):

@@ -10,10 +10,15 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ....catalog.describe import in_bytes
 from ....catalog.fit_report import device_name
-from ....conversation.prompt import reasoning
 from ..markdown.render import render_markdown, render_typed
 
 UI_FOLDER = Path(__file__).parents[1]
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(max(1, round(seconds)), 60)
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
 
 _TEMPLATES = Environment(
     loader=FileSystemLoader(UI_FOLDER),
@@ -26,7 +31,8 @@ _TEMPLATES = Environment(
 _TEMPLATES.filters |= {
     "markdown": render_markdown,
     "as_typed": render_typed,
-    "parse_reply": reasoning.parse,
+    "type_name": lambda value: type(value).__name__,
+    "duration": _duration,
     "thousands": "{:,}".format,
     "in_bytes": in_bytes,
     "device_name": device_name,
