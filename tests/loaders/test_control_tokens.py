@@ -10,7 +10,7 @@ from modules.contracts.generation import Done, Token
 from modules.contracts.messages import Message, Reasoning, TemplateOptions, Tool, ToolCall, ToolResult
 from tests.loaders.test_chat_template import TOOLS, round_trip, sample
 from tests.support.scripted_weights import save_scripted_folder, save_scripted_gguf
-from tests.support.torch_models import GREEDY, events_of, load
+from tests.support.torch_models import GREEDY, events_of, load, text_of
 
 HARMONY = ["<s>", "<|start|>", "<|channel|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>"]
 EVERYTHING = "{{ bos_token }}{{ [messages, tools, note | default('')] | tojson }}<think><|end|>:"
@@ -42,6 +42,11 @@ def test_a_channels_end_does_not_end_the_reply_and_a_call_does(both):
 
         _, *tokens, _ = events_of(backend, ids, 8, replace(GREEDY, banned_words=("three",)))
         assert tokens[:5] == wanted[:5] and Token("Three") not in tokens
+
+
+def test_a_choice_may_spell_an_added_token(both):
+    for tokenizer, backend in both(EVERYTHING, HARMONY, ["<think>", "<|return|>"]):
+        assert text_of(events_of(backend, tokenizer.encode("?"), 20, choices=("a<think>b",))) == "a<think>b"
 
 
 def test_control_tokens_stay_text_in_every_string(both):

@@ -30,10 +30,7 @@ class Grammars:
 
         try:
             if request.choices:
-                texts = (
-                    json.dumps(choice, ensure_ascii=False).replace("\x7f", r"\u007f") for choice in request.choices
-                )
-                grammar = LLMatcher.grammar_from_lark(f"start: CHOICE\nCHOICE: {' | '.join(texts)}")
+                grammar = LLMatcher.grammar_from_lark(_one_of(request.choices))
             else:
                 grammar = LLMatcher.grammar_from_json_schema(request.json_schema or "", JSON_STYLE)
             matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
@@ -74,6 +71,12 @@ class LogitsProcessors:
     def add(self, token: int) -> None:
         if self._matcher:
             self._matcher.consume_token(token)
+
+
+def _one_of(choices: Sequence[str]) -> str:
+    """A Lark grammar. Forcing would take the usual tokens for a text, and fail where one is an added token."""
+    texts = (json.dumps(choice, ensure_ascii=False).replace("\x7f", r"\u007f") for choice in choices)
+    return f'%llguidance {{"no_forcing": true}}\nstart: CHOICE\nCHOICE: {" | ".join(texts)}'
 
 
 def _check(matcher: Any) -> None:

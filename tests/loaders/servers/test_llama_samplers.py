@@ -7,8 +7,9 @@ from modules.contracts.generation import Done, Request, Started, Token
 from modules.contracts.messages import Message
 from modules.contracts.models import ModelSpec
 from modules.contracts.sampling import USUAL_ORDER, Sampling
+from modules.loaders.chat_template import ChatTemplate
 from modules.loaders.servers.banned_word_retry import Piece, avoiding_banned_words
-from modules.loaders.servers.llama_client import LlamaClient, served_template
+from modules.loaders.servers.llama_client import LlamaClient
 from modules.loaders.servers.llama_server import LlamaServer
 from tests.support.torch_models import events_of, text_of
 
@@ -19,7 +20,7 @@ BACKWARDS = USUAL_ORDER[::-1]
 def llama(smol_gguf):
     server = LlamaServer(ModelSpec("smol", "gguf", "", describe(smol_gguf).weights))
     server.start(context_tokens=256)
-    yield LlamaClient(server.http, 256, "", served_template(server.http))
+    yield LlamaClient(server.http, 256, "", ChatTemplate(describe(smol_gguf).metadata["tokenizer.chat_template"]))
     server.stop()
 
 
