@@ -13,6 +13,11 @@ class Text:
 
 
 @dataclass(frozen=True)
+class Markup(Text):
+    """Text of our own making for a prompt, in which a control token counts as one."""
+
+
+@dataclass(frozen=True)
 class Reasoning:
     text: str
 
@@ -56,6 +61,11 @@ class Message:
     @property
     def reasoning(self) -> str:
         return reasoning_of(self.parts)
+
+    @property
+    def all_text(self) -> str:
+        """For estimating its size."""
+        return "".join(part.arguments if isinstance(part, ToolCall) else part.text for part in self.parts)
 
     @property
     def calls(self) -> list[ToolCall]:

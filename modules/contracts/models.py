@@ -32,6 +32,8 @@ class Rope:
         """How many times longer the context becomes."""
         return (self.alpha or 1) * (self.compression or 1)
 
+    stretch = context_factor  # as extensions' loaders know it
+
     def base(self, own_base: float, rotated_dimensions: int) -> float:
         # Alpha is the factor by which the slowest rotation is to slow down.
         exponent = rotated_dimensions / (rotated_dimensions - 2)

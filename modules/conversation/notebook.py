@@ -12,7 +12,8 @@ from ..runtime.models import LoadedModel, Models
 from .generation.replies import plan_text
 from .generation.tasks import GenerationTasks, SaveCallbacks
 from .hooks import HookContext, Hooks
-from .prompt.builder import Prompt, limits_for
+from .prompt.builder import Prompt
+from .prompt.limits import limits_for
 from .prompt.window import fit_tail
 from .records import check_length
 from .storage.pages import Page, PageStore
@@ -73,7 +74,7 @@ class Notebook:
             save = SaveCallbacks(
                 lambda pieces: self.store.extend_passage(page_id, text_of(pieces)),
                 lambda parts, _: self.store.rewrite_passage(page_id, text_of(parts)),
-                lambda _, problem: self.store.finish_passage(page_id, problem),
+                lambda _, problem, stats: self.store.finish_passage(page_id, problem),
             )
             self._tasks.start(page_id, generation, save)
 

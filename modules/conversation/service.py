@@ -7,14 +7,17 @@ from functools import partial
 
 from ..config.store import SettingsStore
 from ..contracts.errors import BadInput, Cancelled
-from ..contracts.generation import Cancel, Token
+from ..contracts.generation import Cancel
+from ..contracts.messages import Part
 from ..contracts.signal import Signal
 from ..runtime.models import LoadedModel, Models
+from ..runtime.reply import Delta
 from .characters import Characters
 from .generation.generation import Generation
 from .generation.replies import plan_reply, prefill_next_prompt
 from .generation.tasks import GenerationTasks, SaveCallbacks
 from .hooks import HookContext, Hooks, ReplyHooks
+from .prompt.beginning import typed_beginning
 from .prompt.builder import Prompt, PromptBuilder
 from .prompt.factory import builder_for
 from .prompt.participants import Participants
@@ -72,8 +75,8 @@ class Chats:
             if not is_still_wanted():
                 raise Cancelled
             chat = self.store.chat(chat_id)
-            builder, beginning = self._builder(chat, model), beginning.rstrip(" ")
-            plan = plan_reply(builder, self._hooks, typed=text, attachments=attachments, beginning=beginning)
+            builder = self._builder(chat, model)
+            plan = plan_reply(builder, self._hooks, typed=text, attachments=attachments, beginning=_begun(beginning))
             assert plan.question
             chat_id = chat.id if chat else self.store.create(NewChat(""))
             with self._tasks.lock(chat_id):  # a new chat's, which other tabs can now see
@@ -89,9 +92,7 @@ class Chats:
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
             position = old.position if old and old.role == "assistant" else None
-            plan = plan_reply(
-                self._builder(chat, model), self._hooks, position=position, beginning=beginning.rstrip(" ")
-            )
+            plan = plan_reply(self._builder(chat, model), self._hooks, position=position, beginning=_begun(beginning))
             self._start(chat_id, self._messages.start_reply(chat_id, position, plan.reply), plan.generation)
 
     def continue_reply(self, chat_id: str) -> None:
@@ -101,11 +102,11 @@ class Chats:
             if chat_id in self._tasks:
                 return None
             chat, newest = self.chat(chat_id), self._messages.shown(chat_id, last=1)
-            if not newest or newest[0].role != "assistant" or not newest[0].content:
+            if not newest or newest[0].role != "assistant" or not newest[0].parts:
                 return self.regenerate(chat_id)
             (reply,) = newest
             plan = plan_reply(
-                self._builder(chat, model), self._hooks, position=reply.position, beginning=reply.model_text
+                self._builder(chat, model), self._hooks, position=reply.position, beginning=reply.model_parts
             )
             self._messages.reopen_reply(reply)
             return self._start(chat_id, reply.id, plan.generation)
@@ -117,7 +118,7 @@ class Chats:
         prompt = builder.impersonation(check_length(typed))
         hooks, is_mid_word = ReplyHooks(HookContext(builder.settings)), bool(typed) and not typed[-1].isspace()
         generation = Generation(builder.model, hooks, prompt, is_continuation=is_mid_word)
-        yield from (event.text for event in generation.run(cancel) if isinstance(event, Token) and event.text)
+        yield from (event.text for event in generation.run(cancel) if isinstance(event, Delta) and event.text)
 
     def prefill(self, chat_id: str | None, typed: str, attachments: Sequence[Attachment] = ()) -> None:
         """Prefill the next prompt, since the user is typing a message."""
@@ -186,8 +187,8 @@ class Chats:
         if self._last_sent and latest and self._last_sent[0] == latest[-1].id:
             return self._last_sent[1]
         is_answered = len(latest) == 2 and latest[-1].role == "assistant"
-        position, beginning = latest[-1].position if is_answered else None, check_length(beginning).rstrip(" ")
-        return self._builder(chat, model).without_recall().reply(position=position, beginning=beginning)
+        position = latest[-1].position if is_answered else None
+        return self._builder(chat, model).without_recall().reply(position=position, beginning=_begun(beginning))
 
     def _builder(self, chat: Chat | None, model: LoadedModel) -> PromptBuilder:
         settings, participants, sources = self._settings.current, self.participants_of(chat), self._hooks.sources
@@ -218,3 +219,8 @@ class Chats:
             if shown and shown[0].ending is None:
                 self._tasks.end(message.chat_id)
             yield self.message(message_id)
+
+
+def _begun(beginning: str) -> tuple[Part, ...]:
+    """A space at its end would be a token of its own, which the model has seldom seen."""
+    return typed_beginning(check_length(beginning).rstrip(" "))

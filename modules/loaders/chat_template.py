@@ -8,7 +8,17 @@ from typing import Any
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from ..contracts.errors import TemplateRefused
-from ..contracts.messages import NO_OPTIONS, Message, Reasoning, TemplateOptions, Text, Tool, ToolCall, ToolResult
+from ..contracts.messages import (
+    NO_OPTIONS,
+    Markup,
+    Message,
+    Reasoning,
+    TemplateOptions,
+    Text,
+    Tool,
+    ToolCall,
+    ToolResult,
+)
 from .control_tokens import FindControls, with_seams
 from .template_input import CallShape, TemplateInput, template_input
 
@@ -35,7 +45,14 @@ class ChatTemplate:
     ) -> str:
         """Control tokens in the messages and options get a seam. Raises TemplateRefused."""
         shape = self._call_shape if any(message.calls for message in messages) else CallShape()
-        return self._run(with_seams(template_input(messages, options, shape), find_controls), ready_for_reply)
+        given = with_seams(template_input(messages, options, shape), find_controls)
+        for message, turn in zip(messages, given["messages"], strict=True):
+            if any(isinstance(part, Markup) for part in message.parts):
+                texts = (part for part in message.parts if isinstance(part, Text))
+                turn["content"] = "".join(
+                    part.text if isinstance(part, Markup) else with_seams(part.text, find_controls) for part in texts
+                )
+        return self._run(given, ready_for_reply)
 
     def _run(self, given: TemplateInput, ready_for_reply: bool) -> str:
         variables: dict[str, Any] = {**given["variables"], **self.other_tokens, "tools": given["tools"]}

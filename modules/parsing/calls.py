@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from ..contracts.messages import Tool, ToolCall
+from ..contracts.messages import Markup, Text, Tool, ToolCall
 from .cursor import Cursor, Waits
 from .families import ArgumentSyntax, CallSyntax
 from .literals import KEY, QUOTES, Emit, Malformed, escaped, read_key, read_value, read_whole_value
@@ -205,14 +205,14 @@ def as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def write_call(call: ToolCall, syntax: CallSyntax) -> str:
+def write_call(call: ToolCall, syntax: CallSyntax) -> list[Text]:
     """For a template that shows no calls itself."""
     arguments = call.arguments
     if pairs := syntax.arguments:
         with suppress(ValueError, AttributeError, RecursionError):
             arguments = pairs.separator.join(_write_pair(k, v, pairs) for k, v in json.loads(arguments).items())
-    markup = (syntax.opening, syntax.before_name, call.name, syntax.after_name, arguments, syntax.after_arguments)
-    return "".join(markup) + syntax.closing
+    before, after = Markup(syntax.opening + syntax.before_name), Markup(syntax.after_arguments + syntax.closing)
+    return [before, Text(call.name), Markup(syntax.after_name), Text(arguments), after]
 
 
 def _write_pair(key: str, value: Any, syntax: ArgumentSyntax) -> str:

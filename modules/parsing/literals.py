@@ -13,7 +13,7 @@ GEMMA_QUOTE = '<|"|>'
 QUOTES = ('"', "'", GEMMA_QUOTE)
 KEY = re.compile(r"[\w\-.$@]*")
 _SCALAR = re.compile(r"[\w+\-.]*")
-_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 _CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _HEX = frozenset("0123456789abcdefABCDEF")
 
@@ -43,7 +43,7 @@ def read_value(cursor: Cursor, emit: Emit, depth: int = 0) -> Waits[None]:
         emit(closing)
     else:
         start, word = cursor.position, (yield from cursor.take(_SCALAR))
-        if not (word.lower() in _CONSTANTS or _NUMBER.fullmatch(word)):
+        if not (word.lower() in _CONSTANTS or NUMBER.fullmatch(word)):
             cursor.position = start
             raise Malformed
         emit(_CONSTANTS.get(word.lower(), word))

@@ -7,7 +7,7 @@ from typing import Literal
 from ..contracts.messages import Part, Reasoning, Text, Tool, ToolCall, joined
 from .calls import CallReader
 from .cursor import Cursor, Waits
-from .families import HERMES_CALLS, PYTHON_TAG_CALLS, REASONING_TAGS, USUAL, CallSyntax, Family
+from .families import HERMES_CALLS, PYTHON_TAG_CALLS, REASONING_TAGS, USUAL, CallSyntax, Family, ReasoningSyntax
 
 # Where the prompt has left the model. "text" goes on in mid-answer, where a leading space counts.
 State = Literal["start", "reasoning", "more reasoning", "after reasoning", "text"]
@@ -38,7 +38,9 @@ class Parser:
     def __init__(self, rules: Rules, state: State = "start", *, only_reasoning: bool = False) -> None:
         self.is_finished = False
         self.is_reasoning = state in ("reasoning", "more reasoning")
-        self.reasoning_end: int | None = None  # in the text that was fed
+        # Once there is reasoning: its tags, and where it ends in the text that was fed.
+        self.reasoning_syntax: ReasoningSyntax | None = None
+        self.reasoning_end: int | None = None
         self._rules, self._only_reasoning = rules, only_reasoning
         self._cursor = Cursor(rules.control_markers)
         self._calls = CallReader(self._cursor, rules.tools, self._add_call)
@@ -72,24 +74,26 @@ class Parser:
 
     def _read_tags(self, state: State) -> Waits[None]:
         """Reasoning comes first or not at all, so an answer can quote its tags."""
-        cursor, closings = self._cursor, {tags.opening.strip(): tags.closing.strip() for tags in REASONING_TAGS}
+        cursor, own = self._cursor, self._rules.family.reasoning
+        tags = {syntax.opening.strip(): syntax for syntax in (*REASONING_TAGS, own)}
         if state == "start":
             yield from cursor.skip_space()
-            if opening := (yield from cursor.accept(*closings)):
-                yield from self._read_reasoning([closings[opening]])
+            if opening := (yield from cursor.accept(*tags)):
+                yield from self._read_reasoning(tags[opening], [tags[opening].closing.strip()])
             else:
                 cursor.position = 0
         elif self.is_reasoning:
-            yield from self._read_reasoning([*closings.values()], goes_on=state == "more reasoning")
+            closings = [syntax.closing.strip() for syntax in tags.values()]
+            yield from self._read_reasoning(own, closings, goes_on=state == "more reasoning")
         if state == "after reasoning" or self.reasoning_end is not None:
             self._end_if_only_reasoning()
             yield from cursor.skip_space()
         yield from self._read_answer(goes_on=state == "text")
 
     def _read_channels(self, state: State) -> Waits[None]:
-        cursor = self._cursor
+        cursor, syntax = self._cursor, self._rules.family.reasoning
         if self.is_reasoning:
-            yield from self._read_reasoning([_END], goes_on=state == "more reasoning")
+            yield from self._read_reasoning(syntax, [_END], goes_on=state == "more reasoning")
         elif state == "text" or not (yield from cursor.at(_CHANNEL, " to=", "<|start|>")):
             yield from self._read_answer(goes_on=state == "text")
         while True:
@@ -100,16 +104,16 @@ class Parser:
             header = "".join(pieces).replace("<", " <").replace(">", "> ").split()
             recipient = next((word.removeprefix("to=") for word in header if word.startswith("to=")), "")
             if "analysis" in header and not recipient:
-                yield from self._read_reasoning([_END])
+                yield from self._read_reasoning(syntax, [_END])
                 continue
             self._end_if_only_reasoning()
             if (yield from self._calls.read_json_arguments(recipient.removeprefix("functions."))):
                 self._end_if_enough_calls()
             yield from self._read_answer(goes_on=False)
 
-    def _read_reasoning(self, closings: list[str], *, goes_on: bool = False) -> Waits[None]:
+    def _read_reasoning(self, syntax: ReasoningSyntax, closings: list[str], *, goes_on: bool = False) -> Waits[None]:
         cursor, self._space = self._cursor, "" if self.reasoning_end is None else "\n\n"
-        self.is_reasoning = True
+        self.is_reasoning, self.reasoning_syntax = True, syntax
         if not goes_on:
             yield from cursor.skip_space()
         while closing := (yield from cursor.until(closings, self._add_reasoning)):

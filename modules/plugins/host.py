@@ -18,11 +18,12 @@ from ..config.store import SettingsStore, validated
 from ..contracts.messages import Message
 from ..conversation.characters import Character, Characters
 from ..conversation.characters.macros import fill
-from ..conversation.generation.generation import Generation, text_of
+from ..conversation.generation.generation import Generation, answer_of
 from ..conversation.generation.replies import truncated_prompt
 from ..conversation.hooks import ContextSource, HookContext, Moment, ReplyHooks, Said
 from ..conversation.prompt.factory import builder_for
 from ..conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
+from ..conversation.prompt.limits import reserve_tokens_for
 from ..conversation.prompt.participants import Participants
 from ..conversation.records import Chat, StoredMessage
 from ..conversation.storage.chats import ChatStore
@@ -104,9 +105,13 @@ class Host:
             builder = builder_for(model, own, messages, participants, self._characters, instructions=instructions)
             fitted = builder.reply()
         generation = Generation(
-            model, hooks, fitted, is_continuation=isinstance(prompt, str), reserve_tokens=saved.reserve_tokens
+            model,
+            hooks,
+            fitted,
+            is_continuation=isinstance(prompt, str),
+            reserve_tokens=reserve_tokens_for(model, saved),
         )
-        return text_of(generation.run(threading.Event()))
+        return answer_of(generation.run(threading.Event()))
 
     def add_context(
         self,

@@ -241,7 +241,7 @@ class Models:
                 update(loading=name, progress=Progress("Starting the engine"))
                 process.load(spec, lambda progress: update(progress=progress), superseded)
                 process.refuse(recovery.refused)
-                chat_format = ChatFormat(process, process.info.has_template)
+                chat_format = ChatFormat(process, process.info.has_template, process.info.template)
                 read_ahead = ReadAhead(process, is_wanted=lambda: self._specs.settings.current.read_ahead)
                 model = LoadedModel(spec, summary, process, chat_format, read_ahead, self.queue, recovery)
                 self._put_to_work(model, superseded)

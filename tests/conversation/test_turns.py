@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from modules.contracts.errors import BadInput
+from modules.contracts.messages import Reasoning, Text
 from modules.contracts.models import ModelInfo
 from modules.conversation.records import NewChat, NewMessage
 from tests.support.scripted import messages_of, say, texts_of, wait_until
@@ -104,7 +105,7 @@ def test_reasoning_is_kept_apart_and_leaves_later_prompts(start_app, model, temp
         app.chats.continue_reply(chat)
         app.chats.wait(chat)
         assert model.last_prompt.count("<think>") == 1 and model.last_prompt.endswith("Hmm")
-        assert texts_of(app, chat)[-1] == "<think>Hmm</think>Because."
+        assert messages_of(app, chat)[-1].parts == (Reasoning("Hmm"), Text("Because."))
         app.chats.send(chat, "And?", beginning="Well")
         app.chats.wait(chat)
     assert "<assistant> Because. <end>" in model.last_prompt and "Hmm" not in model.last_prompt

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from modules.contracts.messages import Reasoning, Text, Tool, ToolCall, joined
+from modules.contracts.messages import Reasoning, Text, Tool, ToolCall, joined, text_of
 from modules.parsing.calls import write_call
 from modules.parsing.families import FAMILIES, USUAL
 from modules.parsing.parser import Parser, Rules, parse_text
@@ -107,7 +107,7 @@ AWKWARD = st.lists(
 @given(city=AWKWARD)
 def test_arguments_come_back_as_they_were_written_whatever_they_quote(family, city):
     arguments = {"city": city.replace("</parameter> </tool_call>", ""), "days": [1, -2.5, None, {"a b": True}]}
-    reply = write_call(ToolCall("", "get_weather", json.dumps(arguments)), FAMILY[family].calls)
+    reply = text_of(write_call(ToolCall("", "get_weather", json.dumps(arguments)), FAMILY[family].calls))
     rules = Rules(FAMILY[family], tools=TOOLS)
     assert simple(stream(reply, rules, "start")) == simple(parse_text(reply, rules)) == [("get_weather", arguments)]
 

@@ -10,11 +10,12 @@ from modules.contracts.models import ModelInfo
 
 
 class ScriptedModel:
-    """One token a word. A script holds texts, errors to raise, and events to wait for."""
+    """One token a word. A script holds texts or Tokens, errors to raise, and events to wait for."""
 
     def __init__(self, context_tokens=100_000):
         self.info = ModelInfo(context_tokens, "a script", has_template=True)
         self.script = ["Very", " well", "."]
+        self.next_scripts = []  # each is for one request, before `script` is played again
         self.load_script = []
         self.requests, self.read_ahead, self.specs, self.adapters = [], [], [], []
         self.tokens_made = self.characters_tokenized = 0
@@ -70,12 +71,12 @@ class ScriptedModel:
     def generate(self, request, cancel):
         self.requests.append(request)
         yield Started(cached_tokens=0)
-        for made, text in enumerate(self._play(self.script, cancel)):
+        for made, text in enumerate(self._play(self.next_scripts.pop(0) if self.next_scripts else self.script, cancel)):
             if made == request.max_new_tokens:
                 yield Done("length")
                 return
             self.tokens_made += 1
-            yield Token(text)
+            yield text if isinstance(text, Token) else Token(text)
         yield Done("cancelled" if cancel.is_set() else "stop")
 
     @property

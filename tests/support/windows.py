@@ -6,7 +6,7 @@ from modules.conversation.prompt.window import History
 
 
 def history_of(messages, tokenizer, chat_format):
-    history, sizes = History(), tokenizer.count([message.content for message in messages])
+    history, sizes = History(), tokenizer.count([message.all_text for message in messages])
     history.extend(messages, [size + chat_format.tokens_around_a_message for size in sizes])
     return history
 

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...contracts.errors import Cancelled
-from ...contracts.generation import Cancel, Request, ScoredPrompt, Token
+from ...contracts.generation import Cancel, Request, ScoredPrompt
+from ...contracts.messages import Part, Reasoning, joined, text_of, with_text
+from ...parsing.parser import PLAIN, Parser, Rules, State
 from ...runtime.models import LoadedModel
-from ...runtime.reply import Finished, choose_seed, without_label, write_reply
+from ...runtime.reply import Constraint, Delta, Finished, ReplyPlan, TokenBudget, choose_seed, write_reply
 from ..hooks import ReplyHooks
-from ..prompt.builder import Prompt, limits_for
+from ..prompt.builder import Prompt
+from ..prompt.limits import reserve_tokens_for
 
 log = logging.getLogger(__name__)
 
@@ -20,21 +23,24 @@ log = logging.getLogger(__name__)
 class Rewritten:
     """An extension has replaced the whole reply so far, its beginning included."""
 
-    text: str
-    for_model: str | None = None  # where later prompts are to hold another text
+    parts: tuple[Part, ...]
+    for_model: str | None = None  # where later prompts are to hold another answer
 
 
-GenerationEvent = ScoredPrompt | Token | Rewritten | Finished
+GenerationEvent = ScoredPrompt | Delta | Rewritten | Finished
 
 
 @dataclass(frozen=True)
 class ApiOptions:
-    """What only the API asks for. See `Request`."""
+    """What only the API asks for."""
 
     top_logprobs: int | None = None
     score_prompt: bool = False
     logit_bias: Mapping[int, float] = field(default_factory=dict)
-    json_schema: str | None = None
+    constraint: Constraint | None = None
+    max_calls: int | None = None
+    # How much of the reply's size may be reasoning, in place of a limit of its own.
+    reasoning_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -42,66 +48,98 @@ class Generation:
     model: LoadedModel
     hooks: ReplyHooks
     prompt: Prompt
-    beginning: str = ""  # of the reply, which is there already
-    is_continuation: bool = False  # from earlier text, so that a space at its start counts
+    beginning: tuple[Part, ...] = ()  # of the reply, which is there already
+    is_continuation: bool = False  # of free text, so that a space at its start counts
     options: ApiOptions = ApiOptions()
-    # What the user's limits need of the cache, where this reply's own settings ask for less.
+    # What the user's limits need of the KV cache, where this reply's own settings ask for less.
     reserve_tokens: int | None = None
     seed: int | None = None  # in place of the settings'
 
     def run(self, cancel: Cancel) -> Iterator[GenerationEvent]:
         """Waits in the request queue. The last event is Finished."""
-        text, finished = self.beginning, Finished("cancelled", len(self.prompt.ids), 0, 0)
+        pieces, finished = [*self.beginning], Finished("cancelled", len(self.prompt.ids), 0, 0)
         with suppress(Cancelled), self.model.queue.turn(cancel):
             for event in self._events(cancel):
-                if isinstance(event, Finished):
-                    finished = event
-                    continue
-                if not isinstance(event, ScoredPrompt):
-                    text = event.text if isinstance(event, Rewritten) else text + event.text
+                match event:
+                    case Finished():
+                        finished = event
+                        continue
+                    case Delta():
+                        pieces += event.parts
+                    case Rewritten():
+                        pieces = [*event.parts]
                 yield event
-        if (shown := self.hooks.modify_output(text)) != text:
-            yield Rewritten(shown, for_model=text)
+        if (shown := self.hooks.modify_output(answer := text_of(pieces))) != answer:
+            yield Rewritten(with_text(joined(pieces), shown), for_model=answer)
         yield finished
 
     def _events(self, cancel: Cancel) -> Iterator[GenerationEvent]:
-        settings, ids, process = self.hooks.context.settings, self.prompt.ids, self.model.process
-        stop_strings = [*settings.stop_strings, *self.prompt.stop_strings]
-        as_text = partial(process.decode, ids)
+        settings, ids, options = self.hooks.context.settings, self.prompt.ids, self.options
+        as_text, rules, state = partial(self.model.process.decode, ids), self._rules(), self._state()
         if log.isEnabledFor(logging.DEBUG):
             log.debug("The prompt:\n%s\n", as_text())
-        if (texts := self.hooks.custom_reply(as_text, stop_strings)) is not None:
-            return self._custom_events(texts, cancel)
+        if (texts := self.hooks.custom_reply(as_text, rules.stop_strings)) is not None:
+            return self._custom_events(texts, replace(rules, control_markers=(), stop_strings=()), state, cancel)
+        reserve_tokens = self.reserve_tokens or reserve_tokens_for(self.model, settings)
         request = Request(
             ids,
-            limits_for(self.model, settings).reply_tokens(len(ids)),
-            # Once the JSON is whole, a schema allows nothing but the end.
-            replace(settings.sampling, ban_eos_token=False) if self.options.json_schema else settings.sampling,
+            0,
+            settings.sampling,
             choose_seed(settings.seed if self.seed is None else self.seed),
             must_repeat=settings.seed >= 0,
-            reserve_tokens=self.reserve_tokens or settings.reserve_tokens,
+            top_logprobs=options.top_logprobs,
+            score_prompt=options.score_prompt,
+            reserve_tokens=reserve_tokens,
+            logit_bias=options.logit_bias,
             adjust_logits=self.hooks.logits_adjuster(ids, as_text),
-            **vars(self.options),
         )
-        events = write_reply(process, request, stop_strings, cancel)
-        context = self.hooks.context
-        label = f"{context.names.assistant}:" if context.character_id else ""
-        return events if self.is_continuation else without_label(events, label)
+        expects_reasoning = state == "start" and self.prompt.expects_reasoning
+        plan = ReplyPlan(request, self._budget(reserve_tokens), rules, state, expects_reasoning)
+        return write_reply(self.model.process, self.model.format, plan, cancel, options.constraint)
 
-    def _custom_events(self, texts: Iterator[str], cancel: Cancel) -> Iterator[GenerationEvent]:
-        before = ""
+    def _rules(self) -> Rules:
+        context = self.hooks.context
+        return replace(
+            self.prompt.rules or PLAIN,
+            max_calls=self.options.max_calls,
+            stop_strings=[*context.settings.stop_strings, *self.prompt.stop_strings],
+            label=f"{context.names.assistant}:" if context.character_id else "",
+        )
+
+    def _state(self) -> State:
+        if self.beginning:
+            return "more reasoning" if isinstance(self.beginning[-1], Reasoning) else "text"
+        if self.is_continuation:
+            return "text"
+        return "reasoning" if self.prompt.rules and self.model.format.ends_in_reasoning(self.prompt.ids) else "start"
+
+    def _budget(self, reserve_tokens: int) -> TokenBudget:
+        """Reasoning has its own limit, as far as the context and the memory plan have room for it."""
+        settings, size = self.hooks.context.settings, len(self.prompt.ids)
+        answer, reasoning = settings.max_new_tokens, settings.max_reasoning_tokens if self.prompt.rules else 0
+        total = min(answer + reasoning, max(answer, reserve_tokens - size), self.model.info.context_tokens - size)
+        return TokenBudget.within(total, answer, reasoning or self.options.reasoning_tokens)
+
+    def _custom_events(
+        self, texts: Iterator[str], rules: Rules, state: State, cancel: Cancel
+    ) -> Iterator[GenerationEvent]:
+        before, parser = "", Parser(rules, state)
         for text in texts:
-            yield Token(text[len(before) :]) if text.startswith(before) else Rewritten(self.beginning + text)
+            if text.startswith(before):
+                yield Delta(parser.feed(text[len(before) :]))
+            else:
+                yield Rewritten(joined([*self.beginning, *(parser := Parser(rules, state)).feed(text)]))
             before = text
             if cancel.is_set():
                 break
+        yield Delta(parser.close())
         (new_tokens,) = self.model.process.count([before])
         yield Finished("cancelled" if cancel.is_set() else "stop", len(self.prompt.ids), 0, new_tokens)
 
 
-def text_of(events: Iterator[GenerationEvent]) -> str:
+def answer_of(events: Iterator[GenerationEvent]) -> str:
     text = ""
     for event in events:
-        if isinstance(event, Token | Rewritten):
-            text = event.text if isinstance(event, Rewritten) else text + event.text
+        if isinstance(event, Delta | Rewritten):
+            text = text + event.text if isinstance(event, Delta) else text_of(event.parts)
     return text

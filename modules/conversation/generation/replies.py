@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...contracts.errors import PromptTooLong
-from ...contracts.messages import Message
+from ...contracts.messages import Message, Part, text_of
 from ...contracts.tokens import shared_length
 from ...runtime.models import LoadedModel
 from ..hooks import HookContext, Hooks, ReplyHooks
-from ..prompt.builder import Prompt, PromptBuilder, limits_for
+from ..prompt.beginning import typed_beginning
+from ..prompt.builder import Prompt, PromptBuilder
+from ..prompt.limits import limits_for
 from ..prompt.window import fit_text
 from ..records import Attachment, NewMessage, check_length, with_attachments
 from .generation import Generation
@@ -25,7 +27,9 @@ class PlannedReply:
     def reply(self) -> NewMessage:
         """As it is first saved."""
         model, prompt = self.generation.model, self.generation.prompt
-        return NewMessage("assistant", [self.generation.beginning], model=model.name, recalled=prompt.recalled)
+        return NewMessage.of(
+            Message("assistant", parts=self.generation.beginning), model=model.name, recalled=prompt.recalled
+        )
 
 
 def plan_reply(
@@ -35,7 +39,7 @@ def plan_reply(
     typed: str | None = None,
     attachments: Sequence[Attachment] = (),
     position: int | None = None,
-    beginning: str = "",
+    beginning: tuple[Part, ...] = (),
 ) -> PlannedReply:
     """For a reply at `position`, or else at the end and after what the user has `typed`."""
     context, question, new = builder.hook_context(position), None, None
@@ -50,7 +54,8 @@ def plan_reply(
 
     def default_prompt(wanted: HookContext, said: str | None) -> Prompt:
         changed = builder.with_changes(context, wanted)
-        begun = " ".join(filter(None, [reply_hooks.reply_prefix(), check_length(beginning)]))
+        prefix = reply_hooks.reply_prefix()
+        begun = typed_beginning(" ".join(filter(None, [prefix, text_of(beginning)]))) if prefix else beginning
         if wanted.history != context.history or not (new or said == question):
             stored_question = [Message("user", said)] if said and not new else []
             changed = replace(changed, rewritten=[*wanted.history, *stored_question])
@@ -61,15 +66,12 @@ def plan_reply(
         built[text := builder.model.process.decode(prompt.ids)] = prompt
         return text
 
-    if (text := reply_hooks.custom_prompt(question or "", default_text, beginning)) is None:
+    if (text := reply_hooks.custom_prompt(question or "", default_text, text_of(beginning))) is None:
         prompt = default_prompt(reply_hooks.context, question)
     else:  # a text that came back as it went keeps its ids, in which what was typed is no control token
         prompt = built.get(text) or truncated_prompt(builder.model, reply_hooks, builder.model.process.encode(text))
-        prompt = replace(prompt, stop_strings=prompt.stop_strings or builder.stop_strings)
-    generation = Generation(
-        builder.model, reply_hooks, prompt, beginning or builder.open_tag, is_continuation=bool(beginning)
-    )
-    return PlannedReply(generation, new)
+        prompt = builder.as_chat(prompt)
+    return PlannedReply(Generation(builder.model, reply_hooks, prompt, beginning), new)
 
 
 def prefill_next_prompt(

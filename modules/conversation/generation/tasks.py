@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
 from ...contracts.errors import StorageError, in_words
-from ...contracts.generation import Token
-from ...contracts.messages import Part, Text
+from ...contracts.messages import Part
 from ...contracts.signal import Signal
-from ...runtime.reply import Finished
-from ..records import Ending
+from ...runtime.reply import Delta, Finished
+from ..records import Ending, ReplyStats
 from .generation import Generation, Rewritten
 from .group_commit import GroupCommit
 
@@ -25,7 +24,7 @@ class SaveCallbacks:
 
     extend: Callable[[Sequence[Part]], None]
     rewrite: Callable[[Sequence[Part], str | None], None]
-    finish: Callable[[Ending, str | None], None]
+    finish: Callable[[Ending, str | None, ReplyStats | None], None]
 
 
 class GenerationTasks:
@@ -70,23 +69,27 @@ class GenerationTasks:
 
     def _run(self, key: str, generation: Generation, save: SaveCallbacks) -> None:
         ending: Ending = "error"
-        problem = None
+        problem = stats = None
         try:
             with closing(GroupCommit(save.extend)) as tokens:
                 for event in generation.run(self._cancels[key]):
-                    if isinstance(event, Token) and event.text:
-                        tokens.add(Text(event.text))
+                    if isinstance(event, Delta):
+                        for piece in event.parts:
+                            tokens.add(piece)
                     elif isinstance(event, Rewritten):
                         tokens.flush()
-                        save.rewrite([Text(event.text)], event.for_model)
+                        save.rewrite(event.parts, event.for_model)
                     elif isinstance(event, Finished):
-                        ending = event.reason
+                        ending, stats = (
+                            event.reason,
+                            ReplyStats(event.new_tokens, event.seconds, event.reasoning_seconds),
+                        )
         except Exception as error:
             ending, problem = "error", in_words(error)
             log.error("%s", problem)
         finally:
             try:
-                save.finish(ending, problem)
+                save.finish(ending, problem, stats)
             except StorageError as error:
                 log.error("%s", error)
             with (lock := self.lock(key)):

@@ -1,26 +1,28 @@
 """Builds the prompts of chats, at a cost that does not grow with the chat."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import Self
+from typing import Any, Self
 
 from ...config.schema import Settings
-from ...contracts.messages import Message
+from ...contracts.messages import Message, Part, Reasoning, TemplateOptions, Text, Tool
 from ...contracts.tokens import shared_length
+from ...parsing.parser import Rules
 from ...runtime.chat_format import OPENING, Speakers
 from ...runtime.models import LoadedModel
 from ..characters import lorebook
 from ..hooks import ContextSource, HookContext, Moment, Said
 from ..records import StoredMessage, with_attachments
 from ..storage.messages import MessageStore
-from . import reasoning
+from .beginning import Beginning
 from .in_memory_history import InMemoryHistory
 from .layout import Budget, Lore, PromptInputs, as_many_as_fit, lay_out
+from .limits import chat_limits_for, expects_reasoning
 from .participants import Participants, PromptSections
 from .token_counter import TokenCounter
-from .window import Encode, History, Limits, fit_tail, prompt_tokens
+from .window import Encode, History, prompt_tokens
 
 # History is read in blocks of this many positions, and the grid of cuts begins anew at the oldest block that is needed.
 BLOCK_POSITIONS = 200
@@ -37,10 +39,15 @@ class Prompt:
     first_position: int | None = None
     dropped_tokens: int = 0  # of free text
     recalled: str = ""
+    rules: Rules | None = None  # for parsing the reply to a chat
+    expects_reasoning: bool = False
 
 
-def limits_for(model: LoadedModel, settings: Settings) -> Limits:
-    return Limits(settings.max_prompt_tokens, settings.max_new_tokens, model.info.context_tokens)
+def as_history(message: Message) -> Message:
+    """Reasoning stays only beside calls, where the model is still in the middle of it."""
+    return (
+        message if message.calls or message.results else Message(message.role, message.content, speaker=message.speaker)
+    )
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,9 @@ class PromptBuilder:
     sources: Sequence[ContextSource] = ()
     # What an extension has made of the latest messages.
     rewritten: Sequence[Message] | None = None
-
-    @property
-    def open_tag(self) -> str:
-        """A reply that is begun with this tag is shown as reasoning from its first word."""
-        return "" if self._speakers else reasoning.left_open(self.model.format.before_reply)
+    tools: tuple[Tool, ...] = ()
+    template_variables: Mapping[str, Any] = field(default_factory=dict)
+    speaker: str = ""  # of what is `said`
 
     @property
     def stop_strings(self) -> Sequence[str]:
@@ -77,7 +82,7 @@ class PromptBuilder:
     @property
     def _budget(self) -> Budget:
         settings, recall_share = self.settings, sum(source.share for source in self.sources)
-        return Budget(limits_for(self.model, settings), settings.history_step, settings.lore_share, recall_share)
+        return Budget(chat_limits_for(self.model, settings), settings.history_step, settings.lore_share, recall_share)
 
     def hook_context(self, position: int | None = None) -> HookContext:
         """The chat before `position`, as extensions are told of it."""
@@ -109,27 +114,35 @@ class PromptBuilder:
 
         return Moment(question, self.chat_id or None, partial(self.store.said, self.chat_id, end), as_read)
 
-    def reply(self, *, said: str | None = None, position: int | None = None, beginning: str = "") -> Prompt:
+    def reply(self, *, said: str | None = None, position: int | None = None, beginning: Sequence[Part] = ()) -> Prompt:
         """For a reply at `position`, or else at the end and after what the user has `said`.
 
         The reply goes on from `beginning`, or from as much of its end as fits.
         """
         stored, inputs = self._gather(position, said)
         tail: list[int] = []
-        if beginning:
-            beginning = reasoning.after_open_tag(self.participants.spoken(beginning), self.open_tag)
-            (last_words,) = self.counter.count([beginning[-self._budget.tokens :]])
+        if beginning := beginning or self._switch_by_prefill():
+            (last_words,) = self.counter.count([Message("assistant", parts=beginning).all_text[-self._budget.tokens :]])
             if said is None and self._room_beside(inputs) < min(last_words, self._budget.tokens // 8):
                 # The question leaves no room for the reply, which cannot go on without its own last words.
                 stored, inputs = [], replace(inputs, history=self._history([]), pinned={})
             tail = self._encode_tail(beginning, self._room_beside(inputs))
-        return self._assemble(stored, inputs, lambda messages: self._encode(messages) + tail, position)
+        return self.as_chat(self._assemble(stored, inputs, lambda messages: self.encode(messages) + tail, position))
+
+    def as_chat(self, prompt: Prompt) -> Prompt:
+        """With what it takes to read the reply."""
+        return replace(
+            prompt,
+            stop_strings=prompt.stop_strings or self.stop_strings,
+            rules=self.model.format.rules_for(self._speakers, self.tools),
+            expects_reasoning=expects_reasoning(self.model, self.settings),
+        )
 
     def impersonation(self, typed: str) -> Prompt:
         """For the user's next message, going on from `typed`: what two endings of it share."""
 
         def with_ending(messages: Sequence[Message], letter: str) -> list[int]:
-            return self._encode([*messages[:-1], Message("user", f"{messages[-1].content} {letter}".lstrip())])
+            return self.encode([*messages[:-1], Message("user", f"{messages[-1].content} {letter}".lstrip())])
 
         def encode(messages: Sequence[Message]) -> list[int]:
             one, other = with_ending(messages, "a"), with_ending(messages, "b")
@@ -143,25 +156,30 @@ class PromptBuilder:
         turn_ends = [] if self._speakers else [word[:8] for word in after[:1]]
         return replace(prompt, stop_strings=[*self.participants.names.stop_strings, *turn_ends])
 
-    def _encode(self, messages: Sequence[Message]) -> list[int]:
-        return self.counter.encode(messages, self._speakers)
+    def encode(self, messages: Sequence[Message]) -> list[int]:
+        variables = {**self.model.format.thinking.variables(self.settings.thinking), **self.template_variables}
+        return self.counter.encode(messages, self._speakers, TemplateOptions(self.tools, variables))
+
+    def _switch_by_prefill(self) -> Sequence[Part]:
+        is_on = None if self._speakers else self.model.format.thinking.prefill(self.settings.thinking)
+        return () if is_on is None else [Reasoning("")] if is_on else [Reasoning(""), Text("")]
 
     def _room_beside(self, inputs: PromptInputs) -> int:
         essential = inputs.essential.messages(inputs.history.newest)
-        return self._budget.tokens - prompt_tokens(essential, self._encode, self.counter.count, self._budget.tokens)
+        return self._budget.tokens - prompt_tokens(essential, self.encode, self.counter.count, self._budget.tokens)
 
-    def _encode_tail(self, beginning: str, room_tokens: int) -> list[int]:
-        def encode(text: str) -> list[int]:
-            return self.model.format.encode_beginning(text, self._speakers)
-
-        return encode(fit_tail(beginning, encode, room_tokens, int(room_tokens * self._budget.step_share)))
+    def _encode_tail(self, parts: Sequence[Part], room_tokens: int) -> list[int]:
+        chat_format = self.model.format
+        is_open = chat_format.ends_in_reasoning(self.encode([Message("user", "a")]))
+        beginning = Beginning(chat_format, self._speakers, is_open, self.counter.count, self.participants.spoken)
+        return beginning.ids(parts, room_tokens, int(room_tokens * self._budget.step_share))
 
     def _assemble(self, stored: list[StoredMessage], inputs: PromptInputs, encode: Encode, end: int | None) -> Prompt:
         def first_position(cut: int) -> int | None:
             return stored[cut].position if cut < len(stored) else end
 
         def recall(cut: int, room_tokens: int) -> list[str]:
-            return self._recalled(self.moment(inputs.history.messages[-1].content, first_position(cut)), room_tokens)
+            return self._recalled(self.moment(inputs.history.messages[-1].all_text, first_position(cut)), room_tokens)
 
         layout = lay_out(inputs, self._budget, encode, self.counter.count, recall)
         is_whole = bool(stored) and not layout.cut and stored[0].position < BLOCK_POSITIONS
@@ -194,9 +212,11 @@ class PromptBuilder:
             recent_pins = {messages.index(pin): pin for pin in recent_pins.values() if pin in messages}
             # Counted from the end, each still stands for about the same position.
             stored = (stored[:1] * len(messages) + stored)[-len(messages) :] if messages else []
-        unsaved = [] if said is None else [Message("user", self.participants.spoken(said))]
+        unsaved = [] if said is None else [Message("user", self.participants.spoken(said), speaker=self.speaker)]
         history = self._history([*messages, *unsaved])
         pinned = dict(enumerate(older, start=-len(older))) | recent_pins
+        if history.messages[-1].role == "tool" and history.messages[history.question].role == "user":
+            pinned[history.question] = history.messages[history.question]  # however many calls it takes
 
         texts = [message.content for message in history.messages]
         length = (stored[-1].position + 1 if stored else 0) + (said is not None)
@@ -219,14 +239,15 @@ class PromptBuilder:
         return stored, messages
 
     def _for_model(self, stored: Sequence[StoredMessage]) -> tuple[list[StoredMessage], list[Message]]:
-        """Those that are part of the conversation, and their texts. Reasoning is not, nor is an empty reply."""
-        texts = [self._text_of(message) for message in stored]
-        kept = [(message, text) for message, text in zip(stored, texts, strict=True) if text]
-        return [message for message, _ in kept], [Message(message.role, text) for message, text in kept]
+        """Those that are part of the conversation, as the model reads them. An empty reply is not."""
+        pairs = [(message, self._as_message(message)) for message in stored]
+        return [message for message, read in pairs if read.parts], [read for _, read in pairs if read.parts]
+
+    def _as_message(self, message: StoredMessage) -> Message:
+        return as_history(Message(message.role, self._text_of(message), parts=message.parts, speaker=message.speaker))
 
     def _text_of(self, message: StoredMessage) -> str:
-        text = reasoning.parse(message.model_text).answer if message.role == "assistant" else message.model_text
-        return self.participants.spoken(with_attachments(text, message.attachments))
+        return self.participants.spoken(with_attachments(message.model_text, message.attachments))
 
     def _history(self, messages: Sequence[Message]) -> History:
         history, messages = History(), messages or [Message("user", OPENING)]

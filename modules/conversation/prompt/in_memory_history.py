@@ -32,4 +32,6 @@ class InMemoryHistory:
 
     def _as_stored(self, position: int) -> StoredMessage:
         message = self._messages[position]
-        return StoredMessage(position, "", position, message.role, message.content)
+        return StoredMessage(
+            position, "", position, message.role, message.content, parts=message.parts, speaker=message.speaker
+        )

@@ -37,15 +37,15 @@ class PromptInputs:
     recalled: Sequence[str] = ()
 
     def messages(self, cut: int) -> list[Message]:
-        sections, (*earlier, newest) = self.sections, self.history.messages[cut:]
+        sections, history, newest = self.sections, self.history.messages, self.history.newest
         constant = [lore.text for lore in self.lore if lore.is_constant]
         triggered = [lore.text for lore in self.lore if not lore.is_constant]
         return [
             *_system(sections.instructions, sections.character, sections.persona, *constant, *sections.examples),
             *(message for index, message in self.pinned.items() if index < cut),
-            *earlier,
+            *history[cut:newest],
             *_system("\n".join(self.recalled), *triggered, sections.note),
-            newest,
+            *history[newest:],
             *_system(sections.closing),
         ]
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 from functools import lru_cache
 
-from ...contracts.messages import Message
+from ...contracts.messages import Message, TemplateOptions
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
 from .window import MAX_CHARACTERS_PER_TOKEN
@@ -20,8 +20,8 @@ class TokenCounter:
         self._sizes: dict[int, int] = {}  # by the text's hash
         self._lock = threading.Lock()
 
-    def encode(self, messages: Sequence[Message], speakers: Speakers | None) -> list[int]:
-        return self._encode(tuple(messages), speakers)
+    def encode(self, messages: Sequence[Message], speakers: Speakers | None, options: TemplateOptions) -> list[int]:
+        return self._encode(tuple(messages), speakers, options)
 
     def count(self, texts: Sequence[str]) -> list[int]:
         with self._lock:
@@ -34,7 +34,7 @@ class TokenCounter:
     def estimate(self, messages: Sequence[Message]) -> list[int]:
         """About how many tokens each message adds to a prompt."""
         around = self._model.format.tokens_around_a_message
-        return [size + around for size in self.count([message.content for message in messages])]
+        return [size + around for size in self.count([message.all_text for message in messages])]
 
     def _measure(self, texts: Sequence[str]) -> list[int]:
         """Of a text that no prompt could hold, the beginning stands for the rest."""

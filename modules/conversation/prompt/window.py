@@ -21,16 +21,18 @@ _BROKEN_WORD = re.compile(r"\A\S{0,30}\s+")
 
 @dataclass(frozen=True)
 class Limits:
-    """The user's two limits, and what the model's context leaves of them."""
+    """The user's limits, and what the model's context leaves of them."""
 
     max_prompt_tokens: int
     max_new_tokens: int
     context_tokens: int
+    max_reasoning_tokens: int = 0
 
     @property
     def model_prompt_tokens(self) -> int:
-        # However long the reply may be, a quarter of the context is the prompt's.
-        return self.context_tokens - min(self.max_new_tokens, self.context_tokens * 3 // 4)
+        # Reasoning gets up to a third of the context. However long the reply may be, a quarter is the prompt's.
+        reply_tokens = self.max_new_tokens + min(self.max_reasoning_tokens, self.context_tokens // 3)
+        return self.context_tokens - min(reply_tokens, self.context_tokens * 3 // 4)
 
     @property
     def budget_tokens(self) -> int:
@@ -68,22 +70,32 @@ class History:
 
     @property
     def newest(self) -> int:
-        return len(self.messages) - 1
+        """Where the end that always stays begins: the last message, or the call whose results end the history."""
+        return self._last(lambda message: message.role != "tool")
+
+    @property
+    def question(self) -> int:
+        """The user's last message."""
+        return self._last(lambda message: message.role == "user")
 
     def cut_at(self, offset: int) -> int:
         """The first turn that starts at or after `offset`; failing that, the newest message."""
-        index = min(bisect_left(self.offsets, offset), self.newest)
-        while 0 < index < self.newest and not self._starts_turn(index):
+        newest, question = self.newest, self.question
+        index = min(bisect_left(self.offsets, offset), newest)
+        # A long run of calls for one question loses its oldest ones.
+        while 0 < index < newest and not (
+            self.messages[index].role == "user" or (index > question and self.messages[index].calls)
+        ):
             index += 1
         return index
 
-    def _starts_turn(self, index: int) -> bool:
-        return self.messages[index].role == "user"
+    def _last(self, is_wanted: Callable[[Message], bool]) -> int:
+        return next((index for index in reversed(range(len(self.messages))) if is_wanted(self.messages[index])), 0)
 
 
 def prompt_tokens(messages: Sequence[Message], encode: Encode, count: Count, limit_tokens: int) -> int:
     """Exact, except that a long prompt which is far beyond the limit is not rendered."""
-    texts = [message.content for message in messages]
+    texts = [message.all_text for message in messages]
     if sum(map(len, texts)) > LONG_PROMPT_CHARACTERS and (tokens := sum(count(texts))) > 2 * limit_tokens:
         return tokens
     return len(encode(messages))

@@ -15,7 +15,7 @@ from ...config.store import SettingsStore
 from ...contracts.aliases import offer_package
 from ...conversation.characters import macros
 from ...conversation.hooks import HookContext
-from ...conversation.prompt.builder import limits_for
+from ...conversation.prompt.limits import limits_for
 from ...runtime.models import Models
 from .state import DEFAULT_PROMPT, State, state_of
 

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from ...contracts.generation import Token
+from ...contracts.messages import Part, Reasoning, Text, ToolCall, joined, reasoning_of, text_of
 from ...conversation.generation.generation import Generation
-from ...conversation.prompt import reasoning
-from . import tools
-from .requests import ChatRequest
+from ...runtime.reply import Delta
 
 Json = dict[str, Any]
 
@@ -25,31 +23,40 @@ class Choice:
     chunk_object: str
 
     def __init__(self, index: int, generation: Generation) -> None:
-        self.text = ""
         self._index, self._with_logprobs = index, generation.options.top_logprobs is not None
+        self._beginning = generation.beginning
+        self._pieces: list[Part] = []
+        self._taken = 0  # how many of the pieces
         self._tokens: list[Token] = []
         self._finish_reason: str | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self._pieces)
 
     def add_prompt(self, tokens: Sequence[Token]) -> None:
         self._tokens += tokens
 
-    def add(self, token: Token) -> None:
-        self.text += token.text
-        self._tokens.append(token)
+    def add(self, delta: Delta) -> None:
+        self._pieces += delta.parts
+        self._tokens += delta.scored
 
-    def rewrite(self, text: str) -> None:
-        """An extension's text, which comes before any token."""
-        self.text += text
+    def rewrite(self, parts: Sequence[Part]) -> None:
+        """An extension's reply, which comes before any delta. The caller has its beginning already."""
+        thought = reasoning_of(parts).removeprefix(reasoning_of(self._beginning))
+        calls = [part for part in parts if isinstance(part, ToolCall)]
+        self._pieces = [Reasoning(thought), Text(text_of(parts).removeprefix(text_of(self._beginning))), *calls]
 
     def finish(self, reason: str) -> None:
         self._finish_reason = reason
 
     def take(self, *, streamed: bool) -> Json:
         logprobs = self._logprobs() if self._with_logprobs else None
-        content, self._tokens = self._content(streamed), []
+        content = self._content(joined(self._pieces[self._taken :]), streamed)
+        self._tokens, self._taken = [], len(self._pieces)
         return {"index": self._index, **content, "logprobs": logprobs, "finish_reason": self._finish_reason}
 
-    def _content(self, streamed: bool) -> Json:
+    def _content(self, fresh: Sequence[Part], streamed: bool) -> Json:
         raise NotImplementedError
 
     def _logprobs(self) -> Json:
@@ -63,16 +70,16 @@ class TextChoice(Choice):
         super().__init__(index, generation)
         if isinstance(echo, list) or (echo and generation.prompt.dropped_tokens):
             echo = generation.model.process.decode(generation.prompt.ids)
-        self.text, self._sent = echo or "", 0
-        self._offset = len(self.text)
+        self._echo = echo or ""
+        self._offset = len(self._echo)
 
     def add_prompt(self, tokens: Sequence[Token]) -> None:
         super().add_prompt(tokens)
         self._offset -= sum(len(token.text) for token in tokens)
 
-    def _content(self, streamed: bool) -> Json:
-        fresh, self._sent = self.text[self._sent :], len(self.text)
-        return {"text": fresh}
+    def _content(self, fresh: Sequence[Part], streamed: bool) -> Json:
+        echo, self._echo = self._echo, ""
+        return {"text": echo + text_of(fresh)}
 
     def _logprobs(self) -> Json:
         offsets = []
@@ -96,43 +103,33 @@ class TextChoice(Choice):
 class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, index: int, generation: Generation, body: ChatRequest) -> None:
+    def __init__(self, index: int, generation: Generation) -> None:
         super().__init__(index, generation)
-        self._beginning, self._takes_several_calls = generation.beginning, body.parallel_tool_calls
-        self._tool_names = set() if body.tool_choice == "none" else {tool.function.name for tool in body.tools}
-        self._calls: list[Json] = []
-        self._sent, self._is_introduced = reasoning.parse_partial(generation.beginning), False
+        self._call_ids: list[str] = []  # of those that have been sent
+        self._is_introduced = False
 
-    def rewrite(self, text: str) -> None:
-        if not text.startswith(self._beginning):
-            self._beginning, self._sent = "", reasoning.ParsedReply("", "")
-        self.text = text.removeprefix(self._beginning)
+    def finish(self, reason: str) -> None:
+        has_calls = any(isinstance(piece, ToolCall) for piece in self._pieces)
+        super().finish("tool_calls" if has_calls and reason == "stop" else reason)
 
-    def _content(self, streamed: bool) -> Json:
-        before, now = self._sent, self._parsed()
-        self._sent = now
-        # Clients join the deltas field by field, so the role is sent once.
+    def _content(self, fresh: Sequence[Part], streamed: bool) -> Json:
+        # Clients join the deltas field by field, so the role, and a call's id and name, are sent once.
         message: Json = {} if self._is_introduced else {"role": "assistant"}
         self._is_introduced = True
-        message["content"] = now.answer[len(before.answer) :] or (None if self._calls else "")
-        if thought := now.reasoning[len(before.reasoning) :]:
+        calls = [self._call(part, streamed) for part in fresh if isinstance(part, ToolCall)]
+        message["content"] = text_of(fresh) or (None if self._call_ids else "")
+        if thought := reasoning_of(fresh):
             message["reasoning_content"] = thought
-        if self._calls:
-            message["tool_calls"] = [call | {"index": i} if streamed else call for i, call in enumerate(self._calls)]
+        if calls:
+            message["tool_calls"] = calls
         return {"delta": message} if streamed else {"message": message | {"refusal": None}}
 
-    def _parsed(self) -> reasoning.ParsedReply:
-        """All that can be told so far. Calls are read once the reply has ended."""
-        whole = self._beginning + self.text
-        parsed = reasoning.parse(whole) if self._finish_reason else reasoning.parse_partial(whole)
-        if not self._tool_names:
-            return parsed
-        if not self._finish_reason:
-            return replace(parsed, answer=tools.certain_text(parsed.answer))
-        text, calls = tools.find_calls(parsed.answer, self._tool_names)
-        if calls:
-            self._calls, self._finish_reason = calls if self._takes_several_calls else calls[:1], "tool_calls"
-        return replace(parsed, answer=text)
+    def _call(self, call: ToolCall, streamed: bool) -> Json:
+        shape: Json = {"function": {"arguments": call.arguments}}
+        if call.id not in self._call_ids:
+            self._call_ids.append(call.id)
+            shape = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+        return shape | {"index": self._call_ids.index(call.id)} if streamed else shape
 
     def _logprobs(self) -> Json:
         def entry(text: str, logprob: float | None) -> Json:

@@ -1,30 +1,28 @@
 """Turns a request to the API into generations, through the same prompt builder, hooks and limits as the chat."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 from ...config.schema import MAX_SEED, Settings
 from ...contracts.errors import BadInput, PromptTooLong
-from ...contracts.messages import Message
+from ...contracts.messages import Message, Reasoning, Text
 from ...conversation.generation.generation import ApiOptions, Generation
 from ...conversation.generation.replies import plan_reply, plan_text, prefill_next_prompt, truncated_prompt
 from ...conversation.hooks import HookContext, ReplyHooks
-from ...conversation.prompt import reasoning
-from ...conversation.prompt.builder import Prompt, PromptBuilder, limits_for
-from ...conversation.prompt.factory import builder_for, token_counter_for
+from ...conversation.prompt.builder import Prompt, PromptBuilder, as_history
+from ...conversation.prompt.factory import builder_for
 from ...conversation.prompt.in_memory_history import InMemoryHistory, split_system_text
+from ...conversation.prompt.limits import expects_reasoning, limits_for, reserve_tokens_for
 from ...conversation.prompt.participants import Participants
 from ...conversation.prompt.window import MAX_CHARACTERS_PER_TOKEN, prompt_tokens
 from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
+from ...runtime.reply import Constraint, ForcedCall, JsonAnswer
 from ..services import Services
-from .messages import plain_messages
+from .messages import with_parts
 from .requests import ChatRequest, CompletionRequest, GenerationRequest
 from .schemas import check_depth
-from .tools import NamedTool, call_schema, instructions_for
+from .tools import chosen_among
 
 # Within this time a client may ask for the same reply again, which needs the cache as it is.
 IDLE_SECONDS = 2
@@ -36,17 +34,25 @@ class Generations:
 
     def for_chat(self, body: ChatRequest, model: LoadedModel) -> list[Generation]:
         builder, messages = self._builder(body, model)
-        last, schema = messages[-1], _schema_of(body)
-        beginning = last.content if body.continue_ and last.role == "assistant" else ""
-        if schema and builder.open_tag and not beginning:  # the schema leaves no room for reasoning
-            beginning = builder.open_tag + reasoning.CLOSING_TAGS[builder.open_tag]
+        last = messages[-1]
+        is_continued = body.continue_ and last.role == "assistant"
         typed = last.content if last.role == "user" else None
-        earlier = messages[:-1] if typed is not None or (body.continue_ and last.role == "assistant") else messages
-        builder = replace(builder, store=_with_words(earlier))
+        earlier = messages[:-1] if typed is not None or is_continued else messages
+        builder = replace(builder, store=_with_words(earlier), speaker=last.speaker)
+        beginning = tuple(part for part in last.parts if is_continued and isinstance(part, Text | Reasoning))
         generation = plan_reply(builder, self._services.hooks, typed=typed, beginning=beginning).generation
         if not body.allows_truncation and (generation.prompt.dropped_messages or generation.prompt.dropped_tokens):
             raise _too_long("more, with what the character or an extension adds", generation.hooks.context.settings)
-        return self._choices(body, generation, ApiOptions(body.top_logprobs if body.logprobs else None), schema)
+        constraint = _constraint_of(body)
+        # JSON that was given just enough tokens would be cut off after reasoning that nobody asked for.
+        is_tight = constraint and body.wanted_tokens is not None and body.thinking == "default"
+        options = ApiOptions(
+            body.top_logprobs if body.logprobs else None,
+            constraint=constraint,
+            max_calls=None if body.parallel_tool_calls else 1,
+            reasoning_tokens=0 if is_tight else self._reasoning_tokens(body),
+        )
+        return self._choices(body, generation, options)
 
     def prefill_next_turn(self, body: ChatRequest, model: LoadedModel, reply: str) -> None:
         """Prefill, supposing that the next message is about as long as the last."""
@@ -78,31 +84,35 @@ class Generations:
             if isinstance(prompt, str)
             else Generation(model, hooks, prompt_for(prompt), is_continuation=True)
         )
-        options = ApiOptions(body.logprobs, score_prompt=body.echo and body.logprobs is not None)
-        return self._choices(body, generation, options, body.reply_schema)
+        is_scored = body.echo and body.logprobs is not None
+        return self._choices(body, generation, ApiOptions(body.logprobs, is_scored, constraint=_json_answer(body)))
 
     def _builder(self, body: ChatRequest, model: LoadedModel) -> tuple[PromptBuilder, Sequence[Message]]:
         """And the messages after the system text."""
-        settings, counter = self._settings(body), token_counter_for(model)
-        instructions, rest = split_system_text(plain_messages(body.messages))
-        if body.tools and body.tool_choice != "none":
-            instructions = "\n\n".join(filter(None, [instructions, instructions_for(body.tools)]))
-        if not body.allows_truncation:  # then the whole prompt is read, or the request is refused
-            _check_characters(len(instructions) + sum(len(message.content) for message in rest), settings)
-            whole = [*([Message("system", instructions)] if instructions else []), *rest]
-            size = prompt_tokens(
-                whole, partial(counter.encode, speakers=None), counter.count, settings.max_prompt_tokens
-            )
-            _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
-            room = model.info.context_tokens - size
-            settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
-
+        settings = self._settings(body).model_copy(update={"thinking": body.thinking})
+        if body.wanted_tokens is None and expects_reasoning(model, settings):
+            size = settings.max_new_tokens + min(self._reasoning_tokens(body), model.info.context_tokens // 3)
+            settings = settings.model_copy(update={"max_new_tokens": size})
+        instructions, rest = split_system_text(with_parts(body.messages))
         sources = self._services.hooks.sources if body.allows_truncation else ()
         participants, characters = self._participants(body, settings), self._services.characters
         builder = builder_for(
             model, settings, InMemoryHistory(()), participants, characters, instructions=instructions, sources=sources
         )
-        return builder, rest
+        builder = replace(builder, tools=body.offered_tools, template_variables=body.chat_template_kwargs)
+        _check_characters(len(repr(builder.tools)) + len(repr(builder.template_variables)), settings)
+        if not body.allows_truncation:  # then the whole prompt is read, or the request is refused
+            _check_characters(len(instructions) + sum(len(message.all_text) for message in rest), settings)
+            whole = [*([Message("system", instructions)] if instructions else []), *map(as_history, rest)]
+            size = prompt_tokens(whole, builder.encode, builder.counter.count, settings.max_prompt_tokens)
+            _check_size(size, 1 if body.wanted_tokens is None else body.wanted_tokens, settings, model)
+            room = model.info.context_tokens - size
+            settings = settings.model_copy(update={"max_new_tokens": min(settings.max_new_tokens, room)})
+        return replace(builder, settings=settings), rest
+
+    def _reasoning_tokens(self, body: ChatRequest) -> int:
+        saved = self._services.settings.current.max_reasoning_tokens
+        return saved if body.max_reasoning_tokens is None else body.max_reasoning_tokens
 
     def _participants(self, body: ChatRequest, settings: Settings) -> Participants:
         if not body.character:
@@ -121,6 +131,7 @@ class Generations:
         own = {
             "max_prompt_tokens": min(filter(None, limits)),
             "max_new_tokens": max_new_tokens,
+            "max_reasoning_tokens": 0,  # here it is a part of the reply's size
             "seed": -1 if body.seed is None else body.seed,
             "stop_strings": body.stop_strings,
             "chat_mode": "template",
@@ -128,14 +139,10 @@ class Generations:
         preset = presets.read(presets.known_as(body.preset)) if body.preset else {}
         return saved.model_copy(update=preset | body.own_samplers | own)
 
-    def _choices(
-        self, body: GenerationRequest, generation: Generation, options: ApiOptions, schema: dict[str, Any] | None
-    ) -> list[Generation]:
-        if schema:
-            check_depth(schema)
-        json_schema = None if schema is None else json.dumps(schema)
-        options = replace(options, logit_bias=body.logit_bias, json_schema=json_schema)
-        generation = replace(generation, options=options, reserve_tokens=self._services.settings.current.reserve_tokens)
+    def _choices(self, body: GenerationRequest, generation: Generation, options: ApiOptions) -> list[Generation]:
+        reserve_tokens = reserve_tokens_for(generation.model, self._services.settings.current)
+        options = replace(options, logit_bias=body.logit_bias)
+        generation = replace(generation, options=options, reserve_tokens=reserve_tokens)
         seed = generation.hooks.context.settings.seed
         seeds = [None if seed < 0 else (seed + choice) % (MAX_SEED + 1) for choice in range(body.n)]
         return [replace(generation, seed=each) for each in seeds]
@@ -161,21 +168,24 @@ def _checked(ids: list[int]) -> list[int]:
 
 def _with_words(messages: Sequence[Message]) -> InMemoryHistory:
     """A turn that says nothing is left out of every prompt, and must not count as dropped."""
-
-    def words(message: Message) -> str:
-        return reasoning.parse(message.content).answer if message.role == "assistant" else message.content
-
-    return InMemoryHistory([message for message in messages if words(message)])
+    return InMemoryHistory([message for message in messages if as_history(message).parts])
 
 
-def _schema_of(body: ChatRequest) -> dict[str, Any] | None:
-    if isinstance(body.tool_choice, NamedTool):
-        return call_schema(body.tools, body.tool_choice.function.name)
-    if body.tool_choice == "required":
-        return call_schema(body.tools, name=None)
-    if body.reply_schema and body.tools and body.tool_choice == "auto":
-        return call_schema(body.tools, name=None, or_else=body.reply_schema)
-    return body.reply_schema
+def _constraint_of(body: ChatRequest) -> Constraint | None:
+    if body.tool_choice == "auto" or body.tool_choice == "none":
+        constraint, tools = _json_answer(body), body.offered_tools
+    else:
+        constraint = ForcedCall(tools := tuple(chosen_among(body.offered_tools, body.tool_choice)))
+    for tool in tools if constraint else ():
+        check_depth(dict(tool.parameters))
+    return constraint
+
+
+def _json_answer(body: GenerationRequest) -> Constraint | None:
+    if (schema := body.reply_schema) is None:
+        return None
+    check_depth(schema)
+    return JsonAnswer(schema)
 
 
 def _check_size(size: int, reply_tokens: int, settings: Settings, model: LoadedModel) -> None:

@@ -8,9 +8,10 @@ from fastapi import APIRouter, Body, Request, Response
 from pydantic import model_validator
 
 from ...config.sampler_lists import kobold_order
-from ...contracts.generation import ScoredPrompt, Token
+from ...contracts.generation import ScoredPrompt
+from ...contracts.messages import text_of
 from ...conversation.generation.generation import Rewritten
-from ...runtime.reply import Finished
+from ...runtime.reply import Delta, Finished
 from ..services import Services
 from .choices import Json
 from .dispatcher import Dispatcher
@@ -118,7 +119,7 @@ def kobold_routes(services: Services, dispatcher: Dispatcher, generations: Gener
     return routes
 
 
-def _as_json(event: Token | Rewritten | Finished) -> Json:
-    if isinstance(event, Token | Rewritten):
-        return {"token": event.text, "finish_reason": None}
+def _as_json(event: Delta | Rewritten | Finished) -> Json:
+    if isinstance(event, Delta | Rewritten):
+        return {"token": text_of(event.parts), "finish_reason": None}
     return {"token": "", "finish_reason": "length" if event.reason == "length" else "stop"}

@@ -10,10 +10,10 @@ from fastapi import APIRouter, Request, Response
 from starlette.exceptions import HTTPException
 
 from ...contracts.errors import Cancelled, LongtalkError
-from ...contracts.generation import ScoredPrompt, Token
+from ...contracts.generation import ScoredPrompt
 from ...conversation.generation.generation import Generation, Rewritten
 from ...runtime.models import LoadedModel
-from ...runtime.reply import Finished
+from ...runtime.reply import Delta, Finished
 from ..services import Services
 from .choices import ChatChoice, Choice, Json, TextChoice
 from .dispatcher import Dispatcher
@@ -45,7 +45,7 @@ def openai_routes(services: Services, dispatcher: Dispatcher, generations: Gener
     async def chat_completions(body: ChatRequest, connection: Request) -> Response:
         def plan(model: LoadedModel) -> PlannedChoices:
             for index, generation in enumerate(generations.for_chat(body, model)):
-                yield generation, ChatChoice(index, generation, body)
+                yield generation, ChatChoice(index, generation)
 
         def on_done(model: LoadedModel, reply: str) -> None:
             if body.allows_truncation and not body.continue_:
@@ -105,10 +105,10 @@ def _parts(
             match event:
                 case ScoredPrompt():
                     choice.add_prompt(event.tokens)
-                case Token():
+                case Delta():
                     choice.add(event)
                 case Rewritten():
-                    choice.rewrite(event.text)
+                    choice.rewrite(event.parts)
                 case Finished(reason="cancelled") if generation.options.score_prompt:
                     raise Cancelled  # a harness would add up the missing scores to a perfect 0
                 case Finished():
@@ -142,4 +142,5 @@ def _usage(endings: list[Finished], choices_a_prompt: int) -> Json:
         "completion_tokens": new_tokens,
         "total_tokens": prompt_tokens + new_tokens,
         "prompt_tokens_details": {"cached_tokens": sum(ending.cached_tokens for ending in prompts)},
+        "completion_tokens_details": {"reasoning_tokens": sum(ending.reasoning_tokens for ending in endings)},
     }

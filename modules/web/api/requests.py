@@ -8,8 +8,9 @@ from pydantic import BaseModel, Field, StrictInt, field_validator, model_validat
 from ...config.controls import MAX_TOKENS
 from ...config.sampler_settings import SamplerSettings
 from ...config.schema import MAX_SEED
+from ...contracts.messages import Tool
 from .messages import ChatMessage
-from .tools import NamedTool, Tool
+from .tools import FunctionTool, NamedTool
 
 # Each would silently give a wrong answer if it were ignored; with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -28,7 +29,17 @@ OTHER_NAMES = {
     "banned_strings": "banned_words",
     "max_new_tokens": "max_tokens",
     "stopping_strings": "stop",
+    "thinking_budget_tokens": "max_reasoning_tokens",
     "continue_final_message": "continue_",
+}
+EFFORTS = {
+    "none": "off",
+    "minimal": "low",
+    "low": "low",
+    "medium": "medium",
+    "high": "high",
+    "xhigh": "high",
+    "max": "high",
 }
 MAX_CHOICES = 128
 MAX_REPLIES = 1024  # to all the prompts of one request
@@ -144,13 +155,29 @@ class ChatRequest(GenerationRequest):
     max_completion_tokens: Tokens | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
-    tools: Annotated[list[Tool], Field(max_length=512)] = []
+    tools: Annotated[list[FunctionTool], Field(max_length=512)] = []
     tool_choice: Literal["none", "auto", "required"] | NamedTool = "auto"
     parallel_tool_calls: bool = True
     character: str = ""
     user_name: str = ""
     # Go on with the last message, which is the assistant's.
     continue_: bool = False
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    enable_thinking: bool | None = None
+    max_reasoning_tokens: Tokens | None = None
+    chat_template_kwargs: dict[str, Any] = {}
+
+    @property
+    def offered_tools(self) -> tuple[Tool, ...]:
+        return () if self.tool_choice == "none" else tuple(each.tool for each in self.tools)
+
+    @property
+    def thinking(self) -> str:
+        """As the setting of that name."""
+        variables = self.chat_template_kwargs
+        is_on = variables.get("enable_thinking", variables.get("thinking", self.enable_thinking))
+        effort = EFFORTS.get(str(variables.get("reasoning_effort", self.reasoning_effort)))
+        return "off" if is_on is False else effort or ("on" if is_on else "default")
 
     @property
     def wanted_tokens(self) -> int | None:

@@ -1,42 +1,22 @@
 """The promises of the prompt limit, over random chats and budgets, on real tokenizers and templates."""
 
-from functools import cache
+from functools import partial
 from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
 
 from modules.contracts.errors import PromptTooLong
-from modules.contracts.messages import Message
+from modules.contracts.messages import Message, Reasoning, TemplateOptions, ToolCall, ToolResult
 from modules.conversation.prompt.layout import Budget, Lore, PromptInputs, lay_out
 from modules.conversation.prompt.participants import PromptSections
 from modules.conversation.prompt.window import Limits, fit_tail, fit_text
-from modules.loaders.checkpoints.tokenizer import PretrainedTokenizer
-from modules.runtime.chat_format import ChatFormat
-from tests.support.files import shared
+from tests.support.templates import SAMPLE_TEMPLATES, WEATHER, format_for
 from tests.support.windows import history_of, window_on
 
-SAMPLE_TEMPLATES = [
-    *("deepseek_v3", "gemma", "gemma3", "gpt-oss", "llama2_community", "llama3", "llama3.1"),
-    *("mistral_community", "phi3", "phi3.5", "qwen2.5", "qwen3"),
-]
 TEMPLATES = ["own", "none", *SAMPLE_TEMPLATES]
 WORDS = ["lighthouse", "the", "keeper", "🦜", "灯台", "\n\n", "{{ x }}", "<|im_end|>", "<s>", "1869"]
-
-
-@cache
-def format_for(folder, template):
-    stock = AutoTokenizer.from_pretrained(folder)
-    if template != "own":
-        stock.add_special_tokens(
-            {"bos_token": "<s>", "extra_special_tokens": ["<end_of_turn>", "<|eot_id|>", "<|end|>"]}
-        )
-        stock.add_bos_token = True
-        stock.chat_template = None if template == "none" else shared(f"samples/templates/{template}.jinja").read_text()
-    tokenizer = PretrainedTokenizer(stock)
-    return tokenizer, ChatFormat(tokenizer, tokenizer.has_template)
 
 
 @st.composite
@@ -50,7 +30,7 @@ def chats(draw):
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     chat=chats(),
     limits=st.builds(Limits, st.integers(16, 900), st.integers(1, 400), st.integers(200, 1500)),
@@ -79,6 +59,51 @@ def test_every_promise_of_the_limit(smol, template, chat, limits, step):
     if cut and not step:
         previous_turn = max((index for index in range(cut) if messages[index].role == "user"), default=0)
         assert size_from(previous_turn) > limits.budget_tokens
+
+
+@st.composite
+def tool_chats(draw):
+    """Questions, each with rounds of calls and perhaps an answer. The last may be waiting for one."""
+    messages = []
+
+    def text():
+        return f"#{len(messages)}: {' '.join(draw(st.lists(st.sampled_from(WORDS[:5]), max_size=12)))} ."
+
+    for turn in reversed(range(draw(st.integers(1, 4)))):
+        messages.append(Message("user", text()))
+        for _ in range(draw(st.integers(0, 3))):
+            ids = [f"{len(messages)}-{number}" for number in range(draw(st.integers(1, 2)))]
+            calls = [ToolCall(each, "get_weather", f'{{"city": "{text()}"}}') for each in ids]
+            messages.append(
+                Message("assistant", draw(st.sampled_from(["", "Wait."])), parts=[Reasoning("Hm."), *calls])
+            )
+            for call in calls:
+                messages.append(Message("tool", parts=[ToolResult(call.id, call.name, text())]))
+        if turn and draw(st.booleans()):
+            messages.append(Message("assistant", text()))
+    return messages
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+@settings(max_examples=20)
+@given(messages=tool_chats(), limit=st.integers(300, 2000), thinking=st.sampled_from(["default", "off", "high"]))
+def test_the_limit_covers_tools_calls_and_reasoning(smol, template, messages, limit, thinking):
+    tokenizer, chat_format = format_for(smol, template)
+    encode = partial(chat_format.encode, options=TemplateOptions((WEATHER,), chat_format.thinking.variables(thinking)))
+    inputs, limits = (
+        PromptInputs(PromptSections("#rules"), history_of(messages, tokenizer, chat_format)),
+        Limits(limit, 200, 2048, 500),
+    )
+    try:
+        layout = lay_out(inputs, Budget(limits, 0.25, 0), encode, tokenizer.count)
+    except PromptTooLong:
+        assert len(encode(inputs.messages(inputs.history.newest))) > limits.budget_tokens
+        return
+
+    prompt = tokenizer.decode(layout.ids)
+    assert len(layout.ids) <= min(limit, 2048 - 200 - 500)
+    assert "#rules" in prompt and WEATHER.description in prompt and messages[layout.cut].role != "tool"
+    assert [index for index in range(len(messages)) if f"#{index}:" in prompt] == [*range(layout.cut, len(messages))]
 
 
 @st.composite

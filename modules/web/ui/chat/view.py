@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ....conversation.prompt.builder import Prompt, limits_for
+from ....conversation.prompt.builder import Prompt
+from ....conversation.prompt.limits import chat_limits_for
 from ....conversation.prompt.participants import Participants
 from ....conversation.records import Chat, StoredMessage
 from ...services import Services
@@ -50,7 +51,7 @@ class ChatView:
             "welcome": {"status": status, "is_empty": not (messages or has_earlier), "participants": participants},
             "queue": {"queued": queued, "problem": services.outbox.problems.get(chat_id), "has_model": bool(model)},
             "files": {"files": draft.files},
-            "meter": {"limits": model and limits_for(model, settings), "preview": self._preview},
+            "meter": {"limits": model and chat_limits_for(model, settings), "preview": self._preview},
         }
         turns = self._turns_of(messages, participants, ends_the_chat=not has_later)
         box = {

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ....conversation.notebook import page_prompt
-from ....conversation.prompt.builder import Prompt, limits_for
+from ....conversation.prompt.builder import Prompt
+from ....conversation.prompt.limits import limits_for
 from ....conversation.storage.pages import Page
 from ...services import Services
 from ..live.memo import Memo

@@ -6,7 +6,7 @@ from ....config.sampler_settings import BANS, ORDER, REPETITION, VARIETY
 from ....config.schema import MODEL_PRESET, Settings
 from ....contracts.errors import LongtalkError
 from ....contracts.models import ALL_SAMPLERS
-from ....conversation.prompt.builder import limits_for
+from ....conversation.prompt.limits import chat_limits_for
 from ....parsing.families import may_think
 from ..live.controls import Widget, setting_field, setting_widgets
 from ..live.fields import Field, FieldPath, NeedsConfirmation
@@ -26,7 +26,7 @@ class ParametersScreen(Screen):
             "sections": {title: setting_widgets(settings, title, ("setting",)) for title in SECTIONS},
             "folds": {title: setting_widgets(settings, title, ("setting",)) for title in FOLDED_UNDER_SAMPLERS},
             "preset": self._preset(settings.preset),
-            "limits": model and limits_for(model, settings),
+            "limits": model and chat_limits_for(model, settings),
             "was_planned_for_less": bool(model and model.spec.memory_options.reserve_tokens < reserve_tokens),
             "ignored": _labels(sorted(ALL_SAMPLERS - model.info.samplers)) if model else None,
         }
