@@ -207,11 +207,13 @@ def test_copying_needs_no_https(url, open_tab):
     expect(tab.box).to_have_value("Very well.")
 
 
-def test_the_keyboard_keeps_its_place_and_undo_outlasts_a_refused_message(tab, app):
+def test_the_keyboard_keeps_its_place_and_undo_outlasts_a_refused_message(tab, app, model):
     tab.say("Hi")
+    model.script = ["Again", gate := threading.Event()]
     for name in ("Regenerate", "Remove", "Undo"):
         tab.button(name).last.press("Enter")
         expect(tab.box).to_be_focused()
+        gate.set()
     tab.button("Pin in the model's view").last.press("Enter")
     expect(tab.button("Unpin")).to_be_focused()
 

@@ -1,0 +1,38 @@
+"""Today's families from end to end: real workers, on llama.cpp and on our engine, through the openai package."""
+
+import json
+
+import openai
+import pytest
+
+from modules.runtime.process import WorkerProcess
+from tests.support.families import REPLIES, save_family
+from tests.support.servers import serving
+from tests.support.templates import WEATHER
+
+TOOLS = [{"type": "function", "function": vars(WEATHER)}]
+
+
+def essence(choice):
+    calls = [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
+    return [getattr(choice.message, "reasoning_content", ""), choice.message.content or "", calls]
+
+
+@pytest.mark.parametrize("kind", ["gguf", "folder"])
+def test_reasoning_and_calls_come_out_right_whole_and_streamed(start_app, tmp_path, kind):
+    with start_app(load=False, launch=WorkerProcess) as app, serving(app, with_page=False) as url:
+        client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
+        for name, (_, *expected) in REPLIES.items():
+            request = {
+                "model": save_family(tmp_path / "models", name, kind),
+                "temperature": 0,
+                "reasoning_effort": "high",
+            }
+            request |= {"messages": [{"role": "user", "content": "One and two?"}]} | (
+                {"tools": TOOLS} if expected[2] else {}
+            )
+            whole = client.chat.completions.create(**request).choices[0]
+            with client.chat.completions.stream(**request) as stream:
+                streamed = stream.until_done().current_completion_snapshot.choices[0]
+            assert essence(whole) == essence(streamed) == expected, name
+            assert whole.finish_reason == streamed.finish_reason == ("tool_calls" if expected[2] else "stop")
