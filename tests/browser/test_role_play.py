@@ -2,7 +2,6 @@
 
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from modules.conversation.characters.pictures import blank_png, with_cards
@@ -14,7 +13,6 @@ NAME = "<img src=x onerror=window.flag=1> Odile"
 CARD = {"name": NAME, "description": "Runs the ferry.", "first_mes": "Hello.", "alternate_greetings": ["Hi, {{user}}."]}
 
 
-@pytest.mark.xfail(reason="a reply is not yet stored as parts")
 def test_a_card_is_imported_and_played_and_all_of_it_outlasts_a_restart(start_app, open_tab, model):
     with start_app() as app, serving(app) as url:
         tab = open_tab(url)

@@ -1,6 +1,5 @@
 import threading
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import PHONE
@@ -11,7 +10,6 @@ BEGINNING = f"1. See [this](http://a.example) and ${WIDE}$\n\n```python\nprint(1
 END = f"{{b}} + \\boxed{{c}} + {WIDE}$$"
 
 
-@pytest.mark.xfail(reason="a reply is not yet stored as parts")
 def test_pasted_code_and_formulas_are_right_on_a_phone_and_copy_gives_the_source(url, open_tab, model):
     model.script = ["<think>Hm.</think>", BEGINNING, gate := threading.Event(), END]
     tab = open_tab(url, **PHONE)
