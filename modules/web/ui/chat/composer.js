@@ -20,7 +20,7 @@ export class Composer {
     const find = (selector) => screen.find(`.composer ${selector}`);
     this.#screen = screen;
     this.box = find("textarea");
-    this.#controls = { text: this.box, beginning: find(".beginning input"), uses_beginning: find("[type=checkbox]") };
+    this.#controls = { text: this.box, beginning: find(".beginning input"), uses_beginning: find("> [type=checkbox]") };
     this.box.addEventListener("input", () => {
       fitToText(this.box);
       this.#announce();

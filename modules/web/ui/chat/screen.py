@@ -6,9 +6,11 @@ from functools import partial
 from typing import Any
 
 from ...services import Services
-from ..live.fields import Field, FieldPath
+from ..live.fields import AS_IT_IS, Codec, Field, FieldPath
 from ..live.screen import Screen, command
 from .view import PAGE_CHATS, ChatView
+
+_THINKING_CODECS = {"switch": Codec(parse=lambda is_on: "on" if is_on else "off"), "effort": AS_IT_IS}
 
 
 class ChatScreen(Screen):
@@ -36,6 +38,13 @@ class ChatScreen(Screen):
                 return Field(edit.text if edit else None, partial(self._drafts.set_edit, message_id))
             case ("note", str(chat_id)):
                 return Field(self._chats.chat(chat_id).note, partial(self._chats.store.set_note, chat_id))
+            case ("thinking", "switch" | "effort" as control):
+                settings = self._services.settings
+                return Field(
+                    settings.current.thinking,
+                    lambda choice: settings.update(thinking=choice),
+                    _THINKING_CODECS[control],
+                )
         return super().field(path)
 
     # Finding a chat

@@ -51,6 +51,10 @@ class ChatView:
             "welcome": {"status": status, "is_empty": not (messages or has_earlier), "participants": participants},
             "queue": {"queued": queued, "problem": services.outbox.problems.get(chat_id), "has_model": bool(model)},
             "files": {"files": draft.files},
+            "thinking": {
+                "choices": model.format.thinking_choices if model else (),
+                "chosen": model and model.format.thinking_under(settings.thinking),
+            },
             "meter": {"limits": model and chat_limits_for(model, settings), "preview": self._preview},
         }
         turns = self._turns_of(messages, participants, ends_the_chat=not has_later)
