@@ -103,8 +103,8 @@ export class Composer {
       control.dataset.value = JSON.stringify(this.#draft[part]);
     }
     if (typedMeanwhile === null || this.#departures.size) return;
-    edits.show(keyOf(this.box));
-    if (typedMeanwhile) this.#type([this.box.value, typedMeanwhile].filter(Boolean).join("\n"));
+    if (typedMeanwhile) this.#type([edits.latest(this.box), typedMeanwhile].filter(Boolean).join("\n"));
+    else edits.show(keyOf(this.box));
   }
 
   #type(text) {
@@ -113,7 +113,7 @@ export class Composer {
   }
 
   #setText(text) {
-    this.box.value = text;
+    if (this.box.value !== text) this.box.value = text; // which would move the caret, and end an input method
     fitToText(this.box);
   }
 

@@ -44,6 +44,11 @@ class Edits extends EventTarget {
     return [...this.#edits].filter(([key, edit]) => edit.refusal && !shown.has(key));
   }
 
+  /** The value of its field, saved or not. */
+  latest(control) {
+    return this.#edits.get(keyOf(control))?.value ?? savedValue(control);
+  }
+
   record(control, value) {
     const key = keyOf(control);
     const { seen = [savedValue(control)] } = this.#edits.get(key) ?? {};
@@ -152,7 +157,7 @@ class Edits extends EventTarget {
     const { sets, moves } = button.dataset ?? {};
     if (!(sets || moves)) return;
     const control = button.closest(".field").querySelector("[data-field]");
-    this.record(control, sets ?? moved(this.#edits.get(keyOf(control))?.value ?? savedValue(control), button));
+    this.record(control, sets ?? moved(this.latest(control), button));
     this.show(keyOf(control));
     // The focus goes with a moved item, so that Enter moves it on.
     const again = () => moves && control.querySelector(`[aria-label="${button.ariaLabel}"]`).focus();
