@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from modules.contracts.errors import BadInput
+from modules.contracts.messages import Message
 from modules.conversation.characters import Character
 from modules.conversation.records import NewChat, NewMessage
 from tests.support.scripted import messages_of, say, texts_of
@@ -67,3 +68,11 @@ def test_a_later_greeting_appears_only_where_nothing_was_said_or_edited(app):
     say(app, begun, "Hi")
     edit(app, odo, greeting="Uno", alternate_greetings=("Dos",))
     assert [texts_of(app, chat)[0] for chat in (empty, edited, branch, begun)] == ["Dos", "Mine", "Mine", "One"]
+
+
+@pytest.mark.parametrize("chat_mode", ["template", "transcript"])
+def test_the_model_is_told_once_who_speaks_in_a_group(app, model, chat_mode):
+    app.settings.update(chat_mode=chat_mode)
+    replies = [NewMessage.of(Message("assistant", "Hi.", speaker=name)) for name in ("Ines", "Odo")]
+    say(app, app.chats.store.create(NewChat("Inn", [NewMessage("user", ["Well?"]), *replies])), "Hello")
+    assert [model.last_prompt.count(words) for words in ("Ines: Hi.", "Odo: Hi.", "Odo")] == [1, 1, 1]

@@ -244,7 +244,10 @@ class PromptBuilder:
         return [message for message, read in pairs if read.parts], [read for _, read in pairs if read.parts]
 
     def _as_message(self, message: StoredMessage) -> Message:
-        return as_history(Message(message.role, self._text_of(message), parts=message.parts, speaker=message.speaker))
+        text = self._text_of(message)
+        if text and message.speaker and self.chat_id and not self._speakers:  # few templates show who speaks in a group
+            text = f"{message.speaker}: {text}"
+        return as_history(Message(message.role, text, parts=message.parts, speaker=message.speaker))
 
     def _text_of(self, message: StoredMessage) -> str:
         return self.participants.spoken(with_attachments(message.model_text, message.attachments))
