@@ -125,6 +125,8 @@ FAMILIES = (
 )
 # Qwen2.5, Qwen3, Granite, SmolLM3, Hermes, and the form in which tools are offered where a template has none.
 USUAL = Family("Hermes", (), HERMES_CALLS)
+# A model that writes one of these as a control token has begun the next speaker's turn.
+TURN_OPENINGS = ("<|im_start|>", "<|start_header_id|>", "<|start_of_role|>", "<start_of_turn>", "<|turn>", "[INST]")
 # Fine-tunes think in tags of which their template knows nothing.
 REASONING_TAGS = (
     *dict.fromkeys(family.reasoning for family in (USUAL, *FAMILIES) if not family.has_channels),

@@ -108,3 +108,9 @@ def test_a_call_that_we_spell_out_has_its_control_tokens_and_its_arguments_have_
         [QUESTION, Message("assistant", parts=[call]), RESULTS[0]], None, TemplateOptions((WEATHER,))
     )
     assert ids.count(tokenizer.encode("<|tool_call_end|>")[-1]) == 1
+
+
+def test_a_reply_ends_where_the_model_opens_the_next_turn_but_not_where_it_spells_that(smol):
+    parser = Parser(format_for(smol, "own")[1].rules_for(None))
+    assert parser.feed("Write <|im_start|>.") == (Text("Write <|im_start|>."),)
+    assert not parser.feed("<|im_start|>", is_control=True) and parser.is_finished

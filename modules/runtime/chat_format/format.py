@@ -8,7 +8,7 @@ from typing import Any
 from ...contracts.errors import TemplateRefused
 from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions, Tool
 from ...contracts.models import Tokenizer
-from ...parsing.families import HERMES_CALLS, PYTHON_TAG_CALLS, REASONING_TAGS, USUAL
+from ...parsing.families import HERMES_CALLS, PYTHON_TAG_CALLS, REASONING_TAGS, TURN_OPENINGS, USUAL
 from ...parsing.parser import Rules
 from .shapes import gentlest_shape
 from .thinking import Thinking
@@ -56,9 +56,10 @@ class ChatFormat:
         self.tokens_around_a_message = max(1, round(one_turn / 2) - 1)
         # Calls that the prompt can only spell out are likely to come back spelt out.
         calls = (family.calls, HERMES_CALLS, PYTHON_TAG_CALLS) if self._tool_use.is_native else ()
-        markers = set(_MARKER.findall(repr((family.reasoning, family.endings, REASONING_TAGS, calls))))
+        markers = set(_MARKER.findall(repr((family.reasoning, family.endings, TURN_OPENINGS, REASONING_TAGS, calls))))
         controls = {each for each in markers if tokenizer.encode(each) != tokenizer.encode(each, literal=True)}
         self._control_markers = frozenset(controls)
+        self.family = replace(family, endings=(*family.endings, *controls.intersection(TURN_OPENINGS)))
 
     def rules_for(self, speakers: Speakers | None, tools: Sequence[Tool] = ()) -> Rules:
         """By which a reply to such a prompt is parsed."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from ...contracts.errors import TemplateRefused
-from ...contracts.messages import Message, TemplateOptions, Text, Tool, ToolCall, ToolResult, text_of
+from ...contracts.messages import Markup, Message, TemplateOptions, Text, Tool, ToolCall, ToolResult, text_of
 from ...parsing.calls import write_call
 from ...parsing.families import HERMES_CALLS, USUAL, Family, family_of
 from .shapes import Shape, with_opening
@@ -80,6 +80,9 @@ class ToolUse:
             parts = [Text(message.content)] if message.content else []
             for call in message.calls:
                 parts += [*([Text("\n")] if parts else []), *write_call(call, self.family.calls)]
+            if message.reasoning and self.is_native:  # or the model would take its next block for the answer
+                syntax = self.family.reasoning
+                parts[:0] = [Markup(syntax.opening), Text(message.reasoning), Markup(syntax.closing)]
             return Message(message.role, parts=parts, speaker=message.speaker)
 
         return [spelt(message) if message.calls else message for message in messages]
