@@ -11,8 +11,8 @@ from .common import prose
 from .servers import Server
 
 FIRST_TOKEN = "First token in a full chat (seconds)"
-READ, WRITE_LONG = "Read a 2,000-token prompt", "Write at 2,000 tokens of context"
-WRITE_EMPTY, REWRITE, WRITE_HALF = "Write with an empty context", "Rewrite a given text", "Write with 16-bit weights"
+READ, WRITE_LONG = "Prefill of 2,000 tokens", "Decode at 2,000 tokens of context"
+WRITE_EMPTY, REWRITE, WRITE_HALF = "Decode with an empty context", "Rewrite a given text", "Decode with 16-bit weights"
 
 WINDOW_TOKENS, LONG_PROMPT_TOKENS, NEW_TOKENS = 2048, 2000, 48
 TURNS, PAUSE_SECONDS = 8, 12
