@@ -44,8 +44,9 @@ def describe_error(error: Exception) -> tuple[int, dict[str, Any]]:
 def answer_errors(app: FastAPI) -> None:
     def answer(_: Request, error: Exception) -> JSONResponse:
         status, body = describe_error(error)
-        # OpenAI's clients would send a request again that has just been stopped.
-        return JSONResponse(body, status, {"x-should-retry": "false"} if isinstance(error, Cancelled) else None)
+        # OpenAI's clients would send a request again that has just been stopped, or load a damaged model thrice.
+        is_final = isinstance(error, Cancelled | NoModel)
+        return JSONResponse(body, status, {"x-should-retry": "false"} if is_final else None)
 
     for kind in (LongtalkError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, answer)
