@@ -5,10 +5,9 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-import gradio as gr
 from longtalk.plugins import BadInput, Erased, Host, Moment, Said
 
 from .embedder import Embedder, EmbedderFailed, Vectors
@@ -20,6 +19,11 @@ params: dict[str, Any] = {
     "model": "sentence-transformers/all-MiniLM-L6-v2",
     "share": 0.25,
     "other_chats": False,
+}
+labels = {
+    "other_chats": ("Also recall other chats with this character", ""),
+    "share": ("Share of the prompt", "For what is recalled: above 0, and at most 0.5. From the next start."),
+    "model": ("Embedding model", "A sentence-transformers model, from the next start. Empty uses keywords alone."),
 }
 
 HEADING = "From earlier in this conversation:"
@@ -44,41 +48,6 @@ def setup(host: Host) -> None:
     host.add_route("/status", memory.status)
     host.on_erase(memory.erase)
     host.on_close(memory.close)
-
-
-def ui() -> None:
-    gr.Markdown("Brings back the earlier turns that bear on each message. What it recalled is shown above the reply.")
-    controls: dict[str, Any] = {
-        "other_chats": gr.Checkbox(lambda: params["other_chats"], label="Also recall other chats with this character"),
-        "share": gr.Slider(
-            0.05,
-            0.5,
-            lambda: params["share"],
-            step=0.05,
-            label="Share of the prompt",
-            info="From the next start.",
-            buttons=[],  # Gradio's reset goes to the value at the start, not to the default
-        ),
-        "model": gr.Textbox(
-            lambda: params["model"],
-            label="Embedding model",
-            info="A sentence-transformers model on huggingface.co, from the next start. Empty uses keywords alone.",
-        ),
-    }
-    refusal = gr.Markdown()
-    for key, control in controls.items():
-        # The slider's own check would answer a typed 0.6 with an error of Gradio's.
-        control.change(
-            partial(_save, key), control, refusal, trigger_mode="always_last", preprocess=False, show_progress="hidden"
-        )
-
-
-def _save(key: str, value: Any) -> str:
-    try:
-        params[key] = value
-    except BadInput as error:
-        return f"**Not saved.** {error}"
-    return ""
 
 
 class Memory:

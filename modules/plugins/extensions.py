@@ -37,6 +37,13 @@ class Extension:
     def title(self) -> str:
         return str(self.params.get("display_name") or self.host.name)
 
+    def label_of(self, param: str) -> tuple[str, str]:
+        """And its line of help. A script may have a `labels` of its own that means something else."""
+        match getattr(self.script, "labels", None):
+            case dict(labels) if isinstance(pair := labels.get(param), tuple) and len(pair) == 2:
+                return str(pair[0]), str(pair[1])
+        return param.replace("_", " ").capitalize(), ""
+
 
 class Extensions:
     def __init__(self, paths: Paths, settings: SettingsStore, host_for: HostFor, changed: Signal) -> None:
@@ -63,6 +70,10 @@ class Extensions:
     def problems(self) -> list[str]:
         """The latest of each extension."""
         return list(self._problems.values())
+
+    def dismiss_problems(self) -> None:
+        self._problems = {}
+        self._changed.send()
 
     def use(self, names: Sequence[str]) -> None:
         """Make these the extensions in use, in this order, and remember those that are installed."""

@@ -182,3 +182,20 @@ def test_an_extension_that_its_saved_value_has_broken_is_mended(start_app, insta
         tab.button("Reset the settings of fussy and try again").click()
         expect(tab.page.get_by_label("Share", exact=True)).to_have_value("0.2")
         expect(tab.text("The extension fussy failed")).to_have_count(0)
+
+
+def test_long_term_memory_refuses_a_share_that_would_disable_it_and_a_warning_can_be_dismissed(start_app, open_tab):
+    with start_app() as app, serving(app) as url:
+        app.settings.update_param("long_term_memory", "model", "")
+        tab = open_tab(url)
+        tab.go("Extensions")
+        tab.page.get_by_role("checkbox", name="long_term_memory").check()
+        (share := tab.page.get_by_label("Share of the prompt", exact=True)).fill("0.6")
+        share.blur()
+        tab.refusal("at most 0.5")
+        assert "long_term_memory-share" not in app.settings.params
+
+        app.extensions.running[-1].host.warn("It recalls by keywords.")
+        warning = tab.refusal("It recalls by keywords.")
+        tab.button("Got it").click()
+        expect(warning).to_have_count(0)

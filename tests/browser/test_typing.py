@@ -1,5 +1,6 @@
 """What was typed is never lost or changed."""
 
+import re
 import threading
 
 from playwright.sync_api import expect
@@ -176,3 +177,12 @@ def test_a_refused_value_leaves_the_one_from_before_in_force(tab, app, model, tm
         tab.number("Weight of pirate").blur()
         expect(tab.number("Weight of pirate")).to_have_value(typed)
         assert [adapter.weight for adapter in model.adapters] == [3] == [*app.settings.for_model("tiny").loras.values()]
+
+
+def test_what_is_typed_while_a_message_is_on_its_way_outlasts_a_reload(slow_tab, link):
+    link.delay_seconds = 2
+    slow_tab.send("First")
+    slow_tab.box.fill("Second")
+    link.delay_seconds = 0
+    slow_tab.reload()
+    expect(slow_tab.box).to_have_value(re.compile("Second$"))

@@ -27,7 +27,11 @@ export class Composer {
     });
     onFiles(find("[type=file]"), screen.find(".conversation"), (files) => this.#attach(files));
     edits.addEventListener("change", () => this.#showButtons());
-    addEventListener("beforeunload", (event) => !this.box.dataset.field && this.box.value && event.preventDefault());
+    addEventListener("pagehide", () => {
+      this.#departures.clear(); // no answer will come, and what has been typed meanwhile needs a draft
+      this.#bind();
+      edits.flush();
+    });
   }
 
   show({ box, writing }) {

@@ -74,8 +74,11 @@ class ExtensionsScreen(Screen):
 
 
 def _param_widgets(extension: Extension) -> list[Widget]:
-    return [
-        Widget(CONTROLS[type(value)][0], ("param", extension.host.name, key), key.replace("_", " ").capitalize(), value)
-        for key, value in extension.params.items()
-        if key not in ABOUT_THE_PAGE and type(value) in CONTROLS
-    ]
+    widgets = []
+    for key, value in extension.params.items():
+        if key not in ABOUT_THE_PAGE and type(value) in CONTROLS:
+            label, help_text = extension.label_of(key)
+            widgets.append(
+                Widget(CONTROLS[type(value)][0], ("param", extension.host.name, key), label, value, help_text)
+            )
+    return widgets

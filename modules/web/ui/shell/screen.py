@@ -11,13 +11,17 @@ class ShellScreen(Screen):
     def changes(self) -> dict[str, Any]:
         services, store = self._services, self._services.chats.store
         theme = services.settings.current.theme  # reading it also brings the settings' problem up to date
-        problems = [*filter(None, [store.problem, services.settings.problem, *services.extensions.problems])]
+        problems = [*filter(None, [store.problem, services.settings.problem])]
         slots: dict[str, dict[str, Any]] = {
             "badge": {"status": services.models.status},
-            "problems": {"problems": problems, "notice": store.notice},
+            "problems": {"problems": problems, "of_extensions": services.extensions.problems, "notice": store.notice},
         }
         return {"theme": theme, "slots": self._slots.changes(slots)}
 
     @command
     def dismiss_notice(self) -> None:
         self._services.chats.store.dismiss_notice()
+
+    @command
+    def dismiss_extensions(self) -> None:
+        self._services.extensions.dismiss_problems()
