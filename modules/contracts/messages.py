@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant", "tool"]
@@ -65,7 +66,7 @@ class Message:
     @property
     def all_text(self) -> str:
         """For estimating its size."""
-        return "".join(part.arguments if isinstance(part, ToolCall) else part.text for part in self.parts)
+        return "".join(map(_written, self.parts))
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -112,12 +113,16 @@ def with_text(parts: Iterable[Part], text: str) -> tuple[Part, ...]:
 def joined(pieces: Sequence[Part]) -> tuple[Part, ...]:
     """The parts that these pieces of a stream add up to."""
     parts: list[Part] = []
-    for piece in pieces:
-        match parts[-1] if parts else None, piece:
-            case (Text() as last, Text()) | (Reasoning() as last, Reasoning()):
-                parts[-1] = replace(last, text=last.text + piece.text)  # type: ignore[union-attr]
-            case ToolCall() as call, ToolCall() as more if call.id == more.id:
-                parts[-1] = replace(call, arguments=call.arguments + more.arguments)
-            case _:
-                parts.append(piece)
+    for _, neighbours in groupby(pieces, key=lambda piece: piece.id if isinstance(piece, ToolCall) else type(piece)):
+        match run := list(neighbours):
+            case [ToolResult(), *_]:
+                parts += run
+            case [ToolCall() as call, *_]:
+                parts.append(replace(call, arguments="".join(map(_written, run))))
+            case [Text() | Reasoning() as first, *_]:
+                parts.append(replace(first, text="".join(map(_written, run))))
     return tuple(parts)
+
+
+def _written(part: Part) -> str:
+    return part.arguments if isinstance(part, ToolCall) else part.text

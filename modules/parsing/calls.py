@@ -173,10 +173,28 @@ class CallReader:
         raise Malformed
 
 
+def parameters_of(tool: Tool) -> Mapping[str, Any]:
+    return _resolved(tool.parameters, tool)
+
+
+def properties_of(tool: Tool) -> Mapping[str, Any]:
+    return _child(parameters_of(tool), "properties")
+
+
 def schema_of(tool: Tool, key: str) -> Mapping[str, Any]:
-    properties = tool.parameters.get("properties")
-    schema = properties.get(key) if isinstance(properties, Mapping) else None
-    return schema if isinstance(schema, Mapping) else {}
+    return _resolved(_child(properties_of(tool), key), tool)
+
+
+def _resolved(schema: Mapping[str, Any], tool: Tool) -> Mapping[str, Any]:
+    """With the definition that its own `$ref` names in place of that."""
+    match str(schema.get("$ref")).split("/"):
+        case ["#", group, name] if target := _child(_child(tool.parameters, group), name):
+            return {**target, **{key: value for key, value in schema.items() if key != "$ref"}}
+    return schema
+
+
+def _child(schema: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    return child if isinstance(child := schema.get(key), Mapping) else {}
 
 
 def takes_string(schema: Mapping[str, Any]) -> bool:

@@ -25,7 +25,10 @@ class Cursor:
     def add(self, text: str, *, is_control: bool = False) -> None:
         if is_control:
             self._controls.append((len(self.text), len(self.text) + len(text)))
-        self.text += text
+        # Python extends a string in place only where a local name alone refers to it. Otherwise it copies it all.
+        whole, self.text = self.text, ""
+        whole += text
+        self.text = whole
 
     @property
     def is_at_control(self) -> bool:

@@ -46,7 +46,7 @@ class Parser:
         self._calls = CallReader(self._cursor, rules.tools, self._add_call)
         self._ready: list[Part] = []
         self._space = ""  # it belongs to the part only if more of that follows
-        self._answer = ""
+        self._answer: list[str] = []
         self._steps = self._read_channels(state) if rules.family.has_channels else self._read_tags(state)
 
     @property
@@ -171,7 +171,7 @@ class Parser:
 
     def _is_quoted(self) -> bool:
         """Whether the answer is within a block or a span of code."""
-        outside_blocks = self._answer.split("```")
+        outside_blocks = "".join(self._answer).split("```")
         is_in_code = len(outside_blocks) % 2 == 0 or outside_blocks[-1].rpartition("\n")[2].count("`") % 2 == 1
         return is_in_code and not self._cursor.is_at_control
 
@@ -190,7 +190,7 @@ class Parser:
     def _add_text(self, text: str) -> None:
         """The white space before a call is the call's."""
         if certain := self._without_trailing_space(text) if self._rules.tools else self._take_space() + text:
-            self._answer += certain
+            self._answer.append(certain)
             self._ready.append(Text(certain))
 
     def _add_call(self, piece: ToolCall) -> None:
@@ -202,9 +202,10 @@ class Parser:
         return space
 
     def _without_trailing_space(self, text: str) -> str:
-        certain = (whole := self._take_space() + text).rstrip()
-        self._space = whole[len(certain) :]
-        return certain
+        certain = text.rstrip()
+        lead = self._take_space() if certain else ""
+        self._space += text[len(certain) :]
+        return lead + certain
 
 
 def parse_text(text: str, rules: Rules = PLAIN, state: State = "start") -> tuple[Part, ...]:

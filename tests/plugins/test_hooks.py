@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from modules.contracts.messages import Reasoning, Text
 from modules.conversation.storage.pages import Page
 from modules.runtime.process import WorkerProcess
 from tests.support.files import ROOT
@@ -261,3 +262,13 @@ def test_pins_stay_when_a_script_rewrites_the_history(using, model):
         for text in ("Forget this", "Recent", "Newest"):
             say(app, chat, text)
     assert re.findall(r"<user> (\w+)", model.last_prompt) == ["Remember", "Recent", "Newest"]
+
+
+def test_a_prefix_may_open_the_reasoning_and_continue_keeps_what_was_thought(using, model):
+    model.next_scripts = [[" so"], [" yes", "</think>", "Three"]]
+    with using('def bot_prefix_modifier(string): return f"{string} <think>Hm,"') as app:
+        chat = say(app, None, "Hi")
+        app.chats.continue_reply(chat)
+        app.chats.wait(chat)
+        assert messages_of(app, chat)[-1].parts == (Reasoning("so yes"), Text("Three"))
+        assert model.last_prompt.endswith("<think>\nso")

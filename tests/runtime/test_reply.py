@@ -1,6 +1,8 @@
 import json
 import threading
 from dataclasses import replace
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -11,7 +13,7 @@ from modules.contracts.messages import Reasoning, Text, Tool, joined
 from modules.parsing.families import FAMILIES, USUAL
 from modules.parsing.parser import Rules
 from modules.runtime.chat_format import ChatFormat
-from modules.runtime.reply import ForcedCall, JsonAnswer, ReplyPlan, TokenBudget, write_reply
+from modules.runtime.reply import ForcedCall, JsonAnswer, ReplyPlan, TokenBudget, write_reply, writer
 from tests.support.scripted import ScriptedModel
 
 FAMILY = {family.name.split(",")[0]: family for family in (*FAMILIES, USUAL)}
@@ -80,9 +82,16 @@ def test_reasoning_takes_nothing_from_the_answer_even_where_it_was_not_expected(
     assert Written(list("abcdef"), budget=TokenBudget(99, 3, 50), expects_reasoning=True).text == "abc"
 
 
-def test_a_small_total_bounds_both_and_leaves_room_for_an_answer():
-    reply = Written(["hm "] * 99, ["!"] * 99, budget=TokenBudget.within(40, 40, 2048), state="reasoning")
-    assert reply.finished.new_tokens == 40 and reply.text.startswith("!!!!")
+@pytest.mark.parametrize("total", [4, 8, 40])
+def test_a_small_total_bounds_both_and_leaves_room_for_an_answer(total):
+    reply = Written(["hm "] * 99, ["!"] * 99, budget=TokenBudget.within(total, total, 2048, 2), state="reasoning")
+    assert reply.finished.new_tokens == total and reply.text == "!" * max(1, total // 4)
+
+
+@pytest.mark.parametrize(("tokens", "seconds"), [(1, 0), (2, 2), (9, 9)])
+def test_a_short_reply_is_no_faster_than_a_long_one(monkeypatch, tokens, seconds):
+    monkeypatch.setattr(writer, "time", SimpleNamespace(perf_counter=count(1).__next__))
+    assert Written(["a"] * 99, budget=TokenBudget(tokens, tokens)).finished.seconds == seconds
 
 
 PROPERTIES = {"city": {"type": "string"}, "days": {"type": "integer"}, "hourly": {"type": "boolean"}}
@@ -104,15 +113,15 @@ ARGUMENTS = {"city": "Oslo", "days": 3, "hourly": True}
         ),
         (
             "Qwen3.5",
-            [["get_weather>"], ["Oslo", "\n</parameter>", "never"], ["3", "\n", "never"], ["true"], ["\n</function>"]],
-            "<parameter=days>\n3\n</parameter>\n<parameter=hourly>\ntrue\n</parameter>\n",
+            [["get_weather>"], ["Oslo", "\n</parameter>", "never"], ["3", "\n", "never"], ["true"]],
+            "<parameter=days>\n3\n</parameter>\n<parameter=hourly>\n",
         ),
-        ("GLM", [["get_weather"], ["Oslo"], ["3<"], ["true"], []], "<arg_value>true</arg_value>"),
-        ("Gemma 4", [["get_weather{"], ['Oslo<|"|>'], ["3}"], ["true"], []], '{city:<|"|>Oslo<|"|>,days:3,hourly:true'),
+        ("GLM", [["get_weather"], ["Oslo"], ["3<"], ["true"]], "<arg_key>hourly</arg_key><arg_value>"),
+        ("Gemma 4", [["get_weather{"], ['Oslo<|"|>'], ["3}"], ["true"]], '{city:<|"|>Oslo<|"|>,days:3,hourly:'),
         (
             "LFM2",
-            [["get_weather("], ['"Oslo"'], ["3)"], ["true"], [")]"]],
-            '[get_weather(city="Oslo", days=3, hourly=true',
+            [["get_weather("], ['"Oslo"'], ["3)"], ["true"]],
+            '[get_weather(city="Oslo", days=3, hourly=',
         ),
     ],
 )
@@ -137,3 +146,38 @@ def test_a_schema_holds_the_answer_but_not_the_reasoning_nor_a_call():
 
     (call,) = Written(['<tool_call>{"name": "get", "arguments": {'], ["{}"], constraint=answer, rules=rules).parts
     assert (call.name, call.arguments) == ("get", "{}")
+
+
+def forced(tool, family, *scripts, **rules):
+    reply = Written(*scripts, constraint=ForcedCall([tool]), rules=Rules(FAMILY[family], tools=[tool], **rules))
+    (call,) = reply.parts
+    return json.loads(call.arguments), reply.model.requests
+
+
+@pytest.mark.parametrize("family", ["Qwen3.5", "GLM", "Gemma 4", "LFM2"])
+def test_a_forced_call_is_whole_whatever_the_model_would_write_after_its_arguments(family):
+    assert forced(Tool("get"), family)[0] == {}
+    assert forced(Tool("get", parameters={"properties": PROPERTIES}), family, ["_all, and", " then"])[0] == {}
+
+
+def test_the_model_chooses_optional_arguments_once_each_and_they_are_held_to_their_types():
+    tool = Tool("get", parameters={"properties": PROPERTIES, "required": ["city"]})
+    hourly = [", hour", "ly", ":maybe"]
+    arguments, requests = forced(tool, "Gemma 4", ["Oslo<|", '"|>,oops'], hourly, ["true"], hourly)
+    assert arguments == {"city": "Oslo", "hourly": True} and requests[2].json_schema == '{"type": "boolean"}'
+
+
+def test_references_in_a_tools_schema_are_followed():
+    definitions = {"Unit": {"type": "string", "enum": ["1", "2"]}}
+    definitions["Top"] = {"properties": {"unit": {"$ref": "#/$defs/Unit"}}, "required": ["unit"]}
+    tool = Tool("get", parameters={"$ref": "#/$defs/Top", "$defs": definitions})
+    arguments, (request,) = forced(tool, "Qwen3.5", ["2"])
+    assert arguments == {"unit": "2"} and request.choices == ("1", "2")
+    _, (request,) = forced(tool, "Hermes", ["{}"])
+    assert json.loads(request.json_schema)["required"] == ["unit"]
+    _, (request,) = forced(Tool("get", parameters={"anyOf": [WEATHER.parameters]}), "Hermes", ["{}"])
+    assert "additionalProperties" not in request.json_schema
+
+
+def test_stop_strings_do_not_end_a_forced_call():
+    assert forced(WEATHER, "Hermes", [json.dumps(ARGUMENTS)], stop_strings=["<", "Oslo"])[0] == ARGUMENTS

@@ -7,6 +7,7 @@ import pytest
 
 from modules.runtime.process import WorkerProcess
 from tests.support.families import REPLIES, save_family
+from tests.support.scripted import say
 from tests.support.servers import serving
 from tests.support.templates import WEATHER
 
@@ -36,3 +37,12 @@ def test_reasoning_and_calls_come_out_right_whole_and_streamed(start_app, tmp_pa
                 streamed = stream.until_done().current_completion_snapshot.choices[0]
             assert essence(whole) == essence(streamed) == expected, name
             assert whole.finish_reason == streamed.finish_reason == ("tool_calls" if expected[2] else "stop")
+
+
+def test_a_reply_that_is_begun_as_reasoning_has_one_block_though_thinking_is_off(start_app, tmp_path):
+    name = save_family(tmp_path / "models", "gemma4", "gguf")
+    with start_app("--model", name, load=False, launch=WorkerProcess) as app:
+        model = app.models.require()
+        app.settings.update(thinking="off")
+        prompt = app.chats.prompt_for(app.chats.chat(say(app, None, "Hi")), model, "<think>Hm")
+        assert model.process.decode(prompt.ids).endswith("<|turn>model\n<|channel>thought\nHm")

@@ -94,7 +94,7 @@ class Generation:
             adjust_logits=self.hooks.logits_adjuster(ids, as_text),
         )
         expects_reasoning = state == "start" and self.prompt.expects_reasoning
-        plan = ReplyPlan(request, self._budget(reserve_tokens), rules, state, expects_reasoning)
+        plan = ReplyPlan(request, self._budget(reserve_tokens, rules), rules, state, expects_reasoning)
         return write_reply(self.model.process, self.model.format, plan, cancel, options.constraint)
 
     def _rules(self) -> Rules:
@@ -109,16 +109,20 @@ class Generation:
     def _state(self) -> State:
         if self.beginning:
             return "more reasoning" if isinstance(self.beginning[-1], Reasoning) else "text"
+        if self.prompt.is_in_reasoning:
+            return "reasoning"
         if self.is_continuation:
             return "text"
         return "reasoning" if self.prompt.rules and self.model.format.ends_in_reasoning(self.prompt.ids) else "start"
 
-    def _budget(self, reserve_tokens: int) -> TokenBudget:
+    def _budget(self, reserve_tokens: int, rules: Rules) -> TokenBudget:
         """Reasoning has its own limit, as far as the context and the memory plan have room for it."""
         settings, size = self.hooks.context.settings, len(self.prompt.ids)
         answer, reasoning = settings.max_new_tokens, settings.max_reasoning_tokens if self.prompt.rules else 0
         total = min(answer + reasoning, max(answer, reserve_tokens - size), self.model.info.context_tokens - size)
-        return TokenBudget.within(total, answer, reasoning or self.options.reasoning_tokens)
+        syntax = rules.family.reasoning
+        markup = self.model.format.encode_more(syntax.closing + syntax.before_answer)
+        return TokenBudget.within(total, answer, reasoning or self.options.reasoning_tokens, len(markup))
 
     def _custom_events(
         self, texts: Iterator[str], rules: Rules, state: State, cancel: Cancel

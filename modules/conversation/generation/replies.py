@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...contracts.errors import PromptTooLong
-from ...contracts.messages import Message, Part, text_of
+from ...contracts.messages import Message, Part, reasoning_of, text_of
 from ...contracts.tokens import shared_length
 from ...runtime.models import LoadedModel
 from ..hooks import HookContext, Hooks, ReplyHooks
@@ -54,7 +54,7 @@ def plan_reply(
 
     def default_prompt(wanted: HookContext, said: str | None) -> Prompt:
         changed = builder.with_changes(context, wanted)
-        prefix = reply_hooks.reply_prefix()
+        prefix = "" if reasoning_of(beginning) else reply_hooks.reply_prefix()
         begun = typed_beginning(" ".join(filter(None, [prefix, text_of(beginning)]))) if prefix else beginning
         if wanted.history != context.history or not (new or said == question):
             stored_question = [Message("user", said)] if said and not new else []

@@ -41,6 +41,7 @@ class Prompt:
     recalled: str = ""
     rules: Rules | None = None  # for parsing the reply to a chat
     expects_reasoning: bool = False
+    is_in_reasoning: bool = False  # it ends in a block that we have opened
 
 
 def as_history(message: Message) -> Message:
@@ -48,6 +49,10 @@ def as_history(message: Message) -> Message:
     return (
         message if message.calls or message.results else Message(message.role, message.content, speaker=message.speaker)
     )
+
+
+def _is_thinking(beginning: Sequence[Part]) -> bool:
+    return bool(beginning) and isinstance(beginning[-1], Reasoning)
 
 
 @dataclass(frozen=True)
@@ -119,6 +124,10 @@ class PromptBuilder:
 
         The reply goes on from `beginning`, or from as much of its end as fits.
         """
+        if _is_thinking(beginning) and self.model.format.thinking.under(self.settings.thinking) == "off":
+            # The template would close a block of its own before this one.
+            switched = replace(self, settings=self.settings.model_copy(update={"thinking": "on"}))
+            return switched.reply(said=said, position=position, beginning=beginning)
         stored, inputs = self._gather(position, said)
         tail: list[int] = []
         if beginning := beginning or self._switch_by_prefill():
@@ -127,7 +136,8 @@ class PromptBuilder:
                 # The question leaves no room for the reply, which cannot go on without its own last words.
                 stored, inputs = [], replace(inputs, history=self._history([]), pinned={})
             tail = self._encode_tail(beginning, self._room_beside(inputs))
-        return self.as_chat(self._assemble(stored, inputs, lambda messages: self.encode(messages) + tail, position))
+        prompt = self._assemble(stored, inputs, lambda messages: self.encode(messages) + tail, position)
+        return self.as_chat(replace(prompt, is_in_reasoning=_is_thinking(beginning)))
 
     def as_chat(self, prompt: Prompt) -> Prompt:
         """With what it takes to read the reply."""

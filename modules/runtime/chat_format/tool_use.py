@@ -1,6 +1,7 @@
 """Offers tools, and shows calls and results, in the template's own form. Where it has none, in Hermes's, as text."""
 
 import json
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -101,15 +102,16 @@ def with_instructions(messages: list[Message], tools: Sequence[Tool], *, knows_h
 def _one_call_a_message(messages: Sequence[Message]) -> list[Message]:
     """Each call is followed at once by its result."""
     shaped: list[Message] = []
-    waiting: list[ToolCall] = []
+    waiting = deque[ToolCall]()
     for message in messages:
         if message.role == "tool":
             if shaped and shaped[-1].role == "tool" and waiting:
-                shaped.append(Message("assistant", parts=[waiting.pop(0)]))
+                shaped.append(Message("assistant", parts=[waiting.popleft()]))
             shaped.append(message)
         else:
-            waiting = message.calls[1:]
-            shaped.append(replace(message, parts=tuple(part for part in message.parts if part not in waiting)))
+            waiting = deque(message.calls[1:])
+            said = [part for part in message.parts if not isinstance(part, ToolCall)]
+            shaped.append(replace(message, parts=(*said, *message.calls[:1])))
     return shaped
 
 

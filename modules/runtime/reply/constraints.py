@@ -5,14 +5,14 @@ The markup is forced, and the model fills the gaps. So a backend needs only two 
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ...contracts.errors import BadModel
 from ...contracts.generation import Token
 from ...contracts.messages import Part, Tool, ToolCall
-from ...parsing.calls import schema_of, takes_string
+from ...parsing.calls import parameters_of, properties_of, schema_of, takes_string
 from ...parsing.families import ArgumentSyntax, CallSyntax
 from ...parsing.literals import NUMBER
 from ...parsing.parser import Parser
@@ -45,13 +45,15 @@ class ForcedCall:
 
     def write(self, writer: Writer) -> Stage[None]:
         syntax = writer.plan.rules.family.calls
-        writer.start_parser("after reasoning", max_calls=1)
+        writer.start_parser("after reasoning", max_calls=1, stop_strings=())
         tool = yield from self._write_name(writer, syntax)
         if syntax.arguments:
             yield from _write_pairs(writer, tool, syntax.arguments)
         else:
-            schema = {"type": "object", "additionalProperties": False, **tool.parameters}
-            yield from writer.sample(json_schema=json.dumps(schema))
+            schema = parameters_of(tool)
+            # Beside alternatives it would forbid their properties too.
+            closed = {} if schema.keys() & {"anyOf", "oneOf", "allOf"} else {"additionalProperties": False}
+            yield from writer.sample(json_schema=json.dumps({"type": "object", **closed, **schema}))
         if not writer.parser.is_finished:
             yield from writer.force(syntax.after_arguments + syntax.closing)
 
@@ -87,23 +89,42 @@ def _tool_wanted(writer: Writer) -> Tool | None:
 
 
 def _write_pairs(writer: Writer, tool: Tool, syntax: ArgumentSyntax) -> Stage[None]:
-    """The required arguments are forced in turn. The model adds what others it likes."""
-    required = tool.parameters.get("required")
+    """The required arguments are forced in turn. Then the model may choose among the others."""
+    required = parameters_of(tool).get("required")
+    needed = list(dict.fromkeys(map(str, required))) if isinstance(required, list) else []
+    optional = [key for key in properties_of(tool) if key not in needed]
     definitions = {key: tool.parameters[key] for key in ("$defs", "definitions") if key in tool.parameters}
-    for index, key in enumerate(map(str, required if isinstance(required, list) else ())):
-        yield from writer.force(f"{syntax.separator if index else ''}{syntax.key_opening}{key}{syntax.key_closing}")
+    opening = syntax.key_opening
+    while key := needed.pop(0) if needed else _take_wanted_key(writer, optional, opening, syntax.key_closing[0]):
+        yield from writer.force(opening + key + syntax.key_closing)
         yield from _write_value(writer, {**schema_of(tool, key), **definitions}, syntax)
-    yield from writer.sample()
+        opening = syntax.separator + syntax.key_opening
+
+
+def _take_wanted_key(writer: Writer, keys: list[str], before: str, after: str) -> str:
+    """Removes and returns the one that the model would write next, if any."""
+    if not keys:
+        return ""
+    spelt = {key: _unspaced(before + key + after) for key in keys}
+
+    def is_open(text: str) -> bool:
+        return any(each.startswith(_unspaced(text)) and each != _unspaced(text) for each in spelt.values())
+
+    text = _unspaced(_preview_while(writer, is_open))
+    if wanted := next((key for key in keys if text.startswith(spelt[key])), ""):
+        keys.remove(wanted)
+    return wanted
 
 
 def _write_value(writer: Writer, schema: dict[str, Any], syntax: ArgumentSyntax) -> Stage[None]:
     if takes_string(schema) and (syntax.value_closing or syntax.quote != '"'):  # raw text, which no schema can hold
         opening, closing = ("", syntax.value_closing) if syntax.value_closing else (syntax.quote, syntax.quote)
         yield from writer.force(opening)
-        choices = tuple(choice for choice in schema.get("enum", ()) if isinstance(choice, str))
-        text = yield from writer.sample(choices=choices) if choices else writer.sample(until=closing.strip())
-        if closing.strip() not in text:
-            yield from writer.force(closing)
+        listed = schema.get("enum")
+        choices = tuple(choice for choice in listed if isinstance(choice, str)) if isinstance(listed, list) else ()
+        tag = closing.strip()
+        text = yield from writer.sample(choices=choices) if choices else writer.sample(until=tag)
+        yield from writer.force(closing.partition(tag)[2] if text.endswith(tag) else closing)
         return
     if number := _number_wanted(writer, schema):
         yield from writer.force(number)
@@ -116,12 +137,20 @@ def _number_wanted(writer: Writer, schema: dict[str, Any]) -> str:
     """Under a schema a number ends only at the end token, which the model does not expect here; it would add digits."""
     if schema.get("type") not in ("integer", "number") or "enum" in schema:
         return ""
+    found = NUMBER.match(_preview_while(writer, re.compile(r"\s*[-+.\deE]*").fullmatch).lstrip())
+    return "" if not found else found[0] if schema["type"] == "number" else found[0].partition(".")[0]
+
+
+def _preview_while(writer: Writer, is_open: Callable[[str], object]) -> str:
     pieces: list[str] = []
 
-    def has_ended(token: Token) -> bool:
+    def is_decided(token: Token) -> bool:
         pieces.append(token.control or token.text)
-        return not re.fullmatch(r"\s*[-+.\deE]*", "".join(pieces))
+        return not is_open("".join(pieces))
 
-    writer.preview(has_ended, PREVIEW_TOKENS)
-    found = NUMBER.match("".join(pieces).lstrip())
-    return "" if not found else found[0] if schema["type"] == "number" else found[0].partition(".")[0]
+    writer.preview(is_decided, PREVIEW_TOKENS)
+    return "".join(pieces)
+
+
+def _unspaced(text: str) -> str:
+    return "".join(text.split())

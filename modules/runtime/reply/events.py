@@ -25,7 +25,7 @@ class Finished:
     cached_tokens: int
     new_tokens: int
     reasoning_tokens: int = 0  # they are among the new ones
-    # Both from the first token, so without the prefill.
+    # Both without the prefill. A single token cannot be timed.
     seconds: float = 0
     reasoning_seconds: float = 0
 

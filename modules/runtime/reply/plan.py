@@ -14,9 +14,10 @@ class TokenBudget:
     reasoning: int = 0
 
     @classmethod
-    def within(cls, total: int, answer: int, reasoning: int) -> "TokenBudget":
-        """However small the total, reasoning leaves some of it to the answer."""
-        return cls(total, min(answer, total), min(reasoning, total - min(answer, total // 4)))
+    def within(cls, total: int, answer: int, reasoning: int, markup: int) -> "TokenBudget":
+        """However small the total, reasoning leaves some of it to the answer, and to the `markup` between them."""
+        room = total - markup - min(answer, max(1, total // 4))
+        return cls(total, min(answer, total), max(0, min(reasoning, room)))
 
 
 @dataclass(frozen=True)

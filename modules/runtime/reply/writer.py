@@ -33,7 +33,7 @@ class Writer:
         self._written = Written(chat_format.encode_more)
         self._tokens = self._reasoning_tokens = 0
         self._cached_tokens: int | None = None
-        self._first_token_at = self._reasoned_until = 0.0
+        self._first_token_at = self._last_token_at = self._reasoned_until = 0.0
         self.start_parser(plan.state)
 
     @property
@@ -54,9 +54,15 @@ class Writer:
             if isinstance(event, ScoredPrompt):
                 yield event
                 continue
-            yield from self._add(event)
+            start = len(text)
             text += event.control or event.text
-            if self.parser.is_finished or self.is_at_reasoning_limit or (until and until in text):
+            found = text.find(until, max(0, start - len(until))) if until else -1
+            if found >= 0 and not text.endswith(until):  # the token goes on beyond it
+                text = text[: found + len(until)]
+                yield from self._add(replace(event, text=text[start:], id=None))
+            else:
+                yield from self._add(event)
+            if self.parser.is_finished or self.is_at_reasoning_limit or found >= 0:
                 break  # dropping the backend's iterator ends its work
         return text
 
@@ -95,7 +101,9 @@ class Writer:
 
     def finished(self, reason: FinishReason) -> Finished:
         start, counts = self._first_token_at, (self._tokens, self._reasoning_tokens)
-        seconds = (time.perf_counter() - start, max(0, self._reasoned_until - start)) if start else (0, 0)
+        # The first token's time is hidden in the prefill, so it is taken to be like that of the others.
+        seconds_per_token = (self._last_token_at - start) / max(1, self._tokens - 1)
+        seconds = (seconds_per_token * self._tokens, max(0, self._reasoned_until - start))
         return Finished(reason, len(self.plan.request.ids), self._cached_tokens or 0, *counts, *seconds)
 
     @property
@@ -132,7 +140,7 @@ class Writer:
 
     def _add(self, token: Token) -> Stage[None]:
         now, was_reasoning, text = time.perf_counter(), self.parser.is_reasoning, token.control or token.text
-        self._first_token_at = self._first_token_at or now
+        self._first_token_at, self._last_token_at = self._first_token_at or now, now
         self._written.add(text, None if token.id is None else [token.id])
         self._tokens += 1
         if self.plan.request.top_logprobs is not None:

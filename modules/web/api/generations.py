@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...config.schema import MAX_SEED, Settings
 from ...contracts.errors import BadInput, PromptTooLong
-from ...contracts.messages import Message, Reasoning, Text
+from ...contracts.messages import Message
 from ...conversation.generation.generation import ApiOptions, Generation
 from ...conversation.generation.replies import plan_reply, plan_text, prefill_next_prompt, truncated_prompt
 from ...conversation.hooks import HookContext, ReplyHooks
@@ -19,7 +19,7 @@ from ...runtime.chat_format import Speakers
 from ...runtime.models import LoadedModel
 from ...runtime.reply import Constraint, ForcedCall, JsonAnswer
 from ..services import Services
-from .messages import with_parts
+from .messages import beginning_in, with_parts
 from .requests import ChatRequest, CompletionRequest, GenerationRequest
 from .schemas import check_depth
 from .tools import chosen_among
@@ -39,7 +39,7 @@ class Generations:
         typed = last.content if last.role == "user" else None
         earlier = messages[:-1] if typed is not None or is_continued else messages
         builder = replace(builder, store=_with_words(earlier), speaker=last.speaker)
-        beginning = tuple(part for part in last.parts if is_continued and isinstance(part, Text | Reasoning))
+        beginning = beginning_in(body.messages[-1]) if is_continued else ()
         generation = plan_reply(builder, self._services.hooks, typed=typed, beginning=beginning).generation
         if not body.allows_truncation and (generation.prompt.dropped_messages or generation.prompt.dropped_tokens):
             raise _too_long("more, with what the character or an extension adds", generation.hooks.context.settings)

@@ -1,6 +1,7 @@
 """The bodies of OpenAI's requests. Unknown fields are ignored, and null means "not given"."""
 
 import json
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, Field, StrictInt, field_validator, model_validator
@@ -41,6 +42,8 @@ EFFORTS = {
     "xhigh": "high",
     "max": "high",
 }
+# Quotes and brackets are what ends a name in a call.
+TOOL_NAME = re.compile(r'[^"\\<>()\[\]{}\x00-\x1f]+')
 MAX_CHOICES = 128
 MAX_REPLIES = 1024  # to all the prompts of one request
 
@@ -166,6 +169,13 @@ class ChatRequest(GenerationRequest):
     enable_thinking: bool | None = None
     max_reasoning_tokens: Tokens | None = None
     chat_template_kwargs: dict[str, Any] = {}
+
+    @field_validator("tools")
+    @classmethod
+    def _names_can_be_written(cls, tools: list[FunctionTool]) -> list[FunctionTool]:
+        if odd := [each.function.name for each in tools if not TOOL_NAME.fullmatch(each.function.name)]:
+            raise ValueError(f"a model cannot call a tool named {odd[0][:80]!r}; use letters, digits, _ and -")
+        return tools
 
     @property
     def offered_tools(self) -> tuple[Tool, ...]:

@@ -10,6 +10,7 @@ import pytest
 from modules.contracts.errors import BadModel
 from modules.contracts.models import ModelInfo
 from modules.web.api import dispatcher, generations
+from modules.web.api.messages import ChatMessage, with_parts
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.scripted import wait_until
 from tests.support.servers import serving
@@ -312,3 +313,32 @@ def test_the_chat_goes_before_the_requests_that_wait(client, app, model):
         wait_until(lambda: len(app.models.queue) == 3)
         gate.set()
     assert ["chat" in model.decode(request.ids) for request in model.requests] == [False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("beginning", "reasoning", "answer"),
+    [
+        ("<think>Hm", "Very well.", ""),
+        ("<think>Hm</think>", None, "Very well."),
+        ("<think></think>", None, "Very well."),
+    ],
+)
+def test_a_reply_goes_on_within_its_reasoning_only_if_that_is_open(client, model, beginning, reasoning, answer):
+    messages = [*HELLO, {"role": "assistant", "content": beginning}]
+    reply = client.chat.completions.create(model="any", messages=messages, extra_body={"continue_": True})
+    message = reply.choices[0].message
+    assert (getattr(message, "reasoning_content", None), message.content) == (reasoning, answer)
+    assert ("</think>" in model.last_prompt) == bool(answer)
+
+
+@pytest.mark.parametrize("name", ["", 'say "hi"', "get()", "a\nb"])
+def test_a_tool_that_no_call_could_name_is_refused(client, name):
+    with pytest.raises(openai.BadRequestError, match="use letters, digits"):
+        client.chat.completions.create(model="any", messages=HELLO, tools=[{"function": {"name": name}}])
+
+
+def test_results_answer_the_calls_that_they_name_or_else_the_first():
+    calls = [{"id": key, "function": {"name": name}} for key, name in zip("aabc", "wxyz", strict=True)]
+    results = [ChatMessage(role="tool", tool_call_id=key) for key in ("b", "a", None, "a", "d")]
+    _, *answers = with_parts([ChatMessage(role="assistant", tool_calls=calls), *results])
+    assert [answer.results[0].name for answer in answers] == ["y", "w", "x", "z", ""]
