@@ -47,7 +47,7 @@ REPLIES = {
                 "Add them.",
                 "<|end|>",
                 "<|start|>",
-                "assistant",
+                "assistant ",  # without the space, it would be the token that the prompt ends with
                 *FINAL,
                 "Three",
                 "<|return|>",
