@@ -181,3 +181,8 @@ def test_references_in_a_tools_schema_are_followed():
 
 def test_stop_strings_do_not_end_a_forced_call():
     assert forced(WEATHER, "Hermes", [json.dumps(ARGUMENTS)], stop_strings=["<", "Oslo"])[0] == ARGUMENTS
+
+
+def test_a_forced_call_that_is_cut_off_within_its_name_leaves_no_markup_as_text():
+    reply = Written([*"get_weather"], constraint=ForcedCall(TOOLS), rules=Rules(tools=TOOLS), budget=TokenBudget(6, 6))
+    assert (reply.parts, reply.finished.reason) == ((), "length") and reply.model.tokens_made

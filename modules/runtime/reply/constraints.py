@@ -16,7 +16,7 @@ from ...parsing.calls import parameters_of, properties_of, schema_of, takes_stri
 from ...parsing.families import ArgumentSyntax, CallSyntax
 from ...parsing.literals import NUMBER
 from ...parsing.parser import Parser
-from .writer import Stage, Writer
+from .writer import Over, Stage, Writer
 
 PREVIEW_TOKENS = 64
 
@@ -46,7 +46,11 @@ class ForcedCall:
     def write(self, writer: Writer) -> Stage[None]:
         syntax = writer.plan.rules.family.calls
         writer.start_parser("after reasoning", max_calls=1, stop_strings=())
-        tool = yield from self._write_name(writer, syntax)
+        try:
+            tool = yield from self._write_name(writer, syntax)
+        except Over:
+            writer.start_parser("text")  # the old one would give out our markup as the answer
+            raise
         if syntax.arguments:
             yield from _write_pairs(writer, tool, syntax.arguments)
         else:
