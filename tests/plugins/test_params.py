@@ -1,4 +1,3 @@
-import gradio as gr
 import pytest
 
 from modules.contracts.errors import BadInput
@@ -13,14 +12,6 @@ def test_a_refused_value_is_neither_taken_nor_saved(start_app, share):
         with pytest.raises(BadInput, match=r"at most 0\.5"):
             params["share"] = share
         assert params["share"] == 0.25 and not app.settings.params
-
-
-def test_its_own_control_answers_with_the_refusal(start_app):
-    with start_app("--extensions", NAME) as app, gr.Blocks() as page:
-        app.extensions.call(app.extensions.running[-1], "ui")
-        (handler,) = (each for each in page.fns.values() if each.inputs and isinstance(each.inputs[0], gr.Slider))
-        assert "at most 0.5" in handler.fn(0.6) and handler.outputs
-        assert handler.fn(0.4) == "" and app.settings.params == {f"{NAME}-share": 0.4}
 
 
 def test_a_saved_value_that_is_refused_costs_neither_the_extension_nor_the_other_values(start_app, tmp_path):

@@ -71,7 +71,6 @@ def test_a_request(app, route):
     assert answer.status_code == 413 and "32 MB" in answer.text
 
 
-def test_a_collection_of_cards_may_be_larger_than_a_request(app, monkeypatch, tmp_path):
+def test_a_collection_of_cards_may_be_larger_than_a_request(app, monkeypatch):
     monkeypatch.setattr(guard, "MAX_BODY_BYTES", 100)
-    monkeypatch.setenv("GRADIO_TEMP_DIR", str(tmp_path))
-    assert client_of(app).post(guard.UPLOAD_ROUTE, files={"files": ("a.json", bytes(1000))}).is_success
+    assert client_of(app).post("/imports", files={"files": ("a.json", bytes(1000))}).is_success
