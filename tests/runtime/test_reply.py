@@ -186,3 +186,11 @@ def test_stop_strings_do_not_end_a_forced_call():
 def test_a_forced_call_that_is_cut_off_within_its_name_leaves_no_markup_as_text():
     reply = Written([*"get_weather"], constraint=ForcedCall(TOOLS), rules=Rules(tools=TOOLS), budget=TokenBudget(6, 6))
     assert (reply.parts, reply.finished.reason) == ((), "length") and reply.model.tokens_made
+
+
+def test_an_argument_without_quotes_is_still_held_to_its_pattern_or_range():
+    properties = {"code": {"type": "string", "pattern": "^[A-Z]{3}$"}, "days": {"type": "integer", "maximum": 7}}
+    tools = [Tool("fly", parameters={"properties": properties, "required": [*properties]})]
+    reply = Written(['"OS', 'L"'], ["7"], constraint=ForcedCall(tools), rules=Rules(FAMILY["GLM"], tools=tools))
+    assert json.loads(reply.parts[0].arguments) == {"code": "OSL", "days": 7}
+    assert [json.loads(request.json_schema) for request in reply.model.requests] == [*properties.values()]

@@ -19,6 +19,19 @@ from ...parsing.parser import Parser
 from .writer import Over, Stage, Writer
 
 PREVIEW_TOKENS = 64
+# What only a backend's JSON grammar can hold a string or a number to.
+RESTRICTIONS = {
+    "const",
+    "pattern",
+    "format",
+    "minLength",
+    "maxLength",
+    "multipleOf",
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+}
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,10 @@ def _take_wanted_key(writer: Writer, keys: list[str], before: str, after: str) -
 def _write_value(writer: Writer, schema: dict[str, Any], syntax: ArgumentSyntax) -> Stage[None]:
     if takes_string(schema) and (syntax.value_closing or syntax.quote != '"'):  # raw text, which no schema can hold
         opening, closing = ("", syntax.value_closing) if syntax.value_closing else (syntax.quote, syntax.quote)
+        if schema.keys() & RESTRICTIONS:
+            value = json.loads(writer.preview_json(json.dumps({**schema, "type": "string"})), strict=False)
+            yield from writer.force(opening + value + closing)
+            return
         yield from writer.force(opening)
         listed = schema.get("enum")
         choices = tuple(choice for choice in listed if isinstance(choice, str)) if isinstance(listed, list) else ()
@@ -139,7 +156,7 @@ def _write_value(writer: Writer, schema: dict[str, Any], syntax: ArgumentSyntax)
 
 def _number_wanted(writer: Writer, schema: dict[str, Any]) -> str:
     """Under a schema a number ends only at the end token, which the model does not expect here; it would add digits."""
-    if schema.get("type") not in ("integer", "number") or "enum" in schema:
+    if schema.get("type") not in ("integer", "number") or schema.keys() & {"enum", *RESTRICTIONS}:
         return ""
     found = NUMBER.match(_preview_while(writer, re.compile(r"\s*[-+.\deE]*").fullmatch).lstrip())
     return "" if not found else found[0] if schema["type"] == "number" else found[0].partition(".")[0]

@@ -73,6 +73,10 @@ class Writer:
             if is_enough(token):
                 return
 
+    def preview_json(self, json_schema: str) -> str:
+        """What the model would write next under this schema."""
+        return "".join(event.text for event in self._events({"json_schema": json_schema}) if isinstance(event, Token))
+
     def force(self, markup: str) -> Stage[None]:
         ids, controls = self._format.encode_more(markup), self.plan.rules.control_markers
         if self._tokens + len(ids) > self.plan.budget.total:
