@@ -83,6 +83,9 @@ class Parser:
             else:
                 cursor.position = 0
         elif self.is_reasoning:
+            if state == "reasoning":  # a model may open the block though the prompt has
+                yield from cursor.skip_space()
+                yield from cursor.accept(*tags)
             closings = [syntax.closing.strip() for syntax in tags.values()]
             yield from self._read_reasoning(own, closings, goes_on=state == "more reasoning")
         if state == "after reasoning" or self.reasoning_end is not None:

@@ -46,3 +46,13 @@ def test_a_reply_that_is_begun_as_reasoning_has_one_block_though_thinking_is_off
         app.settings.update(thinking="off")
         prompt = app.chats.prompt_for(app.chats.chat(say(app, None, "Hi")), model, "<think>Hm")
         assert model.process.decode(prompt.ids).endswith("<|turn>model\n<|channel>thought\nHm")
+
+
+def test_the_stock_system_prompt_gives_way_to_the_one_that_makes_a_model_think(start_app, tmp_path):
+    with start_app(load=False, launch=WorkerProcess) as app:
+        model = app.models.switch_to(save_family(tmp_path / "models", "ministral", "gguf"))
+        chat = app.chats.chat(say(app, None, "One and two?"))
+        assert "HOW YOU SHOULD THINK" in model.process.decode(app.chats.prompt_for(chat, model).ids)
+        app.settings.update(system_prompt="Be brief.", thinking="on")
+        prompt = model.process.decode(app.chats.prompt_for(chat, model).ids)
+        assert "Be brief." in prompt and "HOW YOU" not in prompt and prompt.endswith("[/INST][THINK]")

@@ -130,7 +130,7 @@ class PromptBuilder:
             return switched.reply(said=said, position=position, beginning=beginning)
         stored, inputs = self._gather(position, said)
         tail: list[int] = []
-        if beginning := beginning or self._switch_by_prefill():
+        if beginning := beginning or self._switch_by_prefill(inputs.history.messages[-1]):
             (last_words,) = self.counter.count([Message("assistant", parts=beginning).all_text[-self._budget.tokens :]])
             if said is None and self._room_beside(inputs) < min(last_words, self._budget.tokens // 8):
                 # The question leaves no room for the reply, which cannot go on without its own last words.
@@ -170,8 +170,9 @@ class PromptBuilder:
         variables = {**self.model.format.thinking.variables(self.settings.thinking), **self.template_variables}
         return self.counter.encode(messages, self._speakers, TemplateOptions(self.tools, variables))
 
-    def _switch_by_prefill(self) -> Sequence[Part]:
-        is_on = None if self._speakers else self.model.format.thinking.prefill(self.settings.thinking)
+    def _switch_by_prefill(self, newest: Message) -> Sequence[Part]:
+        """After a tool's result, many templates go on with the turn that made the call."""
+        is_on = None if self._speakers or newest.results else self.model.format.thinking.prefill(self.settings.thinking)
         return () if is_on is None else [Reasoning("")] if is_on else [Reasoning(""), Text("")]
 
     def _room_beside(self, inputs: PromptInputs) -> int:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
+from ...config.chat_settings import STOCK_SYSTEM_PROMPT
 from ...config.schema import Settings
 from ...runtime.models import LoadedModel
 from ..characters import Characters
@@ -31,7 +32,9 @@ def builder_for(
 ) -> PromptBuilder:
     """Whoever brings their own `instructions` gets nothing of the user's system prompt."""
     character, counter = participants.character, token_counter_for(model)
-    if instructions is None:
+    if instructions is None and not character and _is_better_without_system_prompt(model, settings):
+        sections = participants.sections(settings.model_copy(update={"system_prompt": ""}), chat.note if chat else "")
+    elif instructions is None:
         sections = participants.sections(settings, chat.note if chat else "")
     elif character:
         sections = participants.sections(settings.model_copy(update={"system_prompt": ""}), note="")
@@ -42,3 +45,9 @@ def builder_for(
     return PromptBuilder(
         model, counter, settings, messages, participants, sections, books, chat.id if chat else "", sources
     )
+
+
+def _is_better_without_system_prompt(model: LoadedModel, settings: Settings) -> bool:
+    """Ours would take the place of the template's own, which is what makes SmolLM3 and Ministral think."""
+    is_stock = settings.system_prompt == STOCK_SYSTEM_PROMPT and settings.chat_mode == "template"
+    return is_stock and bool(model.format.thinking_choices)

@@ -42,4 +42,8 @@ class Thinking:
 
     def prefill(self, setting: str) -> bool | None:
         """Whether the prompt has to end with the block open, or closed. None leaves it to the template."""
-        return setting != "off" if self._needs_prefill and setting != "default" else None
+        if setting == "default" or not (self._needs_prefill or self._has_switch):
+            return None
+        if setting == "off":
+            return False if self._needs_prefill else None
+        return True  # left to open the block itself, SmolLM3 often closes it at once
