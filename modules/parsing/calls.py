@@ -36,6 +36,7 @@ class CallReader:
             # A model may fall back on JSON objects, whatever its template says.
             if (yield from cursor.at("{", "[")):
                 yield from self._read_objects()
+                yield from cursor.accept_loosely("}")  # one too many
                 yield from cursor.accept_loosely(syntax.closing)
             else:
                 yield from self._read_named(syntax)

@@ -113,7 +113,7 @@ def test_arguments_come_back_as_they_were_written_whatever_they_quote(family, ci
 
 
 def test_a_raw_line_break_a_stray_backslash_and_no_arguments_spoil_no_call():
-    second = '<tool_call>{"name": "get_weather", "arguments": {"city": "C:\\Users\nB\\u00e9",}}</tool_call>'
+    second = '<tool_call>{"name": "get_weather", "arguments": {"city": "C:\\Users\nB\\u00e9",}}}</tool_call>'
     third = '<tool_call>{"name": "get-time.now"}'
     assert parsed(CALLS["Hermes"] + second + third) == [
         PARIS,

@@ -51,7 +51,11 @@ class ToolUse:
         self._own_shape = _best_of(prompts) if is_readable else None
         self.is_native = self._offers or self._own_shape is not None
         self.family: Family = family if self.is_native else replace(family, calls=USUAL.calls)
-        self._takes_results = self._offers and "proberesult1" in shown(self._calls_as_text(_ROUND_TRIP))
+        as_result, as_user = (
+            shown([*_ROUND_TRIP[:1], last]) for last in (_ROUND_TRIP[-1], Message("user", _RESULTS[-1].text))
+        )
+        # SmolLM3's template shows a result as if the user had said it, which the model then takes it for.
+        self._takes_results = self._offers and _RESULTS[-1].text in as_result and as_result != as_user
 
     def in_own_form(self, messages: Sequence[Message], tools: Sequence[Tool]) -> tuple[list[Message], tuple[Tool, ...]]:
         """The messages and the tools for the template."""
