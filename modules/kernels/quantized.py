@@ -2,6 +2,8 @@
 
     weight[output, input] = scale[group, output] * (code[input, output] - zero[group, output])
 
+GGUF's types vary this, as their `Encoding` says.
+
 Outputs are stored in panels of 32 and inputs in blocks of 32, so that a matmul reads memory
 front to back. A 32-bit word holds parts of four neighbouring inputs, one in each byte, which is
 what processors' dot-product instructions take. The layout is the same on every machine.
@@ -17,6 +19,8 @@ import torch.nn.functional as F
 PANEL = 32
 BLOCK = 32
 QUADS = BLOCK // 4
+SUPER_BLOCK = 256
+TENSORS = ("codes", "scales", "zeros", "subscales", "order")
 
 # A code is cut into planes whose widths divide a byte, lowest bits first.
 PLANE_WIDTHS = {2: (2,), 3: (2, 1), 4: (4,), 5: (4, 1), 6: (4, 2), 8: (4, 4)}
@@ -39,16 +43,44 @@ def fields(bits: int, quad: int) -> Iterator[Field]:
         lowest_bit += width
 
 
+class Encoding(NamedTuple):
+    """How codes become weights: scale * subscale * (table[code] - zero) + minimum * subminimum.
+
+    The default is the formula above. Whatever a type lacks is left out.
+    """
+
+    # The zero of every group. With None, each has its own in `zeros`.
+    zero: int | None = None
+    # `zeros` holds the minimums.
+    has_minimum: bool = False
+    # The scales are bytes, which stand for 2 ** (byte - 128).
+    has_exponents: bool = False
+    # The 16 unsigned bytes that 4-bit codes stand for.
+    table: tuple[int, ...] = ()
+    # A group is a super-block, and each `subgroup` inputs in it have a small integer scale, less `subscale_zero`.
+    subscale_bits: int = 0
+    subscale_zero: int = 0
+    subgroup: int = BLOCK
+
+
+PLAIN = Encoding()
+NO_SUBSCALES = torch.empty(0, dtype=torch.uint8)
+
+
 @dataclass(frozen=True)
 class QuantizedWeight:
     codes: torch.Tensor  # uint8 [panels, blocks, bits, PANEL, 4]
     scales: torch.Tensor  # float16 [panels, groups, PANEL]
-    zeros: torch.Tensor  # float16 [panels, groups, PANEL]
+    zeros: torch.Tensor  # float16 [panels, groups or 0, PANEL]
     # The input at each stored position, with `inputs` for padding. Empty if they are the same.
     order: torch.Tensor
     blocks_per_group: int
     inputs: int
     outputs: int
+    # uint8 [panels, groups, bytes, PANEL]: a group's subscales, then its subminimums, in planes.
+    # They fill the lowest bits of all of a plane's bytes first, then the bits above.
+    subscales: torch.Tensor = NO_SUBSCALES
+    encoding: Encoding = PLAIN
 
     @property
     def bits(self) -> int:
@@ -56,11 +88,10 @@ class QuantizedWeight:
 
     @property
     def nbytes(self) -> int:
-        return self.codes.nbytes + self.scales.nbytes + self.zeros.nbytes + self.order.nbytes
+        return sum(getattr(self, name).nbytes for name in TENSORS)
 
     def map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> Self:
-        codes, scales, zeros, order = map(change, (self.codes, self.scales, self.zeros, self.order))
-        return replace(self, codes=codes, scales=scales, zeros=zeros, order=order)
+        return replace(self, **{name: change(getattr(self, name)) for name in TENSORS})  # type: ignore[arg-type]
 
     def in_stored_order(self, x: torch.Tensor) -> torch.Tensor:
         return F.pad(x, (0, 1))[:, self.order] if len(self.order) else x

@@ -13,7 +13,7 @@ from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
 from modules.kernels.cpu.quantize import quantize_weight
 from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.cpu.tile import Operands, TileWriter
-from modules.kernels.quantized import PLANE_WIDTHS, pack
+from modules.kernels.quantized import PLAIN, PLANE_WIDTHS, pack
 from tests.support.files import GPTQ_SAMPLES, ROOT
 from tests.support.torch_models import load, logits_of, reference_of, relative_error
 
@@ -116,7 +116,7 @@ def test_every_instruction_set_compiles_to_its_dot_product(isa):
     signature = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(Operands._fields))
     function = ir.Function(module, signature, "tile")
     builder = ir.IRBuilder(function.append_basic_block())
-    TileWriter(builder, isa, 4, 4, Operands(*function.args)).write()
+    TileWriter(builder, isa, 4, PLAIN, 4, Operands(*function.args)).write()
     builder.ret_void()
 
     llvm.initialize_all_targets()

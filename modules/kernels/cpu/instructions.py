@@ -1,4 +1,4 @@
-"""The only part of the quantized matmul that depends on the processor: a dot product of bytes."""
+"""The only part of the quantized matmul that depends on the processor: a dot product of bytes, and a table lookup."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,8 +11,10 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F16, F32 = ir.HalfType(), ir.FloatType()
 CACHE_LINE_BYTES = 64
 
-# (builder, sums, codes, activations) -> sums. Codes are below 16; activations are signed bytes.
+# (builder, sums, codes, activations) -> sums. Codes are unsigned bytes; activations are signed.
 Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
+# (builder, table, codes) -> bytes. The table's 16 bytes are repeated to the codes' length.
+Lookup = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -45,8 +47,20 @@ class InstructionSet:
     # How many vectors of sums fit in registers beside the operands.
     accumulators: int
     dot: Dot
+    lookup: Lookup
+    # Larger codes are multiplied in two digits.
+    largest_code: int = 255
     sum_type: ir.IntType = I32
     finish: Callable[[ir.IRBuilder, ir.Value], ir.Value] = lambda builder, sums: sums
+
+    def dots_per_sum(self, largest_code: int) -> int:
+        """How often `dot` may add to a sum before it could overflow."""
+        products: int = 4 * self.sum_type.width // 32
+        return int(2 ** (self.sum_type.width - 1) // (products * 127 * largest_code))
+
+
+def _shuffle(name: str) -> Lookup:
+    return lambda builder, table, codes: call(builder, name, codes.type, table, codes)
 
 
 def _vnni(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
@@ -54,7 +68,6 @@ def _vnni(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -
 
 
 def _avx2(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
-    # A block adds 16 products of at most 15 * 127 to each 16-bit sum, which just fits.
     return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.ub.sw", sums.type, codes, x))
 
 
@@ -76,13 +89,32 @@ def _portable(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Valu
     return sums
 
 
+def _portable_lookup(builder: ir.IRBuilder, table: ir.Value, codes: ir.Value) -> ir.Value:
+    values = codes
+    for lane in map(I32, range(codes.type.count)):
+        value = builder.extract_element(table, builder.extract_element(codes, lane))
+        values = builder.insert_element(values, value, lane)
+    return values
+
+
 # Best first.
 INSTRUCTION_SETS = (
-    InstructionSet("avx512vnni", lanes=16, accumulators=16, dot=_vnni),
-    InstructionSet("avx2", lanes=8, accumulators=8, dot=_avx2, sum_type=I16, finish=_avx2_finish),
-    InstructionSet("dotprod", lanes=4, accumulators=16, dot=_arm),
+    InstructionSet("avx512vnni", lanes=16, accumulators=16, dot=_vnni, lookup=_shuffle("llvm.x86.avx512.pshuf.b.512")),
+    InstructionSet(
+        "avx2",
+        lanes=8,
+        accumulators=8,
+        dot=_avx2,
+        lookup=_shuffle("llvm.x86.avx2.pshuf.b"),
+        largest_code=127,
+        sum_type=I16,
+        finish=_avx2_finish,
+    ),
+    InstructionSet(
+        "dotprod", lanes=4, accumulators=16, dot=_arm, lookup=_shuffle("llvm.aarch64.neon.tbl1.v16i8"), largest_code=127
+    ),
 )
-PORTABLE = InstructionSet("portable", lanes=4, accumulators=8, dot=_portable)
+PORTABLE = InstructionSet("portable", lanes=4, accumulators=8, dot=_portable, lookup=_portable_lookup)
 
 
 def best_for(features: str) -> InstructionSet:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from ..gguf_types import GGUF_TYPES, from_gguf
 from ..kv_format import to_stored
 from ..quantized import pack
 from .decode_attention import attend, rotate_and_store
@@ -23,7 +25,7 @@ PACKAGE = Path(__file__).resolve().parents[2]
 
 
 def precompile(kernels: Iterable[str], announce: Callable[[], object]) -> None:
-    """`kernels` are such as "matmul-4". Any that is missed or fails here is compiled on its first use."""
+    """`kernels` are such as "matmul-4" and "matmul-Q4_K". Any that is missed or fails is compiled on first use."""
     missing = [kernel for kernel in kernels if not (CACHE_FOLDER / kernel).exists()]
     with suppress(OSError):
         CACHE_FOLDER.mkdir(parents=True, exist_ok=True)
@@ -35,6 +37,10 @@ def precompile(kernels: Iterable[str], announce: Callable[[], object]) -> None:
 def _use_once(kernel: str) -> None:
     x, weight = torch.ones(2, 64), torch.ones(64, 64)
     match kernel.split("-"):
+        case ["matmul", kind] if kind in GGUF_TYPES:
+            source = GGUF_TYPES[kind]
+            weight_row, inputs = np.zeros((1, source.block_bytes), np.uint8), len(source.codes)
+            QuantizedMatmul(from_gguf(weight_row, kind, inputs))(torch.ones(2, inputs))
         case ["matmul", bits]:
             QuantizedMatmul(pack(weight.byte(), x, x, torch.arange(64) // 32, int(bits)))(x)
         case ["half", dtype]:

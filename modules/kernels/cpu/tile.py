@@ -6,16 +6,19 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ..quantized import BLOCK, PANEL, QUADS, fields
+from ..quantized import BLOCK, PANEL, PLANE_WIDTHS, QUADS, SUPER_BLOCK, Encoding, fields
 from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant, prefetch, splat
 from .jit import cgutils
 
 TILE_ROWS = 4
-# One block of one row of x, which is about step * codes. `total` is the sum of the whole group that it begins.
-ROUNDED_BLOCK = np.dtype([("codes", np.int8, (BLOCK,)), ("step", np.float32), ("total", np.float32)])
-STEP_WORD, TOTAL_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 2
-# The dot products take codes of at most this many bits; wider ones are multiplied in two digits.
+# One block of one row of x, which is about step * codes. For each subgroup that begins in it, `totals` has the sum of x
+# (over the whole group, if there are no subscales), and `offsets` has the sum of the codes times minus a fixed zero.
+ROUNDED_BLOCK = np.dtype(
+    [("codes", np.int8, (BLOCK,)), ("step", np.float32), ("totals", np.float32, (2,)), ("offsets", np.int32, (2,))]
+)
+STEP_WORD, TOTALS_WORD, OFFSETS_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 3, QUADS + 5
 DIGIT_BITS = 4
+EACH_BYTE = 0x01010101
 PREFETCH_WORDS = 512
 
 Cell = tuple[int, int]  # (row of x, first output of a vector)
@@ -27,6 +30,7 @@ class Operands(NamedTuple):
     codes: ir.Value
     scales: ir.Value
     zeros: ir.Value
+    subscales: ir.Value
     x: ir.Value  # ROUNDED_BLOCK [blocks, rows]
     out: ir.Value
     blocks: ir.Value
@@ -34,21 +38,32 @@ class Operands(NamedTuple):
     out_stride: ir.Value
 
 
-def write_tiles(builder: ir.IRBuilder, isa: InstructionSet, bits: int, rows: ir.Value, operands: Operands) -> None:
+def write_tiles(
+    builder: ir.IRBuilder, isa: InstructionSet, bits: int, encoding: Encoding, rows: ir.Value, operands: Operands
+) -> None:
     """A loop of its own for each number of rows up to TILE_ROWS."""
     for count in range(1, TILE_ROWS + 1):
         with builder.if_then(builder.icmp_signed("==", rows, I64(count))):
-            TileWriter(builder, isa, bits, count, operands).write()
+            TileWriter(builder, isa, bits, encoding, count, operands).write()
 
 
 class TileWriter:
     """Emits `rows` rows of x times one panel."""
 
-    def __init__(self, builder: ir.IRBuilder, isa: InstructionSet, bits: int, rows: int, operands: Operands) -> None:
-        self.builder, self.isa, self.bits, self.rows, self.operands = builder, isa, bits, rows, operands
+    def __init__(
+        self, builder: ir.IRBuilder, isa: InstructionSet, bits: int, encoding: Encoding, rows: int, operands: Operands
+    ) -> None:
+        self.builder, self.isa, self.rows, self.operands = builder, isa, rows, operands
+        self.bits, self.encoding = bits, encoding
         self.words = ir.VectorType(I32, isa.lanes)
         self.floats = ir.VectorType(F32, isa.lanes)
         self.bytes = ir.VectorType(I8, 4 * isa.lanes)
+        self.parts = BLOCK // encoding.subgroup  # of a block
+        self.subgroups = SUPER_BLOCK // encoding.subgroup
+        # One group's subscales and subminimums, a byte each.
+        self.unpacked = builder.ptrtoint(
+            cgutils.alloca_once(builder, ir.VectorType(I8, 2 * PANEL), self.subgroups), I64
+        )
 
     def write(self) -> None:
         columns = range(0, PANEL, self.isa.lanes)
@@ -57,65 +72,135 @@ class TileWriter:
             self._write_pass(columns[first : first + vectors_per_pass])
 
     def _write_pass(self, columns: range) -> None:
-        builder, operands = self.builder, self.operands
+        builder, operands, encoding = self.builder, self.operands, self.encoding
         cells = list(product(range(self.rows), columns))
         totals, sums = (
             {cell: cgutils.alloca_once_value(builder, constant(self.floats, 0)) for cell in cells} for _ in range(2)
         )
 
         with cgutils.for_range_slice(builder, I64(0), operands.blocks, operands.blocks_per_group) as (first, group):
-            zeros = {column: self._load_halves(operands.zeros, group, column) for column in columns}
+            if encoding.subscale_bits:
+                self._unpack_subscales(group)
             for row, column in cells:
-                x_sum = self._load_x(F32, first, row, TOTAL_WORD)
-                builder.store(builder.fmul(builder.fneg(zeros[column]), x_sum), sums[row, column])
+                start = constant(self.floats, 0)
+                if encoding.zero is None:
+                    zero = self._load_halves(operands.zeros, group, column)
+                    start = builder.fmul(builder.fneg(zero), self._load_x(F32, first, row, TOTALS_WORD))
+                builder.store(start, sums[row, column])
             end = call(builder, "llvm.smin.i64", I64, builder.add(first, operands.blocks_per_group), operands.blocks)
             with cgutils.for_range(builder, end, start=first) as loop:
-                self._add_block(loop.index, columns, sums)
-            scales = {column: self._load_halves(operands.scales, group, column) for column in columns}
+                self._add_block(loop.index, builder.sub(loop.index, first), columns, sums)
+            scales = {column: self._load_scales(group, column) for column in columns}
             for row, column in cells:
                 self._add_product(totals[row, column], scales[column], builder.load(sums[row, column]))
+            if encoding.has_minimum:
+                self._add_minimums(group, first, columns, totals)
 
         for row, column in cells:
             target = self._address(operands.out, F32, self._index(I64(row), operands.out_stride, column), self.floats)
             builder.store(builder.load(totals[row, column]), target, align=4)
 
-    def _add_block(self, block: ir.Value, columns: range, sums: dict[Cell, ir.Value]) -> None:
+    def _add_block(self, block: ir.Value, within_group: ir.Value, columns: range, sums: dict[Cell, ir.Value]) -> None:
         builder = self.builder
         self._prefetch(block, columns)
-        dots = self._dot_digit(0, block, columns)
-        if self.bits > DIGIT_BITS:
-            for cell, high in self._dot_digit(1, block, columns).items():
-                dots[cell] = builder.add(dots[cell], builder.shl(high, constant(self.words, DIGIT_BITS)))
+        dots = dict.fromkeys(sums, constant(self.words, 0))
+        for part in range(self.parts):
+            subgroup = self._index(within_group, I64(self.parts), part)
+            for (row, column), dot in self._dot_subgroup(block, part, columns).items():
+                if self.encoding.subscale_bits:
+                    dot = builder.mul(dot, self._load_subscales(subgroup, column))
+                dots[row, column] = builder.add(dots[row, column], dot)
         for (row, column), dot in dots.items():
             step = self._load_x(F32, block, row, STEP_WORD)
             self._add_product(sums[row, column], builder.sitofp(dot, self.floats), step)
 
-    def _dot_digit(self, digit: int, block: ir.Value, columns: range) -> dict[Cell, ir.Value]:
-        builder, isa = self.builder, self.isa
-        nothing = constant(ir.VectorType(isa.sum_type, isa.lanes * 32 // isa.sum_type.width), 0)
-        sums = dict.fromkeys(product(range(self.rows), columns), nothing)
-        for quad in range(QUADS):
-            codes = {column: self._load_digit(digit, block, quad, column) for column in columns}
+    def _add_minimums(self, group: ir.Value, first: ir.Value, columns: range, totals: dict[Cell, ir.Value]) -> None:
+        builder, has_subscales = self.builder, self.encoding.subscale_bits
+        for subgroup, column in product(range(self.subgroups if has_subscales else 1), columns):
+            minimum = self._load_halves(self.operands.zeros, group, column)
+            if has_subscales:
+                subminimum = self._load_subscales(I64(self.subgroups + subgroup), column)
+                minimum = builder.fmul(minimum, builder.sitofp(subminimum, self.floats))
+            block, part = divmod(subgroup, self.parts)
             for row in range(self.rows):
-                x = self._load_x(I32, block, row, quad)
-                for column in columns:
-                    sums[row, column] = isa.dot(
-                        builder, sums[row, column], codes[column], builder.bitcast(x, self.bytes)
-                    )
-        return {cell: isa.finish(builder, value) for cell, value in sums.items()}
+                x_sum = self._load_x(F32, builder.add(first, I64(block)), row, TOTALS_WORD + part)
+                self._add_product(totals[row, column], minimum, x_sum)
 
-    def _load_digit(self, digit: int, block: ir.Value, quad: int, column: int) -> ir.Value:
+    def _dot_subgroup(self, block: ir.Value, part: int, columns: range) -> dict[Cell, ir.Value]:
+        """The exact sums of x's codes times the weight's, less any fixed zero."""
+        builder, isa = self.builder, self.isa
+        quads = range(part * QUADS // self.parts, (part + 1) * QUADS // self.parts)
+        largest = max(self.encoding.table, default=(1 << self.bits) - 1)
+        digits: list[int | None] = [None] if largest <= isa.largest_code else [0, DIGIT_BITS]
+        run = isa.dots_per_sum(largest if len(digits) == 1 else (1 << DIGIT_BITS) - 1)
+        nothing = constant(ir.VectorType(isa.sum_type, isa.lanes * 32 // isa.sum_type.width), 0)
+
+        dots = dict.fromkeys(product(range(self.rows), columns), constant(self.words, 0))
+        if self.encoding.zero:
+            dots = {(row, column): self._load_x(I32, block, row, OFFSETS_WORD + part) for row, column in dots}
+        for digit, first in product(digits, range(0, len(quads), run)):
+            in_place = isa.sum_type == I32 and not digit
+            sums = dots if in_place else dict.fromkeys(dots, nothing)
+            for quad in quads[first : first + run]:
+                codes = {column: self._load_codes(block, quad, column, digit) for column in columns}
+                for row in range(self.rows):
+                    x = builder.bitcast(self._load_x(I32, block, row, quad), self.bytes)
+                    for column in columns:
+                        sums[row, column] = isa.dot(builder, sums[row, column], codes[column], x)
+            if not in_place:
+                for cell, value in sums.items():
+                    value = builder.shl(isa.finish(builder, value), constant(self.words, digit or 0))
+                    dots[cell] = builder.add(dots[cell], value)
+        return dots
+
+    def _load_codes(self, block: ir.Value, quad: int, column: int, digit: int | None) -> ir.Value:
+        """Whole, or only the digit whose lowest bit is `digit`."""
         builder = self.builder
         codes = constant(self.words, 0)
         for field in fields(self.bits, quad):
-            field_digit, shift = divmod(field.lowest_bit, DIGIT_BITS)
-            if field_digit == digit:
-                index = self._index(block, I64(self.bits * PANEL), field.word * PANEL + column)
-                words = builder.load(self._address(self.operands.codes, I32, index, self.words), align=4)
-                words = builder.lshr(words, constant(self.words, field.shift))
-                words = builder.and_(words, constant(self.words, field.mask * 0x01010101))
-                codes = builder.or_(codes, builder.shl(words, constant(self.words, shift)))
+            index = self._index(block, I64(self.bits * PANEL), field.word * PANEL + column)
+            words = builder.load(self._address(self.operands.codes, I32, index, self.words), align=4)
+            codes = builder.or_(codes, self._take_bits(words, field.shift, field.mask, field.lowest_bit))
+        if table := self.encoding.table:
+            entries = ir.Constant(self.bytes, list(table) * (self.bytes.count // len(table)))
+            codes = builder.bitcast(self.isa.lookup(builder, entries, builder.bitcast(codes, self.bytes)), self.words)
+        if digit is not None:
+            codes = self._take_bits(codes, digit, (1 << DIGIT_BITS) - 1, 0)
         return builder.bitcast(codes, self.bytes)
+
+    def _unpack_subscales(self, group: ir.Value) -> None:
+        """Two subgroups at a time, which fill a cache line."""
+        builder, encoding = self.builder, self.encoding
+        count = self.subgroups * (1 + encoding.has_minimum)
+        size, words, line = count * encoding.subscale_bits // 8 * PANEL, ir.VectorType(I32, 16), ir.VectorType(I8, 64)
+        prefetch(builder, self._address(self.operands.subscales, I8, self._index(group, I64(size), 2 * size), I8), size)
+        for subgroup in range(0, count, 2):
+            values, lowest_bit = constant(words, 0), 0
+            for width in PLANE_WIDTHS[encoding.subscale_bits]:
+                turn, byte = divmod(subgroup, count * width // 8)
+                index = self._index(group, I64(size), (count * lowest_bit // 8 + byte) * PANEL)
+                plane = builder.load(self._address(self.operands.subscales, I8, index, words), align=1)
+                values = builder.or_(values, self._take_bits(plane, turn * width, (1 << width) - 1, lowest_bit))
+                lowest_bit += width
+            values = builder.sub(builder.bitcast(values, line), constant(line, encoding.subscale_zero))
+            builder.store(values, self._address(self.unpacked, I8, I64(subgroup * PANEL), line), align=1)
+
+    def _take_bits(self, words: ir.Value, shift: int, mask: int, lowest_bit: int) -> ir.Value:
+        """In each byte, moves the bits under `mask << shift` to `lowest_bit`, and clears the rest."""
+        move = self.builder.lshr if shift > lowest_bit else self.builder.shl
+        moved = move(words, constant(words.type, abs(shift - lowest_bit)))
+        return self.builder.and_(moved, constant(words.type, (mask << lowest_bit) * EACH_BYTE))
+
+    def _load_subscales(self, subgroup: ir.Value, column: int) -> ir.Value:
+        return self.builder.sext(self._load_columns(self.unpacked, I8, subgroup, column), self.words)
+
+    def _load_scales(self, group: ir.Value, column: int) -> ir.Value:
+        if not self.encoding.has_exponents:
+            return self._load_halves(self.operands.scales, group, column)
+        builder = self.builder
+        exponents = builder.zext(self._load_columns(self.operands.scales, I8, group, column), self.words)
+        doubled = builder.bitcast(builder.shl(exponents, constant(self.words, 23)), self.floats)
+        return builder.fmul(doubled, constant(self.floats, 0.5))
 
     def _prefetch(self, block: ir.Value, columns: range) -> None:
         for word in range(self.bits):
@@ -129,9 +214,12 @@ class TileWriter:
         address = self.builder.gep(self.builder.inttoptr(base, element.as_pointer()), [index])
         return self.builder.bitcast(address, read_as.as_pointer())
 
+    def _load_columns(self, base: ir.Value, element: ir.Type, row: ir.Value, column: int) -> ir.Value:
+        kind = ir.VectorType(element, self.isa.lanes)
+        return self.builder.load(self._address(base, element, self._index(row, I64(PANEL), column), kind), align=1)
+
     def _load_halves(self, base: ir.Value, group: ir.Value, column: int) -> ir.Value:
-        address = self._address(base, F16, self._index(group, I64(PANEL), column), ir.VectorType(F16, self.isa.lanes))
-        return self.builder.fpext(self.builder.load(address, align=2), self.floats)
+        return self.builder.fpext(self._load_columns(base, F16, group, column), self.floats)
 
     def _load_x(self, element: ir.Type, block: ir.Value, row: int, word: int) -> ir.Value:
         index = self._index(block, I64(self.rows * ROUNDED_WORDS), row * ROUNDED_WORDS + word)

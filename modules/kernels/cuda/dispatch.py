@@ -8,7 +8,7 @@ from importlib.util import find_spec
 import torch
 
 from .. import reference
-from ..quantized import QuantizedWeight, pack
+from ..quantized import PLAIN, QuantizedWeight, pack
 
 Matmul = Callable[[torch.Tensor, QuantizedWeight], torch.Tensor]
 
@@ -19,6 +19,8 @@ LAYER_SHAPE = (4096, 2048)
 
 
 def gpu_matmul(weight: QuantizedWeight, dtype: torch.dtype) -> Callable[[torch.Tensor], torch.Tensor]:
+    if weight.encoding != PLAIN:  # the Triton kernel knows only a scale and a zero for each group
+        return partial(reference.quantized_matmul, weight=weight)
     return partial(_best_matmul(weight.codes.device, dtype, weight.bits), weight=weight)  # type: ignore[call-arg]
 
 
