@@ -15,14 +15,12 @@ import torch
 from llvmlite import ir
 
 from .. import reference
-from ..quantized import BLOCK, PANEL, Encoding, QuantizedWeight
+from ..quantized import PANEL, Encoding, QuantizedWeight
+from .activations import ROUNDED_BLOCK, TILE_ROWS, Summing, round_row, summing_for
 from .instructions import best_for
 from .jit import Array, CpuMatmul, can_run_kernels, intrinsic, kernel, processor_features
-from .tile import ROUNDED_BLOCK, TILE_ROWS, Operands, write_tiles
+from .tile import Operands, write_tiles
 from .work_stealing import new_tally, next_job
-
-# How x is summed for ROUNDED_BLOCK: the blocks in a total, the inputs in a subgroup, and the fixed zero.
-Summing = tuple[int, int, int]
 
 
 def cpu_matmul(weight: QuantizedWeight) -> Callable[[torch.Tensor], torch.Tensor]:
@@ -35,15 +33,15 @@ class QuantizedMatmul(CpuMatmul):
     def __init__(self, *weights: QuantizedWeight) -> None:
         self._weights = weights  # the kernel has only their addresses
         self._outputs = sum(weight.outputs for weight in weights)
-        first, encoding = weights[0], weights[0].encoding
+        first = weights[0]
         self._operands = (
             np.concatenate([_panel_addresses(weight) for weight in weights]),
             first.order.numpy(),
             first.codes.shape[1],
             first.blocks_per_group,
-            (1 if encoding.subscale_bits else first.blocks_per_group, encoding.subgroup, encoding.zero or 0),
+            summing_for(first),
             torch.get_num_threads(),
-            _as_type(first.bits, encoding),
+            _as_type(first.bits, first.encoding),
         )
 
     @classmethod
@@ -90,40 +88,6 @@ def _multiply_tile(_: Any, rows: Any, operands: Any, form: Any) -> Any:
 
 
 @kernel()
-def _round_row(all_rows: Array, row: int, order: Array, summing: Summing, activations: Array) -> None:
-    """The rows of a tile take turns block by block in `activations`, so that the tile reads it front to back."""
-    blocks_per_total, subgroup, zero = summing
-    x, blocks, first = all_rows[row], len(activations) // len(all_rows), row - row % TILE_ROWS
-    if len(order):
-        stored = np.zeros(len(order), np.float32)
-        for position, source in enumerate(order):
-            if source < len(x):
-                stored[position] = x[source]
-        x = stored
-    as_integers, tile_rows = x.view(np.int32), min(TILE_ROWS, len(all_rows) - first)
-    for block in range(blocks):
-        target = activations[first * blocks + block * tile_rows + row - first]
-        if block % blocks_per_total == 0:
-            totals = target.totals
-            totals[0] = 0
-        # Magnitudes are compared as integers: that vectorises, and a NaN wins and reaches the logits.
-        largest = np.float32(1e-30).view(np.int32)
-        for i in range(BLOCK):
-            largest = max(largest, np.int32(as_integers[block * BLOCK + i] & 0x7FFFFFFF))
-        step = np.int32(largest).view(np.float32) / np.float32(127)
-        inverse, total, second_half, codes = np.float32(1) / step, np.int32(0), np.int32(0), target.codes
-        for i in range(BLOCK):
-            code = np.int32(np.rint(x[block * BLOCK + i] * inverse))
-            codes[i] = code
-            total = np.int32(total + code)
-            second_half = np.int32(second_half + (code if i >= subgroup else 0))
-        target.step = step
-        totals[0] += step * np.float32(total - second_half)
-        totals[1] = step * np.float32(second_half)
-        target.offsets[0], target.offsets[1] = -zero * (total - second_half), -zero * second_half
-
-
-@kernel()
 def _multiply_panels(
     tally: Array,
     thread: int,
@@ -158,10 +122,10 @@ def _matmul(
 ) -> Array:
     activations = np.empty(len(x) * blocks, ROUNDED_BLOCK)
     if len(x) == 1:  # not worth waking the other threads
-        _round_row(x, 0, order, summing, activations)
+        round_row(x, 0, order, summing, activations)
     else:
         for row in numba.prange(len(x)):
-            _round_row(x, np.int64(row), order, summing, activations)
+            round_row(x, np.int64(row), order, summing, activations)
 
     out, tally = np.empty((len(x), len(panels) * PANEL), np.float32), new_tally(threads)
     for thread in numba.prange(len(tally)):

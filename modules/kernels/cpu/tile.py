@@ -3,20 +3,13 @@
 from itertools import product
 from typing import NamedTuple
 
-import numpy as np
 from llvmlite import ir
 
 from ..quantized import BLOCK, PANEL, PLANE_WIDTHS, QUADS, SUPER_BLOCK, Encoding, fields
+from .activations import OFFSETS_WORD, ROUNDED_WORDS, STEP_WORD, TILE_ROWS, TOTALS_WORD
 from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant, prefetch, splat
 from .jit import cgutils
 
-TILE_ROWS = 4
-# One block of one row of x, which is about step * codes. For each subgroup that begins in it, `totals` has the sum of x
-# (over the whole group, if there are no subscales), and `offsets` has the sum of the codes times minus a fixed zero.
-ROUNDED_BLOCK = np.dtype(
-    [("codes", np.int8, (BLOCK,)), ("step", np.float32), ("totals", np.float32, (2,)), ("offsets", np.int32, (2,))]
-)
-STEP_WORD, TOTALS_WORD, OFFSETS_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 3, QUADS + 5
 DIGIT_BITS = 4
 EACH_BYTE = 0x01010101
 PREFETCH_WORDS = 512
