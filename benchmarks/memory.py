@@ -10,8 +10,10 @@ import psutil
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
+from modules.catalog.gguf_engine import why_unsupported
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request
+from modules.contracts.models import NATIVE_GGUF
 from modules.contracts.plan import CPU, DISK, MemoryOptions
 from modules.runtime.process import WorkerProcess
 
@@ -34,7 +36,10 @@ def main() -> None:
             spec = spec_for(
                 name, precision=precision or "as-saved", cache_folder=Path(cache), memory_options=memory_options
             )
-            model = footprint_of(describe(spec.weights[0]), spec.precision)
+            found = describe(spec.weights[0])
+            if found.gguf and (cause := why_unsupported(found.gguf)):
+                raise SystemExit(f"{name} runs only on llama.cpp: {cause}.")
+            model = footprint_of(replace(found, loader=NATIVE_GGUF) if found.gguf else found, spec.precision)
             plan = plan_for(model, memory_options, {CPU: psutil.virtual_memory().available, DISK: 0})
             worker, never = WorkerProcess(on_death=print), threading.Event()
             try:

@@ -1,6 +1,7 @@
-"""Speed through HTTP, as ratios to llama.cpp's server in the same run. Linux and SmolLM2-like models only."""
+"""Speed through HTTP, as ratios to llama.cpp's server in the same run. Linux; SmolLM2-like models, or GGUF files."""
 
 import argparse
+import json
 import statistics
 import sys
 from collections import defaultdict
@@ -16,6 +17,8 @@ import torch
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.config.paths import Paths
+from modules.contracts.gguf.families import EMBEDDING, OUTPUT
+from modules.contracts.models import NATIVE_GGUF
 
 from . import quality
 from .bandwidth import read_bandwidth
@@ -103,20 +106,16 @@ def compare(name: str, setting: Setting) -> None:
     half, quantized = gguf_files(model, stem, setting.llama_cpp / "llama-quantize")
     # Random weights neither chat nor copy, and have no quality to lose.
     parts = [part for part in setting.parts if not is_random or part in ("read", "16-bit")]
+    theirs = partial(_llama_server, setting)
 
     def ours(*flags: object) -> Program:
         files = setting.folder / "gguf" if quantized in flags else setting.folder  # two servers cannot share them
-        start = [sys.executable, "server.py", "--user-data-dir", files, "--model", model, "--cpu"]
-        return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
-
-    def theirs(name: str, file: Path, flags: str = "") -> Program:
-        start = [setting.llama_cpp / "llama-server", "-m", file, "-c", 4096, "--threads", torch.get_num_threads()]
-        return Program(name, [*start, *flags.split(), "--port"], rereads_every_turn=not flags)
+        return _longtalk(files, model, *flags)
 
     def at_four_bits(part: str) -> list[Program]:
         return [ours(*setting.our_flags), theirs(DEFAULT, quantized), theirs(TUNED, quantized, BEST_FLAGS[part])]
 
-    table, work = Table(), Work(model)
+    table, work = Table(), Work.for_folder(model)
     if "read" in parts:
         table.measure(at_four_bits("read"), [work.long_prompt, work.short_prompt], setting.runs)
     if "rewrite" in parts:
@@ -141,7 +140,7 @@ def compare(name: str, setting: Setting) -> None:
     if "avx2" in parts:  # the llama.cpp that comes with Longtalk stops at AVX2
         narrowed = Program(OURS, ["env", *AVX2_ALONE, *ours(*setting.our_flags).command])
         (table := Table()).measure(
-            [narrowed, replace(ours("--model", quantized), name=DEFAULT)],
+            [narrowed, replace(ours("--model", quantized, "--loader", "llama.cpp"), name=DEFAULT)],
             [work.long_prompt, work.short_prompt],
             setting.runs,
         )
@@ -150,6 +149,38 @@ def compare(name: str, setting: Setting) -> None:
     if "quality" in parts:
         print()
         quality.compare(str(model), [quantized], ["4-bit", "bnb-4-bit"], Paths(setting.folder).cache)
+
+
+def compare_gguf(file: Path, setting: Setting) -> None:
+    """One file on both engines. Ours writes without speculation, as llama.cpp does."""
+    header = describe(file).gguf
+    assert header
+    files = setting.folder / "native-gguf"
+    files.mkdir(exist_ok=True)
+    own = {str(file): {"engine": "longtalk", "speculate": False}}
+    (files / "settings.yaml").write_text(json.dumps({"models": own}), encoding="utf-8")
+    tuned = _llama_server(setting, TUNED, file, BEST_FLAGS["read"])
+    table, work = Table(), Work.for_gguf(describe(file).weights[0])
+    table.measure(
+        [_longtalk(files, file), _llama_server(setting, DEFAULT, file), tuned],
+        [work.long_prompt, work.short_prompt],
+        setting.runs,
+    )
+    print(f"\n{file.name}\n")
+    model = footprint_of(replace(describe(file), loader=NATIVE_GGUF), "as-saved")
+    # Of an embedding that is not also the output layer, a token reads one row.
+    weights = model.weight_bytes - header.tensors[EMBEDDING].nbytes * (OUTPUT in header.tensors)
+    table.show({WRITE_EMPTY: weights, WRITE_LONG: weights + 2 * sum(model.cached_values) * LONG_PROMPT_TOKENS})
+
+
+def _longtalk(files: Path, model: Path, *flags: object) -> Program:
+    start = [sys.executable, "server.py", "--user-data-dir", files, "--model", model, "--cpu"]
+    return Program(OURS, [*start, *flags, "--listen-port"], fits_history=True)
+
+
+def _llama_server(setting: Setting, name: str, file: Path, flags: str = "") -> Program:
+    start = [setting.llama_cpp / "llama-server", "-m", file, "-c", 4096, "--threads", torch.get_num_threads()]
+    return Program(name, [*start, *flags.split(), "--port"], rereads_every_turn=not flags)
 
 
 def _short(figure: float) -> str:
@@ -169,7 +200,7 @@ def _bytes_read_for_a_token(model: Path) -> dict[str, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("llama_cpp", type=Path, help="the folder of a llama-server and llama-quantize built here")
-    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--models", nargs="+", default=MODELS, help="a GGUF file is run as it is, on both engines")
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--flags", default="--quantize 4", help="Longtalk's at 4 bits; a second --model wins")
@@ -178,7 +209,10 @@ def main() -> None:
     options.folder.mkdir(parents=True, exist_ok=True)
     setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split())
     for name in options.models:
-        compare(name, setting)
+        if name.lower().endswith(".gguf"):
+            compare_gguf(Path(name).absolute(), setting)
+        else:
+            compare(name, setting)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,15 @@
 import itertools
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from transformers import AutoTokenizer
+
+from modules.contracts.gguf.header import read_header
+from modules.contracts.messages import Message
+from modules.loaders.checkpoints.engine_tokenizer import EngineTokenizer
+from modules.loaders.checkpoints.gguf_tokenizer import GgufTokenizer
+from modules.loaders.checkpoints.tokenizer import PretrainedTokenizer
 
 from .common import prose
 from .servers import Server
@@ -25,9 +31,17 @@ Figures = dict[str, list[float]]
 
 
 class Work:
-    def __init__(self, model: Path) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(model)
-        self._text: list[int] = self._tokenizer.encode(prose(), verbose=False)
+    def __init__(self, tokenizer: EngineTokenizer) -> None:
+        self._tokenizer = tokenizer
+        self._text = tokenizer.encode(prose())
+
+    @classmethod
+    def for_folder(cls, model: Path) -> Self:
+        return cls(PretrainedTokenizer(AutoTokenizer.from_pretrained(model)))
+
+    @classmethod
+    def for_gguf(cls, file: Path) -> Self:
+        return cls(GgufTokenizer(read_header(file, with_vocabulary=True)))
 
     def long_prompt(self, server: Server, run: int) -> Figures:
         question = self._asking(f"Leave all that. Tell me a story about {SUBJECTS[run % len(SUBJECTS)]}.")
@@ -74,9 +88,8 @@ class Work:
     def _asking(self, question: str) -> list[int]:
         return self._rendered([{"role": "user", "content": question}])
 
-    def _rendered(self, messages: list[dict[str, str]]) -> list[int]:
-        ids: Any = self._tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
-        return list(ids)
+    def _rendered(self, messages: list[dict[str, Any]]) -> list[int]:
+        return self._tokenizer.render([Message(message["role"], message["content"]) for message in messages])
 
     def _passage(self, start: int, tokens: int) -> str:
         return str(self._tokenizer.decode(self._text[start : start + tokens])).strip()

@@ -95,7 +95,7 @@ def custom_generate_reply(
 
 
 def logits_processor_modifier(processor_list: list[Any], input_ids: Any) -> list[Any]:
-    """Add functions from (ids, scores) to scores, such as transformers' processors. Not for GGUF or remote models."""
+    """Add functions from (ids, scores) to scores, such as transformers' processors. Not on llama.cpp or vLLM."""
     trace("logits_processor_modifier")
     return processor_list
 

@@ -9,15 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from ..contracts.errors import BadModel
+from ..contracts.gguf.header import Header, joined, read_header
 from .files import WEIGHT_SUFFIXES, gguf_sets, shards_of, weight_sets
-from .gguf import read_gguf
-from .headers import Shapes, check_is_weights, read_shapes, read_tensors
+from .headers import Shapes, check_is_weights, header_reader, read_shapes, read_tensors
 
 TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*", "*.tiktoken", "tekken.json")
 # `llama-13b-4bit-128g.pt` belongs to the folder `llama-13b`, or `llama-13b-hf`, beside it.
 BESIDE = re.compile(r"(?P<folder>.+?)-\d+bit.*")
 FLOAT_TYPES = {"F16", "BF16", "F32", "F64"}
 INTEGER_TYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64"}
+
+_read_gguf = header_reader(read_header)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Description:
     bits: int | None
     parameters: int | None
     metadata: dict[str, Any] = field(default_factory=dict)
+    gguf: Header | None = None
 
     @property
     def is_quantized(self) -> bool:
@@ -115,10 +118,11 @@ def weights_of(folder: Path) -> tuple[Path, ...]:
 
 def _describe_gguf(file: Path) -> Description:
     files = _with_shards(file)
-    headers = [read_gguf(part) for part in files]
-    weights = sum((header.weights_by_bits for header in headers), Counter[int]())
+    header, weights = joined([_read_gguf(part) for part in files]), Counter[int]()
+    for tensor in header.tensors.values():
+        weights[tensor.type.bits] += math.prod(tensor.shape)
     bits = max(weights, key=weights.__getitem__, default=None)
-    return Description(file.parent, files, "gguf", "GGUF", bits, weights.total(), headers[0].metadata)
+    return Description(file.parent, files, "gguf", "GGUF", bits, weights.total(), header.metadata, header)
 
 
 def _with_known_types(found: Description) -> Description:

@@ -17,6 +17,8 @@ class FitReport:
     plan: Plan
     longest: Plan
     advice: str
+    loader: str
+    engine: str = ""  # for a GGUF file, a sentence on which engine runs it
 
     def as_json(self) -> dict[str, Any]:
         plan = self.longest
@@ -43,7 +45,7 @@ class FitReport:
                 f"{device_name(device)}, {self.plan.layers.get(device, 0)} layers",
                 f"  [{bar:<40.40}] {sizes}; {left}",
             ]
-        return "\n".join([*lines, self.advice])
+        return "\n".join(filter(None, [*lines, self.advice, self.engine]))
 
 
 def device_name(device: str) -> str:
@@ -89,7 +91,8 @@ def check_fit(
         memory = f"VRAM on {device_name(device)}" if is_gpu(device) else device_name(device).lower()
         need = f"{in_bytes(usage.total)} of {memory} and has {in_bytes(free[device])}"
         remedies.append("close other programs, or choose a smaller model")
-        return FitReport(plan, longest, f"It does not fit: it needs {need}. To run it, {'; or '.join(remedies)}.")
+        advice = f"It does not fit: it needs {need}. To run it, {'; or '.join(remedies)}."
+        return FitReport(plan, longest, advice, model.loader)
 
     advice = f"It fits, with room for {longest.context_tokens:,} tokens."
     slow = len(plan.blocks) - sum(map(is_gpu, plan.blocks))
@@ -98,4 +101,4 @@ def check_fit(
     elif wants_gpus and slow:
         advice += f" {slow} of its {len(plan.blocks)} layers run on the processor, which is slower."
         advice += f" To put all of it on the GPU, {'; or '.join(remedies)}." if remedies else ""
-    return FitReport(plan, longest, advice)
+    return FitReport(plan, longest, advice, model.loader)

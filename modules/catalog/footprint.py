@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from ..contracts.errors import BadModel
-from ..contracts.models import Precision, context_tokens_of
+from ..contracts.gguf.families import MAX_BLOCKS, config_of
+from ..contracts.gguf.header import Header
+from ..contracts.models import NATIVE_GGUF, Precision, context_tokens_of
 from ..contracts.plan import NOT_TEXT
 from .describe import Description, read_json
 from .files import WEIGHT_SUFFIXES
 from .headers import Shapes, read_shapes
 
-BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks)\.(\d+)\.")
+BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks|blk)\.(\d+)\.")
 OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 # Bits for a weight in a block, scales included.
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
 # llama.cpp keeps only the window for these families' other layers.
 GGUF_FULL_LAYER_EVERY = {"gemma2": 2, "gpt-oss": 2, "cohere2": 4, "gemma3": 6, "gemma3n": 5}
-MAX_BLOCKS = 512  # the deepest models have a quarter of this
 RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
 
 
@@ -44,6 +45,7 @@ class Footprint:
     window_tokens: int = 0
     window_values: int = 0
     recurrent_bytes: int = 0
+    vocabulary_size: int = 0
 
     @property
     def weight_bytes(self) -> int:
@@ -62,11 +64,35 @@ class Footprint:
 
 def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
     """`more_bytes` are spread over the blocks, as LoRAs are."""
+    if found.gguf and found.loader == NATIVE_GGUF:
+        return _footprint_of_native_gguf(found.gguf, more_bytes)
     if found.loader == "gguf":
         return _footprint_of_gguf(found)
     shapes = {name: shape for file in found.weights for name, shape in read_shapes(file).items()}
     config = read_json(found.folder / "config.json")
     return _footprint(config, shapes, found.loader, precision, 4 if found.bits == 32 else 2, more_bytes)
+
+
+def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
+    """Each tensor takes the bytes that it has in the file."""
+    sizes = _Sizes(config_of(header))
+    by_block: Counter[int | None] = Counter()
+    for name, tensor in header.tensors.items():
+        by_block[int(found[1]) if (found := BLOCK.search(name)) else None] += tensor.nbytes
+    largest = max(tensor.nbytes for tensor in header.tensors.values())
+    return Footprint(
+        block_bytes=tuple(by_block[block] + more_bytes // sizes.blocks for block in range(sizes.blocks)),
+        outer_bytes=by_block[None],
+        cached_values=(2 * sizes.key_heads * sizes.head_size,) * sizes.blocks,
+        hidden_size=sizes.hidden,
+        widest_layer=sizes.inner,
+        longest_context=sizes.context,
+        loader=NATIVE_GGUF,
+        is_quantized=True,
+        # The largest tensor is read first, and is for a moment mapped, repacked and kept.
+        loading_bytes=max(0, 3 * largest - by_block.total()),
+        vocabulary_size=sizes.vocabulary,
+    )
 
 
 def _footprint_of_gguf(found: Description) -> Footprint:

@@ -1,12 +1,14 @@
 """How much memory this computer has free, asked without importing torch."""
 
 import os
+import platform
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,6 +45,23 @@ def free_memory(disk_folder: Path, loader: str, options: MemoryOptions) -> dict[
 
 def has_own_llama_server() -> bool:
     return shutil.which("llama-server") is not None
+
+
+def llama_cpp_has_a_gpu() -> bool:
+    """Of any maker's. The copy that comes with Longtalk has only Apple's."""
+    if program := shutil.which("llama-server"):
+        return _lists_a_gpu(program, Path(program).stat().st_mtime_ns)
+    return sys.platform == "darwin" and platform.machine() == "arm64"
+
+
+@cache
+def _lists_a_gpu(program: str, _time: int) -> bool:
+    """One that cannot say is supposed to have one. BLAS is listed too, as a device without memory."""
+    try:
+        report = subprocess.run([program, "--list-devices"], capture_output=True, timeout=30, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return True
+    return b"Available devices" not in report or bool(re.search(rb"\([1-9]\d* MiB", report))
 
 
 def within_limits(free: Mapping[str, int], options: MemoryOptions, *, suppose: bool = False) -> dict[str, int]:

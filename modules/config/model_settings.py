@@ -22,6 +22,15 @@ class ModelSettings(Schema):
             choices=("As saved", "4 bits", "8 bits", "4 bits (bitsandbytes)", "8 bits (bitsandbytes)"),
         ),
     ] = "as-saved"
+    engine: Annotated[
+        Literal["auto", "longtalk", "llama.cpp"],
+        Control(
+            "Loading",
+            "Engine for GGUF",
+            "Automatic takes Longtalk's own for the files that it knows, and llama.cpp for the rest and for GPUs.",
+            choices=("Automatic", "Longtalk", "llama.cpp"),
+        ),
+    ] = "auto"
     cache_type: Annotated[
         Literal[16, 8],
         Control(

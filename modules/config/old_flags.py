@@ -25,6 +25,7 @@ LOADERS = {
     ("autogptq", "autoawq", "gptq", "exllama"): ("gptq",),
     ("llama.cpp", "llamacpp", "llama-cpp", "ctransformers", "gguf"): ("gguf",),
     ("bnb",): ("bnb",),
+    ("native-gguf",): ("native-gguf",),
 }
 
 

@@ -1,4 +1,4 @@
-"""The decode loop that the hf, bnb and gptq loaders share."""
+"""The decode loop that the loaders of checkpoints share."""
 
 import math
 from collections.abc import Iterator, Sequence

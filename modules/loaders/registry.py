@@ -7,12 +7,13 @@ from types import ModuleType
 
 from .. import contracts
 from ..contracts.aliases import offer_as
-from ..contracts.models import Loader, ModelSpec
+from ..contracts.models import NATIVE_GGUF, Loader, ModelSpec
 
 LOADERS = {
     "hf": ".checkpoints.hf:load",
     "bnb": ".checkpoints.bnb:load",
     "gptq": ".checkpoints.gptq:load",
+    NATIVE_GGUF: ".checkpoints.gguf:load",
     "gguf": ".servers.gguf:load",
     "remote": ".servers.remote:load",
 }
@@ -22,7 +23,7 @@ def check(spec: ModelSpec) -> None:
     """Raise what loading would, as far as that is known without taking a model's memory."""
     if spec.loader == "remote":
         find_loader("remote")(spec, lambda progress: None)
-    elif spec.loader in ("hf", "bnb", "gptq"):
+    elif spec.loader in ("hf", "bnb", "gptq", NATIVE_GGUF):
         import_module(".checkpoints.checks", __package__).check(spec)
 
 

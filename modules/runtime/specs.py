@@ -12,8 +12,9 @@ from ..catalog.bundled import folder_sampling, folder_template, gguf_sampling, g
 from ..catalog.describe import Description, describe
 from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
+from ..catalog.gguf_engine import why_unsupported
 from ..catalog.library import ADDED_SUMMARY, Library
-from ..catalog.memory import free_memory, has_own_llama_server, within_limits
+from ..catalog.memory import free_memory, has_own_llama_server, llama_cpp_has_a_gpu, within_limits
 from ..catalog.source import is_remote_server
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
@@ -21,8 +22,9 @@ from ..config.old_flags import loaders_meant_by
 from ..config.presets import recommended
 from ..config.store import SettingsStore
 from ..contracts.errors import BadModel
-from ..contracts.models import Adapter, ModelSpec, Precision
-from ..contracts.plan import MemoryOptions, is_gpu
+from ..contracts.gguf.header import Header
+from ..contracts.models import NATIVE_GGUF, Adapter, ModelSpec, Precision
+from ..contracts.plan import DISK, MemoryOptions, is_gpu
 from ..parsing.families import may_think
 from .recovery import Recovery
 
@@ -48,6 +50,7 @@ class Specs:
         precision = "as-saved" if found.is_quantized else own.precision
         fit_report = self.fit_report(name, recovery, held)
         assert fit_report
+        found = replace(found, loader=fit_report.loader) if found.gguf else found
         plan = fit_report.longest if fit_report.plan.fits else None
         # The user's own llama.cpp may know of GPUs that are not NVIDIA's.
         if not (plan or (found.loader == "gguf" and has_own_llama_server())):
@@ -60,6 +63,8 @@ class Specs:
             speculate=own.speculate,
         )
         if plan and (draft := self._draft(found, own)):
+            if draft.gguf and is_gpu(plan.outer):
+                raise BadModel("A GGUF draft model serves only a model on the CPU; choose another, or clear it.")
             whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes))
             draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
             spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
@@ -74,23 +79,59 @@ class Specs:
         if is_remote_server(name) or self._added_loader(name):
             return None
         path, own = self._path_of(name), self.settings.for_model(name)
-        measure: Callable[[Precision], Footprint]
-        draft = None
+        check = partial(self._check_fit, own, recovery or Recovery(), held or {})
         if self.flags.plan and has_only_a_config(path):
-            measure, template = partial(footprint_from_config, path), folder_template(path)
-        else:
-            measure = partial(footprint_of, found := describe(path), more_bytes=self._lora_bytes(own))
-            draft, template = self._draft(found, own), _template_of(found)
+            return check(partial(footprint_from_config, path), None, folder_template(path))
 
+        def report_on(found: Description) -> FitReport:
+            measure = partial(footprint_of, found, more_bytes=self._lora_bytes(own))
+            return check(measure, self._draft(found, own), _template_of(found))
+
+        if not (found := describe(path)).gguf:
+            return report_on(found)
+        if not (reason := self._reason_for_llama_cpp(name, found.gguf, own)):
+            ours = report_on(replace(found, loader=NATIVE_GGUF))
+            if own.engine == "longtalk" or _draft_name(own) or (ours.plan.fits and DISK not in ours.plan.blocks):
+                return replace(ours, engine="It runs on Longtalk's own engine, on the CPU.")
+            reason = "Longtalk's own engine would need more memory than is free"
+        return replace(report_on(found), engine=f"It runs on llama.cpp, because {reason}.")
+
+    def _reason_for_llama_cpp(self, name: str, header: Header, own: ModelSettings) -> str | None:
+        unsupported = why_unsupported(header)
+        if own.engine == "longtalk":
+            if unsupported:
+                raise BadModel(f"Longtalk's own engine cannot run {name}: {unsupported}. Set its engine to Automatic.")
+            return None
+        if own.engine == "llama.cpp":
+            return "that is chosen as its engine"
+        if "gguf" in loaders_meant_by(self.flags.loader):
+            return f"of --loader {self.flags.loader}"
+        if unsupported:
+            return f"{unsupported}, which Longtalk's own engine does not handle"
+        may_use_gpus = not self.flags.cpu and self.flags.gpu_layers != 0
+        is_supposed = self.flags.plan and self.flags.gpu_memory
+        return "that can use the GPU" if may_use_gpus and (is_supposed or llama_cpp_has_a_gpu()) else None
+
+    def _check_fit(
+        self,
+        own: ModelSettings,
+        recovery: Recovery,
+        held: Mapping[str, int],
+        measure: Callable[[Precision], Footprint],
+        draft: Description | None,
+        template: str,
+    ) -> FitReport:
         def sized(precision: Precision) -> Footprint:
             model = measure(precision)
             model = model.with_draft(footprint_of(draft, _draft_precision(draft))) if draft else model
             return replace(model, longest_context=int(model.longest_context * own.rope.context_factor))
 
         as_saved = sized("as-saved")
-        options = (recovery or Recovery()).applied_to(self._memory_options(own, template))
+        options = recovery.applied_to(self._memory_options(own, template))
+        if as_saved.loader == NATIVE_GGUF:
+            options = replace(options, gpu_layers=0)
         free = free_memory(self.library.paths.root, as_saved.loader, options)
-        for device, size in (held or {}).items():
+        for device, size in held.items():
             free[device] = free.get(device, 0) + size
         return check_fit(
             as_saved if as_saved.is_quantized else sized(own.precision),
@@ -105,7 +146,11 @@ class Specs:
         """Other servers' and extensions' models have no files of ours to recommend any."""
         values = {}
         if spec.weights:
-            values = gguf_sampling(spec.metadata) if spec.loader == "gguf" else folder_sampling(Path(spec.location))
+            values = (
+                gguf_sampling(spec.metadata)
+                if spec.loader in ("gguf", NATIVE_GGUF)
+                else folder_sampling(Path(spec.location))
+            )
         self.settings.recommend(recommended(values))
 
     def remarks_on(self, spec: ModelSpec) -> list[str]:
@@ -137,12 +182,15 @@ class Specs:
         )
 
     def _draft(self, large: Description, own: ModelSettings) -> Description | None:
-        if not (own.speculate and own.draft_model.strip()):
+        if not (name := _draft_name(own)):
             return None
-        draft = describe(self._path_of(own.draft_model.strip()))
-        if "gguf" in (large.loader, draft.loader):
-            raise BadModel("GGUF models neither use a draft model nor serve as one; clear the draft model.")
-        return draft
+        if large.loader == "gguf":
+            raise BadModel("A model that runs on llama.cpp takes no draft model; clear the draft model.")
+        if not (draft := describe(self._path_of(name))).gguf:
+            return draft
+        if unsupported := why_unsupported(draft.gguf):
+            raise BadModel(f"{name} cannot be a draft model: {unsupported}. Choose another, or clear it.")
+        return replace(draft, loader=NATIVE_GGUF)
 
     def _path_of(self, name: str) -> Path:
         if (path := self.library.find(name)) is None:
@@ -177,7 +225,11 @@ class Specs:
 
 
 def _template_of(found: Description) -> str:
-    return gguf_template(found.metadata) if found.loader == "gguf" else folder_template(found.folder)
+    return gguf_template(found.metadata) if found.gguf else folder_template(found.folder)
+
+
+def _draft_name(own: ModelSettings) -> str:
+    return own.draft_model.strip() if own.speculate else ""
 
 
 def _draft_precision(draft: Description) -> Precision:

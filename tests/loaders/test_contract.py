@@ -23,7 +23,7 @@ from tests.support.torch_models import GREEDY, events_of, text_of
 
 FRANCE = [Message("user", "What is the capital of France?")]
 STORY = [Message("user", "Tell me a long story about a lighthouse.")]
-LOADERS = ["hf", "hf --quantize 4", "gguf", "remote"]
+LOADERS = ["hf", "hf --quantize 4", "native-gguf", "gguf --loader llama.cpp", "remote"]
 # Making the GPTQ file takes minutes, and so do bitsandbytes' replies on a CPU.
 LOADERS += [pytest.param(slow, marks=pytest.mark.soak) for slow in ("gptq", "bnb --load-in-4bit", "bnb --load-in-8bit")]
 
@@ -46,9 +46,7 @@ def llama_server(gguf):
 @pytest.fixture(scope="module", params=LOADERS)
 def app(request, tmp_path_factory):
     loader, *flags = request.param.split()
-    path = request.getfixturevalue(
-        {"gptq": "smol_gptq", "gguf": "smol_gguf", "remote": "smol_gguf"}.get(loader, "smol")
-    )
+    path = request.getfixturevalue({"hf": "smol", "bnb": "smol", "gptq": "smol_gptq"}.get(loader, "smol_gguf"))
     with llama_server(path) if loader == "remote" else nullcontext([str(path)]) as model:
         folder = tmp_path_factory.mktemp("user")
         (folder / "settings.yaml").write_text("max_prompt_tokens: 100\nmax_new_tokens: 8\n")

@@ -18,14 +18,14 @@ EVERYTHING = "{{ bos_token }}{{ [messages, tools, note | default('')] | tojson }
 
 @pytest.fixture
 def both(tmp_path):
-    """The tokenizer and the backend of one model, as a folder and as a GGUF file."""
+    """The tokenizer and the backend of one model, as a folder, and as a GGUF file on either engine."""
     with ExitStack() as stack:
 
         def start(*script):
             file = save_scripted_gguf(tmp_path / "model.gguf", *script)
             gguf = load(file, metadata=describe(file).metadata, threads=1)
             stack.callback(gguf[1]._server.stop)
-            return load(save_scripted_folder(tmp_path / "model", *script)), gguf
+            return load(save_scripted_folder(tmp_path / "model", *script)), gguf, load(file, "native-gguf")
 
         yield start
 
@@ -68,6 +68,6 @@ def test_control_tokens_stay_text_in_every_string(both):
 
 @pytest.mark.parametrize("name", ["templates/gpt-oss", "templates-2026/qwen3.5", "templates-2026/mistral-nemo"])
 def test_a_folder_and_a_gguf_file_give_the_same_prompt(name, both):
-    (folder, _), (gguf, _) = both(sample(name).source, HARMONY, ["Three", "<|return|>"])
+    (folder, _), (gguf, _), (native, _) = both(sample(name).source, HARMONY, ["Three", "<|return|>"])
     messages = [*round_trip(Reasoning("Hm.")), Message("assistant", "Yes.")]
-    assert folder.render(messages, TOOLS) == gguf.render(messages, TOOLS)
+    assert folder.render(messages, TOOLS) == gguf.render(messages, TOOLS) == native.render(messages, TOOLS)

@@ -45,12 +45,15 @@ def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, s
         ("hf", smol, "as-saved"),
         ("bnb", smol, "bnb-4-bit"),
         ("gguf", smol_gguf, "as-saved"),
+        ("native-gguf", smol_gguf, "as-saved"),
         ("gptq", request.getfixturevalue("smol_gptq") if switches > 3 else None, "as-saved"),
     ]
     with start_app("--threads", "1", load=False, launch=WorkerProcess) as app:
         before = me.memory_info().rss
         for number, (loader, path, precision) in enumerate(islice(cycle(kinds), switches)):
-            app.settings.update_model(str(path), precision=precision)
+            app.settings.update_model(
+                str(path), precision=precision, engine="llama.cpp" if loader == "gguf" else "auto"
+            )
             app.models.load(str(path))
             assert settle(app).model.loader == loader
             assert not alive(seen)
@@ -68,7 +71,7 @@ def test_switching_leaves_no_process_and_no_memory_behind(switches, start_app, s
 
 def test_a_killed_worker_costs_one_reply_and_takes_llama_cpp_with_it(start_app, smol_gguf):
     earlier = set(psutil.Process().children())
-    with start_app("--threads", "1", "--model", str(smol_gguf), launch=WorkerProcess) as app:
+    with start_app("--threads", "1", "--model", str(smol_gguf), "--loader", "llama.cpp", launch=WorkerProcess) as app:
         chat = start_a_long_reply(app)
         (worker,) = set(psutil.Process().children()) - earlier
         (llama,) = worker.children()
@@ -180,7 +183,7 @@ def test_a_model_larger_than_memory_chats_from_the_disk_with_the_same_text(tmp_p
 
 
 def test_llama_cpp_is_private_and_ends_when_the_server_is_killed(tmp_path, smol_gguf):
-    with running(tmp_path, "--model", smol_gguf) as program:
+    with running(tmp_path, "--model", smol_gguf, "--loader", "llama.cpp") as program:
         program.wait_for_model()
         server = psutil.Process(program.process.pid)
         family = server.children(recursive=True)

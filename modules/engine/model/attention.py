@@ -22,7 +22,8 @@ SLAB_VALUES = 1 << 20
 # Their attention is causal, with grouped heads and a sliding window at most, and they hand the
 # cache's keys and values straight to it. Every other family keeps transformers' own.
 PLAIN_FAMILIES = frozenset(
-    {"llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "phi3", "gemma", "gemma3_text", "gpt_neox", "opt"}
+    {"llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "phi3", "gemma", "gemma3_text", "smollm3"}
+    | {"gpt_neox", "opt"}
 )
 
 

@@ -26,10 +26,11 @@ Step = Callable[[Array], Array]
 Angles = tuple[torch.Tensor, torch.Tensor]  # cosines and sines
 
 # How the names of these families' classes begin. Gemma's norms store their weight less one.
-FAMILIES = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma", "Gemma3")
+FAMILIES = ("Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma", "Gemma3", "SmolLM3")
 # Their blocks are attention and then an MLP, each behind a norm and added to its input.
-PLAIN_BLOCK_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "Gemma")
+PLAIN_BLOCK_FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Phi3", "Gemma", "SmolLM3")
 ACTIVATIONS = {"SiLU": SILU, "SiLUActivation": SILU, "GELUTanh": GELU_TANH}
+NO_ANGLES = np.empty((0, 0), np.float32)  # they rotate none of a head's values
 
 
 def fuse(model: PreTrainedModel, cache: KVCache, is_on_cpu: Callable[[str], bool]) -> None:
@@ -72,6 +73,7 @@ class FusedAttention:
         self._layer = cache.layers[original.layer_idx]
         self._heads, self._key_heads = original.config.num_attention_heads, original.config.num_key_value_heads
         self._size, self._scaling = original.head_dim, original.scaling
+        self._uses_rope = getattr(original, "use_rope", True)
         self._row = row_type(torch.float32, self._size)
         is_alike_in_every_layer = _is(original, "Attention", ("Mistral", "Mixtral", "Phi3"))
         self._window = getattr(original.config if is_alike_in_every_layer else original, "sliding_window", None)
@@ -90,8 +92,8 @@ class FusedAttention:
 
         heads, layer = projected.view(self._row), self._layer
         start = layer.extend(len(heads), self._key_heads, self._size)
-        cos, sin = angles
-        rotate_and_store(heads, _rows(cos), _rows(sin), *layer.rows, start)
+        cos, sin = map(_rows, angles) if self._uses_rope else (NO_ANGLES, NO_ANGLES)
+        rotate_and_store(heads, cos, sin, *layer.rows, start)
         start, window = layer.length - wanted, self._window or layer.length
         mixed = attend_on_cpu(heads[-wanted:], self._heads, *layer.rows, start, window, self._scaling)
         return self._mix(mixed.view(np.float32))

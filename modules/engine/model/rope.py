@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 from transformers import PreTrainedConfig
 from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
@@ -25,6 +26,13 @@ def override_rope(config: PreTrainedConfig, rope: Rope) -> None:
     if rope.compression:
         parameters.update(rope_type="linear", factor=rope.compression)
     text.max_position_embeddings = int(text.max_position_embeddings * rope.context_factor)
+
+
+def divide_frequencies(model: nn.Module, factors: torch.Tensor) -> None:
+    """By one factor each, which is how a GGUF file holds Llama 3's scaling."""
+    for name, frequencies in model.named_buffers():
+        if name.endswith("inv_freq"):
+            frequencies /= factors
 
 
 class LongRope:

@@ -1,1 +1,1 @@
-"""Weight files that our own engine runs: Hugging Face, bitsandbytes, GPTQ, AWQ and compressed-tensors."""
+"""Weight files that our own engine runs: Hugging Face, bitsandbytes, GPTQ, AWQ, compressed-tensors and GGUF."""

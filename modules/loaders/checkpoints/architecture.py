@@ -1,4 +1,4 @@
-"""Which of transformers' architectures a model is, from its config.json."""
+"""Which of transformers' architectures a model is, from its config.json or its GGUF header."""
 
 import json
 from pathlib import Path
@@ -16,12 +16,27 @@ from transformers import (
 )
 
 from ...contracts.errors import BadModel
-from ...contracts.models import ModelSpec
+from ...contracts.gguf.families import config_of
+from ...contracts.models import NATIVE_GGUF, ModelSpec
 from ...engine.model.rope import override_rope
 from .text_files import without_byte_order_marks
+from .weight_files import gguf_header
+
+# The tokenizer knows them, and a family's defaults may lie outside a file's vocabulary.
+NO_TOKEN_IDS: dict[str, Any] = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
 
 
 def read_config(spec: ModelSpec) -> PreTrainedConfig:
+    config: PreTrainedConfig
+    if spec.loader == NATIVE_GGUF:
+        config = AutoConfig.for_model(**config_of(gguf_header(spec.weights)) | NO_TOKEN_IDS)
+    else:
+        config = _read_config_json(spec)
+    override_rope(config, spec.rope)
+    return config
+
+
+def _read_config_json(spec: ModelSpec) -> PreTrainedConfig:
     stored = json.loads(Path(spec.location, "config.json").read_bytes())
     family, has_own_code = stored.get("model_type"), "auto_map" in stored
     known = family in CONFIG_MAPPING and any(
@@ -45,7 +60,6 @@ def read_config(spec: ModelSpec) -> PreTrainedConfig:
         cause = str(error.__cause__ or error).partition("\n")[0]
         raise BadModel(f"The config.json of {spec.name} has a wrong value ({cause}); download it again.") from error
     config.name_or_path = spec.location  # where a model's own code is looked for
-    override_rope(config, spec.rope)
     return config
 
 

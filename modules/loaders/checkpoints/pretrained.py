@@ -1,4 +1,4 @@
-"""What hf, bnb and gptq share: everything but the way in which the torch model is built."""
+"""What the loaders of checkpoints share: everything but the way in which the torch model is built."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +8,16 @@ import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from ...contracts.errors import BadModel
-from ...contracts.models import Backend, ModelInfo, ModelSpec, Progress, Report, Tokenizer, context_tokens_of
+from ...contracts.models import (
+    NATIVE_GGUF,
+    Backend,
+    ModelInfo,
+    ModelSpec,
+    Progress,
+    Report,
+    Tokenizer,
+    context_tokens_of,
+)
 from ...contracts.plan import CPU, DISK
 from ...engine.backend import TorchBackend
 from ...engine.model.attention import PLAIN_FAMILIES, head_size
@@ -21,6 +30,7 @@ from ..registry import find_loader
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
 from .architecture import read_config
 from .tokenizer import read_tokenizer
+from .weight_files import GGUF_DTYPES, gguf_header
 
 # Prose, code and several languages.
 CALIBRATION_TEXT = Path(__file__).with_name("calibration.txt")
@@ -75,7 +85,13 @@ def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
     text = config.get_text_config(decoder=True)
     if text.model_type in PLAIN_FAMILIES:
         yield from ("pointwise", f"attention-{spec.memory_options.cache_bits}-{head_size(text)}")
-    if spec.loader == "gptq":
+    if spec.loader == NATIVE_GGUF:
+        for kind in {tensor.type for tensor in gguf_header(spec.weights).tensors.values()}:
+            if kind.is_quantized:
+                yield f"matmul-{kind.name}"
+            elif kind.bits == 16:
+                yield f"half-{str(GGUF_DTYPES[kind.name]).removeprefix('torch.')}"
+    elif spec.loader == "gptq":
         yield from ("half-float16", f"matmul-{spec.metadata.get('bits') or 4}")
     elif config.dtype in (torch.float16, torch.bfloat16) and spec.precision not in ("4-bit", "8-bit"):
         yield f"half-{str(config.dtype).removeprefix('torch.')}"

@@ -1,4 +1,4 @@
-"""The Tokenizer interface on transformers' tokenizers."""
+"""Reads a model's tokenizer: transformers' for a folder, or the one in a GGUF file."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,74 +8,32 @@ from typing import Any
 
 from transformers import AutoTokenizer, PreTrainedConfig
 
-from ...contracts.errors import BadModel, TemplateRefused
-from ...contracts.messages import NO_OPTIONS, Message, TemplateOptions
-from ...contracts.models import ModelSpec
-from ..bos import with_one_bos
+from ...contracts.errors import BadModel
+from ...contracts.gguf.header import read_header
+from ...contracts.models import NATIVE_GGUF, ModelSpec
 from ..chat_template import ChatTemplate
-from ..control_tokens import HARMONY_ENDS, tokenize_around_seams
+from .engine_tokenizer import EngineTokenizer
+from .gguf_tokenizer import GgufTokenizer
 from .text_files import without_byte_order_marks
 
 
-class PretrainedTokenizer:
+class PretrainedTokenizer(EngineTokenizer):
     def __init__(self, tokenizer: Any, declared_end_ids: Iterable[int] = ()) -> None:
         self._tokenizer = tokenizer
-        self.template = _template_of(tokenizer)
-        self.has_template = bool(self.template.source)
-        added = tokenizer.added_tokens_decoder
-        self.controls = {index: token.content for index, token in added.items() if token.special}
-        # A message can no more forge a marker of the template, such as Qwen's <tool_response>, than a control token.
-        markers = {token.content for token in added.values() if token.content in self.template.sources}
-        self._kept_as_text = {text for text in (*self.controls.values(), *markers) if not text.isspace()}
         adds_bos = tokenizer.encode("a")[0] == tokenizer.bos_token_id
-        self._bos = tokenizer.bos_token_id if adds_bos else None
-        ends = {*declared_end_ids, tokenizer.eos_token_id, self._end_of_turn()}
-        ids = {token.content: index for index, token in added.items()}
-        if all(end in ids for end in HARMONY_ENDS):
-            ends = {*ends, *(ids[end] for end in HARMONY_ENDS)} - {ids.get("<|end|>")}
-        self.end_ids = frozenset(token for token in ends if token is not None)
+        bos, ends = tokenizer.bos_token_id if adds_bos else None, (*declared_end_ids, tokenizer.eos_token_id)
+        super().__init__(_template_of(tokenizer), tokenizer.added_tokens_decoder, bos, ends)
 
     @property
     def definition(self) -> str:
         return str(self._tokenizer.backend_tokenizer.to_str())
 
-    def render(self, messages: Sequence[Message], options: TemplateOptions = NO_OPTIONS) -> list[int]:
-        prompt = self.template.render(messages, options, find_controls=lambda text: self._kept_as_text)
-        return with_one_bos(tokenize_around_seams(prompt, self._tokenize), self._bos, self.decode)
+    def _tokenize(self, text: str, literal: bool = False) -> list[int]:
+        return list(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=literal, verbose=False))
 
-    def encode(self, text: str, literal: bool = False) -> list[int]:
-        ids = self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=literal, verbose=False)
-        return with_one_bos(ids, self._bos, self.decode)
-
-    def count(self, texts: Sequence[str]) -> list[int]:
-        return [len(self._tokenize(text)) for text in texts]
-
-    def decode(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids, clean_up_tokenization_spaces=False))
-
-    def decode_visible(self, ids: Sequence[int]) -> str:
-        return str(self._tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False))
-
-    def _tokenize(self, text: str) -> list[int]:
-        return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
-
-    def _end_of_turn(self) -> int | None:
-        """The control token that the template writes after a reply, which files often forget to declare."""
-        reply = "lighthouse"
-        messages = [Message("user", "?"), Message("assistant", reply)]
-        try:
-            ids = self._tokenize(self.template.render(messages, ready_for_reply=False))
-        except TemplateRefused:
-            return None
-        controls = self._tokenizer.added_tokens_decoder
-        for index, token in enumerate(ids):
-            if (
-                token in controls
-                and controls[token].content.strip()
-                and self.decode(ids[:index]).rstrip().endswith(reply)
-            ):
-                return token
-        return None
+    def _decode(self, ids: Sequence[int], with_controls: bool) -> str:
+        options = {"skip_special_tokens": not with_controls, "clean_up_tokenization_spaces": False}
+        return str(self._tokenizer.decode(ids, **options))
 
 
 def _template_of(tokenizer: Any) -> ChatTemplate:
@@ -88,12 +46,25 @@ def _template_of(tokenizer: Any) -> ChatTemplate:
     return ChatTemplate(source, tokens.get("bos_token", ""), tokens.get("eos_token", ""), tool_use, tokens)
 
 
-def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> PretrainedTokenizer:
+def read_tokenizer(spec: ModelSpec, config: PreTrainedConfig) -> EngineTokenizer:
+    if spec.loader == NATIVE_GGUF:
+        return _read_gguf_tokenizer(spec)
     end_ids = list(_declared_end_ids(spec, config))
     try:
         return PretrainedTokenizer(auto_tokenizer(spec, config), end_ids)
     except Exception as error:
         raise BadModel(f"The tokenizer of {spec.name} cannot be read; download its tokenizer files again.") from error
+
+
+def _read_gguf_tokenizer(spec: ModelSpec) -> GgufTokenizer:
+    header = read_header(spec.weights[0], with_vocabulary=True)
+    try:
+        return GgufTokenizer(header)
+    except Exception as error:  # the tokenizers library raises nothing narrower
+        raise BadModel(
+            f"The tokenizer in {spec.name} cannot be read ({str(error)[:200]}); "
+            "download the file again, or choose llama.cpp as its engine in the Model tab."
+        ) from error
 
 
 def auto_tokenizer(spec: ModelSpec, config: PreTrainedConfig | None = None) -> Any:

@@ -2,14 +2,27 @@
 
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
 
+from ...contracts.gguf.header import Header, joined, read_header
+
 # Pages of a mapped file count as the worker's memory until the file is let go.
 REMAP_AFTER_BYTES = 1 << 24
+GGUF_DTYPES = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def gguf_header(files: Sequence[Path]) -> Header:
+    """Of all the shards. A load asks for it several times."""
+    return joined([_shard_header(file, file.stat().st_mtime_ns) for file in files])
+
+
+@lru_cache
+def _shard_header(file: Path, _time: int) -> Header:
+    return read_header(file)
 
 
 class Checkpoint(Mapping[str, torch.Tensor]):

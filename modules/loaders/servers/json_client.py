@@ -88,10 +88,10 @@ def _is_local(host: str) -> bool:
 def refuse_adapters(adapters: Sequence[Adapter]) -> None:
     if adapters:
         raise BadModel(
-            f"The LoRA {adapters[0].name} cannot be added to a GGUF or remote model; use a 16-bit or GPTQ copy."
+            f"The LoRA {adapters[0].name} cannot be added to a model on llama.cpp or vLLM; use a 16-bit or GPTQ copy."
         )
 
 
 def refuse_scoring(request: Request) -> None:
     if request.score_prompt:
-        raise BadInput("GGUF and remote models cannot score a prompt; leave out echo or logprobs.")
+        raise BadInput("Models on llama.cpp or vLLM cannot score a prompt; leave out echo or logprobs.")

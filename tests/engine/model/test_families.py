@@ -28,6 +28,7 @@ FAMILIES = {
     "qwen2": ALTERNATING | {"use_sliding_window": True},
     "qwen3": ALTERNATING | {"use_sliding_window": True},
     "qwen3_moe": GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
+    "smollm3": GROUPED | {"no_rope_layers": [0, 1]},
     "gemma": GROUPED,
     "gemma2": ALTERNATING | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 16},
     "gemma3_text": ALTERNATING,
