@@ -1,19 +1,31 @@
 import os
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 import torch
 
 from modules.kernels import reference
 from modules.kernels.cuda import dispatch
+from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
 from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import ROOT
+from tests.support.gguf_blocks import dense_of, random_rows
+from tests.support.torch_models import relative_error
 
 
 @pytest.mark.parametrize("bits", PLANE_WIDTHS)
 def test_the_portable_matmul_in_16_bits(gpu, bits):
     assert dispatch.disagreement(reference.quantized_matmul, gpu, torch.float16, bits) < 0.003
+
+
+@pytest.mark.parametrize("kind", GGUF_TYPES)
+def test_a_gguf_weight_is_multiplied_in_16_bits(gpu, kind, monkeypatch):
+    monkeypatch.setattr(dispatch, "_best_matmul", cache(lambda *_: broken))
+    data, x = random_rows(kind, 768, 70), torch.randn(5, 768).half()
+    matmul = dispatch.gpu_matmul(from_gguf(data, kind, 768).map(lambda part: part.to(gpu)), torch.float16)
+    assert relative_error(matmul(x.to(gpu)).float().cpu(), x.float() @ dense_of(data, kind).T) < 0.003
 
 
 def test_the_triton_kernel(gpu):

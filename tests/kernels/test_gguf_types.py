@@ -1,33 +1,20 @@
-import gguf
 import numpy as np
 import pytest
 import torch
 
 from modules.kernels import reference
+from modules.kernels.cpu import precompile
 from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
+from tests.support.gguf_blocks import dense_of, random_rows
 from tests.support.torch_models import relative_error
 
 ACTIVATION_ERROR = 0.01
 
 
-def dense_of(data, kind):
-    return torch.from_numpy(gguf.dequantize(data, gguf.GGMLQuantizationType[kind]))
-
-
-def random_rows(kind, inputs, outputs):
-    """Any bytes are a valid block, so they are drawn until the gguf package finds weights of a sane size in them."""
-    size, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
-    count = outputs * inputs // size
-    blocks = np.random.default_rng(0).integers(256, size=(100 * count, block_bytes), dtype=np.uint8)
-    with np.errstate(all="ignore"):
-        largest = dense_of(blocks, kind).abs().amax(1).numpy()
-    return blocks[(largest > 0.5) & (largest < 16)][:count].reshape(outputs, inputs // size * block_bytes)
-
-
 @pytest.mark.parametrize("kind", GGUF_TYPES)
 def test_a_weight_keeps_the_files_values_and_size(kind):
-    data = random_rows(kind, 768, 64)
+    data = random_rows(kind, 768, 70)[:64]
     assert from_gguf(data, kind, 768).nbytes == data.nbytes
     for rows in (data, data[::-1][5:42]):
         weight, dense = from_gguf(rows, kind, 768).map(torch.clone), dense_of(rows.copy(), kind)
@@ -44,3 +31,47 @@ def test_both_kernels_multiply_by_the_files_weight(kind):
     assert relative_error(matmul(x), expected) < ACTIVATION_ERROR
     for rows in range(1, 12):
         assert torch.equal(matmul(x[-rows:]), matmul(x)[-rows:])
+
+
+@pytest.mark.parametrize("kind", ["Q4_K", "Q6_K"])
+def test_an_outlier_coarsens_no_more_than_its_own_block(kind):
+    data, x = random_rows(kind, 768, 70), torch.randn(23, 768, generator=torch.Generator().manual_seed(0))
+    x[:, 5::256] = 20
+    actual = QuantizedMatmul(from_gguf(data, kind, 768))(x)
+    assert relative_error(actual, x @ dense_of(data, kind).T) < ACTIVATION_ERROR * 1.5
+
+
+@pytest.mark.parametrize("kind", GGUF_TYPES)
+def test_the_largest_codes_and_activations_do_not_overflow(kind):
+    source = GGUF_TYPES[kind]
+    largest = np.argmax(source.encoding.table) if source.encoding.table else 127 if kind == "Q8_0" else 255
+    bits = np.unpackbits(random_rows(kind, 768, 70).reshape(-1, source.block_bytes), axis=1, bitorder="little")
+    bits[:, source.codes] = largest >> np.arange(source.codes.shape[1]) & 1
+    data, x = np.packbits(bits, bitorder="little").reshape(70, -1), torch.tensor([[1.0], [-1.0]]).expand(2, 768)
+    assert relative_error(QuantizedMatmul(from_gguf(data, kind, 768))(x), x @ dense_of(data, kind).T) < 1e-5
+
+
+def test_only_weights_of_one_type_are_multiplied_as_one():
+    def matmul(kind, rows=slice(32)):
+        return QuantizedMatmul(from_gguf(random_rows(kind, 768, 70)[rows], kind, 768))
+
+    first, second, x = matmul("Q4_K"), matmul("Q4_K", slice(32, 70)), torch.randn(5, 768)
+    assert torch.equal(QuantizedMatmul.joining([first, second])(x), torch.cat([first(x), second(x)], dim=1))
+    assert QuantizedMatmul.joining([first, matmul("IQ4_XS")]) is None
+    assert QuantizedMatmul.joining([matmul("Q4_0"), matmul("IQ4_NL")]) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "words"),
+    [("IQ1_S", 768, "no kernel for IQ1_S"), ("Q4_K", 512, "512 inputs"), ("Q4_K", 800, "800"), ("Q6_K", 768, "Q6_K")],
+)
+def test_bytes_that_are_not_such_a_weight_are_refused(kind, inputs, words):
+    with pytest.raises(ValueError, match=words):
+        from_gguf(random_rows("Q4_K", 768, 70), kind, inputs)
+
+
+def test_a_type_is_precompiled_by_its_name(monkeypatch):
+    used = []
+    monkeypatch.setattr(precompile, "QuantizedMatmul", lambda weight: used.append(weight) or QuantizedMatmul(weight))
+    precompile._use_once("matmul-Q6_K")
+    assert [weight.encoding for weight in used] == [GGUF_TYPES["Q6_K"].encoding]

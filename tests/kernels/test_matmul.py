@@ -13,7 +13,8 @@ from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
 from modules.kernels.cpu.quantize import quantize_weight
 from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.cpu.tile import Operands, TileWriter
-from modules.kernels.quantized import PLAIN, PLANE_WIDTHS, pack
+from modules.kernels.gguf_types import GGUF_TYPES
+from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import GPTQ_SAMPLES, ROOT
 from tests.support.torch_models import load, logits_of, reference_of, relative_error
 
@@ -47,7 +48,7 @@ def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outpu
 def test_a_row_comes_out_the_same_in_any_company():
     matmul, x = QuantizedMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
     alone = torch.cat([matmul(row[None]) for row in x])
-    for rows in (2, 3, 4, 11):
+    for rows in range(2, 12):
         assert torch.equal(matmul(x[:rows]), alone[:rows])
 
 
@@ -61,7 +62,7 @@ def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
         assert QuantizedMatmul.joining([other, wide]) is None
 
 
-@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("bits", [4, 5, 6, 8])
 def test_the_largest_codes_and_activations_do_not_overflow(bits):
     top = (1 << bits) - 1
     codes = torch.full((64, 32), top, dtype=torch.uint8)
@@ -86,8 +87,8 @@ def test_each_bit_costs_its_share_of_memory():
 @pytest.mark.parametrize(
     ("features", "test"),
     [
-        ("+f16c,+avx2,+fma", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-6]"),
-        ("+f16c,+avx", "test_both_kernels_multiply_by_the_weight_that_was_packed[256-96-32-True-3]"),
+        ("+f16c,+avx2,+fma", "256-96-32-True or overflow or test_gguf_types"),
+        ("+f16c,+avx", "256-96-32-True-3 or test_gguf_types"),
         ("+sse2", "test_a_quantized_model_gives_its_makers_logits"),
     ],
     ids=["avx2", "portable", "torch"],
@@ -97,7 +98,9 @@ def test_an_older_processor_gives_the_same_answers(features, test):
     if "+avx2" in features and best_for(llvm.get_host_cpu_features().flatten()).feature != "avx512vnni":
         pytest.skip("this processor's own kernels are AVX2 at best")
     environment = os.environ | {"NUMBA_CPU_FEATURES": features, "NUMBA_CPU_NAME": "x86-64"}
-    subprocess.run([sys.executable, "-m", "pytest", "-q", f"{__file__}::{test}"], cwd=ROOT, env=environment, check=True)
+    subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "tests/kernels", "-k", test], cwd=ROOT, env=environment, check=True
+    )
 
 
 def test_a_quantized_model_gives_its_makers_logits():
@@ -106,28 +109,29 @@ def test_a_quantized_model_gives_its_makers_logits():
 
 
 @pytest.mark.parametrize("isa", INSTRUCTION_SETS, ids=lambda isa: isa.feature)
-def test_every_instruction_set_compiles_to_its_dot_product(isa):
-    triple, instruction = {
-        "avx512vnni": ("x86_64-unknown-linux-gnu", "vpdpbusd"),
-        "avx2": ("x86_64-unknown-linux-gnu", "vpmaddubsw"),
-        "dotprod": ("aarch64-unknown-linux-gnu", "sdot"),
+def test_every_instruction_set_compiles_to_its_dot_product_and_lookup(isa):
+    triple, features, *instructions = {
+        "avx512vnni": ("x86_64-unknown-linux-gnu", "+avx512vnni,+avx512bw", "vpdpbusd", "vpshufb"),
+        "avx2": ("x86_64-unknown-linux-gnu", "+avx2", "vpmaddubsw", "vpshufb"),
+        "dotprod": ("aarch64-unknown-linux-gnu", "+dotprod", "sdot", "tbl"),
     }[isa.feature]
     module = ir.Module()
     signature = ir.FunctionType(ir.VoidType(), [ir.IntType(64)] * len(Operands._fields))
     function = ir.Function(module, signature, "tile")
     builder = ir.IRBuilder(function.append_basic_block())
-    TileWriter(builder, isa, 4, PLAIN, 4, Operands(*function.args)).write()
+    TileWriter(builder, isa, 4, GGUF_TYPES["IQ4_XS"].encoding, 4, Operands(*function.args)).write()
     builder.ret_void()
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     try:
-        machine = llvm.Target.from_triple(triple).create_target_machine(features=f"+{isa.feature}")
+        machine = llvm.Target.from_triple(triple).create_target_machine(features=features)
     except RuntimeError:
         pytest.skip(f"this build of LLVM has no {triple}")
     compiled = llvm.parse_assembly(str(module))
     compiled.verify()
-    assert instruction in machine.emit_assembly(compiled)
+    assembly = machine.emit_assembly(compiled)
+    assert all(instruction in assembly for instruction in instructions)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

@@ -10,7 +10,8 @@ from ..quantized import BLOCK, QUADS, QuantizedWeight
 from .instructions import F32, I8, I32, call, constant, splat
 from .jit import Array, intrinsic, kernel
 
-TILE_ROWS = 4
+# Enough independent sums to hide a dot product's latency, and few enough to stay in registers.
+TILE_ROWS = 6
 # One block of one row of x, which is about step * codes. For each subgroup that begins in it, `totals` has the sum of x
 # (over the whole group, if there are no subscales), and `offsets` has the sum of the codes times minus a fixed zero.
 ROUNDED_BLOCK = np.dtype(

@@ -87,7 +87,8 @@ class TileWriter:
             for row, column in cells:
                 self._add_product(totals[row, column], scales[column], builder.load(sums[row, column]))
             if encoding.has_minimum:
-                self._add_minimums(group, first, columns, totals)
+                for (row, column), x_sum in self._sum_subminimums(first, columns).items():
+                    self._add_product(totals[row, column], self._load_halves(operands.zeros, group, column), x_sum)
 
         for row, column in cells:
             target = self._address(operands.out, F32, self._index(I64(row), operands.out_stride, column), self.floats)
@@ -96,28 +97,29 @@ class TileWriter:
     def _add_block(self, block: ir.Value, within_group: ir.Value, columns: range, sums: dict[Cell, ir.Value]) -> None:
         builder = self.builder
         self._prefetch(block, columns)
-        dots = dict.fromkeys(sums, constant(self.words, 0))
+        dots: dict[Cell, ir.Value] = {}
         for part in range(self.parts):
             subgroup = self._index(within_group, I64(self.parts), part)
             for (row, column), dot in self._dot_subgroup(block, part, columns).items():
+                dot = builder.sitofp(dot, self.floats)
                 if self.encoding.subscale_bits:
-                    dot = builder.mul(dot, self._load_subscales(subgroup, column))
-                dots[row, column] = builder.add(dots[row, column], dot)
+                    dot = self._multiply_add(dot, self._load_subscales(subgroup, column), dots.get((row, column)))
+                dots[row, column] = dot
         for (row, column), dot in dots.items():
-            step = self._load_x(F32, block, row, STEP_WORD)
-            self._add_product(sums[row, column], builder.sitofp(dot, self.floats), step)
+            self._add_product(sums[row, column], dot, self._load_x(F32, block, row, STEP_WORD))
 
-    def _add_minimums(self, group: ir.Value, first: ir.Value, columns: range, totals: dict[Cell, ir.Value]) -> None:
-        builder, has_subscales = self.builder, self.encoding.subscale_bits
-        for subgroup, column in product(range(self.subgroups if has_subscales else 1), columns):
-            minimum = self._load_halves(self.operands.zeros, group, column)
-            if has_subscales:
-                subminimum = self._load_subscales(I64(self.subgroups + subgroup), column)
-                minimum = builder.fmul(minimum, builder.sitofp(subminimum, self.floats))
+    def _sum_subminimums(self, first: ir.Value, columns: range) -> dict[Cell, ir.Value]:
+        """What multiplies the minimum of the group that begins with block `first`."""
+        cells = list(product(range(self.rows), columns))
+        if not self.encoding.subscale_bits:
+            return {(row, column): self._load_x(F32, first, row, TOTALS_WORD) for row, column in cells}
+        sums: dict[Cell, ir.Value] = {}
+        for subgroup, (row, column) in product(range(self.subgroups), cells):
             block, part = divmod(subgroup, self.parts)
-            for row in range(self.rows):
-                x_sum = self._load_x(F32, builder.add(first, I64(block)), row, TOTALS_WORD + part)
-                self._add_product(totals[row, column], minimum, x_sum)
+            x_sum = self._load_x(F32, self.builder.add(first, I64(block)), row, TOTALS_WORD + part)
+            subminimum = self._load_subscales(I64(self.subgroups + subgroup), column)
+            sums[row, column] = self._multiply_add(subminimum, x_sum, sums.get((row, column)))
+        return sums
 
     def _dot_subgroup(self, block: ir.Value, part: int, columns: range) -> dict[Cell, ir.Value]:
         """The exact sums of x's codes times the weight's, less any fixed zero."""
@@ -185,7 +187,7 @@ class TileWriter:
         return self.builder.and_(moved, constant(words.type, (mask << lowest_bit) * EACH_BYTE))
 
     def _load_subscales(self, subgroup: ir.Value, column: int) -> ir.Value:
-        return self.builder.sext(self._load_columns(self.unpacked, I8, subgroup, column), self.words)
+        return self.builder.sitofp(self._load_columns(self.unpacked, I8, subgroup, column), self.floats)
 
     def _load_scales(self, group: ir.Value, column: int) -> ir.Value:
         if not self.encoding.has_exponents:
@@ -219,6 +221,10 @@ class TileWriter:
         address = self._address(self.operands.x, element, index, element)
         return splat(self.builder, self.builder.load(address), self.isa.lanes)
 
+    def _multiply_add(self, a: ir.Value, b: ir.Value, addend: ir.Value | None) -> ir.Value:
+        if addend is None:
+            return self.builder.fmul(a, b)
+        return call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, addend)
+
     def _add_product(self, target: ir.Value, a: ir.Value, b: ir.Value) -> None:
-        total = call(self.builder, f"llvm.fmuladd.v{self.isa.lanes}f32", self.floats, a, b, self.builder.load(target))
-        self.builder.store(total, target)
+        self.builder.store(self._multiply_add(a, b, self.builder.load(target)), target)
