@@ -45,7 +45,8 @@ class Footprint:
     window_tokens: int = 0
     window_values: int = 0
     recurrent_bytes: int = 0
-    vocabulary_size: int = 0
+    # The size of a vocabulary that our engine builds from a GGUF header.
+    gguf_tokens: int = 0
 
     @property
     def weight_bytes(self) -> int:
@@ -59,6 +60,7 @@ class Footprint:
             outer_bytes=self.outer_bytes + draft.weight_bytes,
             cached_values=(first + sum(draft.cached_values), *others),
             loading_bytes=max(self.loading_bytes, draft.loading_bytes),
+            gguf_tokens=self.gguf_tokens + draft.gguf_tokens,
         )
 
 
@@ -91,7 +93,7 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
         is_quantized=True,
         # The largest tensor is read first, and is for a moment mapped, repacked and kept.
         loading_bytes=max(0, 3 * largest - by_block.total()),
-        vocabulary_size=sizes.vocabulary,
+        gguf_tokens=sizes.vocabulary,
     )
 
 

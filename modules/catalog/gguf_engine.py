@@ -22,7 +22,7 @@ def why_unsupported(header: Header) -> str | None:
 
 def _check_tensors(header: Header) -> None:
     config = config_of(header)
-    shapes = {name: weight.shape for name, weight in weights_of(config).items()}
+    shapes = {name: weight.shape for name, weight in weights_of(header).items()}
     if missing := shapes.keys() - header.tensors.keys():
         raise Unsupported(f"it lacks the tensor {min(missing)}")
     if config["model_type"] == "llama":  # llama.cpp refuses it in the others

@@ -23,6 +23,8 @@ MB = 1 << 20
 CPU_RUNTIME_BYTES = 520 * MB
 BITSANDBYTES_RUNTIME_BYTES = 70 * MB
 LLAMA_CPP_RUNTIME_BYTES = 165 * MB
+# A GGUF file's tokenizer, for each token of its vocabulary.
+TOKEN_BYTES = 500
 # Not measured: CUDA's context and libraries on each GPU, and what they take of main memory.
 GPU_RUNTIME_BYTES = 600 * MB
 GPU_HOST_BYTES = 700 * MB
@@ -132,4 +134,5 @@ def _runtime_bytes(model: Footprint, device: str, *, uses_gpus: bool) -> int:
         return GPU_RUNTIME_BYTES
     if model.loader == "gguf":
         return LLAMA_CPP_RUNTIME_BYTES + GPU_HOST_BYTES * uses_gpus
-    return CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb") + GPU_HOST_BYTES * uses_gpus
+    libraries = CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb")
+    return libraries + TOKEN_BYTES * model.gguf_tokens + GPU_HOST_BYTES * uses_gpus

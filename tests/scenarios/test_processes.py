@@ -102,7 +102,7 @@ def test_a_worker_that_hangs_is_replaced(start_app, smol, monkeypatch):
 def test_a_worker_that_stops_while_idle_is_replaced(start_app, tmp_path, monkeypatch):
     save_tiny_gemma(tmp_path / "models" / "gemma.gguf")
     earlier = set(psutil.Process().children())
-    with start_app("--model", "gemma.gguf", launch=WorkerProcess) as app:
+    with start_app("--model", "gemma.gguf", "--loader", "llama.cpp", launch=WorkerProcess) as app:
         monkeypatch.setattr(watchdog, "IDLE_SECONDS", 2)
         (worker,) = set(psutil.Process().children()) - earlier
         worker.suspend()
@@ -118,7 +118,10 @@ def test_a_bad_model_is_refused_while_the_working_one_runs_on(start_app, tmp_pat
     os.truncate(copy_sample("4bit-128g", models / "cut") / "tokenizer.json", 900)
     copy_sample("4bit-128g", models / "deeper", num_hidden_layers=9)
     copy_sample("4bit-128g", models / "unknown", model_type="lighthouse")
-    with start_app("--model", "gemma.gguf", launch=WorkerProcess) as app, socket.socket() as silent:
+    with (
+        start_app("--model", "gemma.gguf", "--loader", "llama.cpp", launch=WorkerProcess) as app,
+        socket.socket() as silent,
+    ):
         silent.bind(("127.0.0.1", 0))
         working = app.models.require()
         causes = {

@@ -44,7 +44,7 @@ def save_gguf(file, family="llama", types=MIXED, *, keys=None, tensors=None, tok
     usual = SIZES | {"vocab_size": len(tokenizer["tokens"]), "num_hidden_layers": 2, "head_dim": 64}
     usual |= {"max_position_embeddings": 1024, "rms_norm_eps": 1e-3, "tie_word_embeddings": False}
     usual |= dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"))
-    config = AutoConfig.for_model(family, **usual | settings)
+    config = AutoConfig.for_model({"gemma3": "gemma3_text"}.get(family, family), **usual | settings)
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32, attn_implementation="eager")
 
     writer = gguf.GGUFWriter(file, family, split_max_tensors=shard)
@@ -65,6 +65,7 @@ def save_gguf(file, family="llama", types=MIXED, *, keys=None, tensors=None, tok
 
 
 def _model_keys(config):
+    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
     return {
         "context_length": config.max_position_embeddings,
         "embedding_length": config.hidden_size,
@@ -75,7 +76,8 @@ def _model_keys(config):
         "attention.key_length": config.head_dim,
         "attention.value_length": config.head_dim,
         "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "rope.freq_base": float(config.rope_parameters["rope_theta"]),
+        "rope.freq_base": float(rope["rope_theta"]),
+        "attention.sliding_window": getattr(config, "sliding_window", None),
     }
 
 
@@ -92,7 +94,7 @@ def _randomized(model, family, types):
         else:
             mean, spread = ("norm" in name, 0.05 if weight.ndim == 2 else 0.2)
             data = gguf.quantize(random.normal(mean, spread, weight.shape).astype(np.float32), kind)
-        weight.data = torch.tensor(gguf.dequantize(data, kind))
+        weight.data = torch.tensor(gguf.dequantize(data, kind)) - int("gemma" in family and "norm" in name)
         if family in ("llama", "smollm3") and name.endswith(("q_proj.weight", "k_proj.weight")):
             data = data.reshape(-1, 2, model.config.head_dim // 2, data.shape[1]).swapaxes(1, 2).reshape(data.shape)
         yield stored, (data, kind)

@@ -43,6 +43,7 @@ PRE_TOKENIZERS = {
     "smollm": PreTokenizer((r"\p{N}", _GPT2)),
     "llama-bpe": PreTokenizer((_LLAMA3,), ignores_merges=True, adds_bos=True),
     "smaug-bpe": PreTokenizer((_LLAMA3,)),
+    "dbrx": PreTokenizer((_LLAMA3,)),
     "qwen2": PreTokenizer((_QWEN2,)),
     "deepseek-r1-qwen": PreTokenizer((_QWEN2,)),
     "tekken": PreTokenizer((_TEKKEN,), ignores_merges=True, adds_bos=True),

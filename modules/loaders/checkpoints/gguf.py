@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from transformers import PreTrainedConfig
 
-from ...contracts.gguf.families import EMBEDDING, ROPE_FACTORS, config_of, weights_of
+from ...contracts.gguf.families import EMBEDDING, ROPE_FACTORS, weights_of
 from ...contracts.gguf.header import Tensor
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ...engine.model.rope import divide_frequencies
@@ -21,14 +21,15 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 
 def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     header, meta_model = gguf_header(spec.weights), MetaModel(spec, config)
-    weights = weights_of(config_of(header))
+    weights = weights_of(header)
     # The largest pass through memory while it is still empty, and so a bias comes after its layer's weight.
     largest_first = sorted(weights, key=lambda stored: -header.tensors[stored].nbytes)
     for stored in reporting(largest_first, "Reading the weights", report):
-        tensor, (name, shape, permuted_heads) = header.tensors[stored], weights[stored]
+        tensor, (name, shape, permuted_heads, added) = header.tensors[stored], weights[stored]
         rows = _unpermuted(_rows_of(tensor), permuted_heads)
         if not tensor.type.is_quantized:
-            meta_model.put_tensor(name, _as_floats(rows, tensor))
+            values = _as_floats(rows, tensor)
+            meta_model.put_tensor(name, values.float() - added if added else values)
             continue
         layer = name.removesuffix(".weight")
         quantized = meta_model.placement.put_quantized(layer, from_gguf(rows, tensor.type.name, shape[1]))

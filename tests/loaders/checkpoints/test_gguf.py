@@ -22,10 +22,23 @@ from tests.support.torch_models import events_of, load, logits_of, relative_erro
 IDS = torch.randint(257, (150,), generator=torch.Generator().manual_seed(1)).tolist()
 EXACT = TOLERANCES["reference"]
 F16 = {"": "F16"}
-PATTERN = {"smollm3.attention.rope_pattern": [True, True, True, False]}
+TIED = {"tie_word_embeddings": True}
 SETTINGS = {
     "qwen3": {"head_dim": 128},
-    "smollm3": {"num_hidden_layers": 4, "tie_word_embeddings": True, "keys": PATTERN},
+    "smollm3": TIED | {"num_hidden_layers": 4, "keys": {"smollm3.attention.rope_pattern": [True, True, True, False]}},
+    "phi3": {"keys": {"phi3.attention.sliding_window": 0}},
+    "gemma": TIED,
+    "gemma3": {
+        **TIED,
+        "num_hidden_layers": 6,
+        "sliding_window": 24,
+        "query_pre_attn_scalar": 64,
+        "rope_parameters": {
+            "full_attention": OWN_ROPE | {"rope_type": "linear", "factor": 8.0},
+            "sliding_attention": OWN_ROPE | {"rope_theta": 1e4},
+        },
+        "keys": {"gemma3.rope.scaling.type": "linear", "gemma3.rope.scaling.factor": 8.0},
+    },
 }
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 # Under each, config.json's settings and the header's keys.

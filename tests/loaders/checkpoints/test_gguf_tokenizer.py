@@ -39,6 +39,7 @@ PIECES = [
 ]
 ADDED = {"<unk>": TokenType.UNKNOWN, "<s>": TokenType.CONTROL, "</s>": TokenType.CONTROL}
 ADDED |= {"<think>": TokenType.USER_DEFINED, "<think>>": TokenType.USER_DEFINED, "<|im_end|>": TokenType.NORMAL}
+WHITE_SPACE = dict.fromkeys(("\n", "\n\n", "  ", "   ", " " * 8, "\t"), TokenType.USER_DEFINED)  # as Gemma has it
 
 
 def mixed_texts(count, pieces=PIECES, seed=0):
@@ -65,9 +66,10 @@ def byte_level(pre):
     return {"model": "gpt2", "pre": pre, "bos_token_id": 1, "eos_token_id": 2} | lists
 
 
-def sentencepiece(**keys):
+def sentencepiece(added=(), **keys):
     tokens, _ = trained(600, normalizer=normalizers.Replace(" ", "▁"))
     kinds = ADDED | {f"<0x{byte:02X}>": TokenType.BYTE for byte in range(256)} | dict.fromkeys(tokens, TokenType.NORMAL)
+    kinds.update(added)
     # As in Llama 2, the runs of spaces all have one score.
     scores = [-float(index) if token.strip("▁") else -1e9 for index, token in enumerate(kinds)]
     return {"model": "llama", "tokens": list(kinds), "token_type": list(kinds.values()), "scores": scores} | keys
@@ -76,6 +78,7 @@ def sentencepiece(**keys):
 TOKENIZERS = {pre: lambda pre=pre: byte_level(pre) for pre in PRE_TOKENIZERS}
 TOKENIZERS["sentencepiece"] = sentencepiece
 TOKENIZERS["bare sentencepiece"] = lambda: sentencepiece(add_space_prefix=False, add_bos_token=False)
+TOKENIZERS["gemma"] = lambda: sentencepiece(WHITE_SPACE, add_space_prefix=False)
 
 
 @contextmanager
