@@ -19,9 +19,9 @@ def essence(choice):
     return [getattr(choice.message, "reasoning_content", ""), choice.message.content or "", calls]
 
 
-@pytest.mark.parametrize("kind", ["gguf", "folder"])
-def test_reasoning_and_calls_come_out_right_whole_and_streamed(start_app, tmp_path, kind):
-    with start_app(load=False, launch=WorkerProcess) as app, serving(app, with_page=False) as url:
+@pytest.mark.parametrize(("kind", "flags"), [("gguf", ["--loader", "llama.cpp"]), ("gguf", []), ("folder", [])])
+def test_reasoning_and_calls_come_out_right_whole_and_streamed(start_app, tmp_path, kind, flags):
+    with start_app(*flags, load=False, launch=WorkerProcess) as app, serving(app, with_page=False) as url:
         client = openai.OpenAI(base_url=f"{url}/v1", api_key="unused", max_retries=0)
         for name, (_, *expected) in REPLIES.items():
             request = {

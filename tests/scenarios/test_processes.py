@@ -212,7 +212,7 @@ def test_a_template_that_never_ends_is_cut_off(start_app, tmp_path, monkeypatch,
     template = f"{{% if add_generation_prompt %}}{endless}{{% endif %}}"
     save = save_scripted_gguf if name.endswith(".gguf") else save_scripted_folder
     save(tmp_path / "models" / name, template, ["<s>", "</s>"], ["</s>"])
-    with start_app("--model", name, load=False, launch=WorkerProcess) as app:
+    with start_app("--model", name, "--loader", "llama.cpp", load=False, launch=WorkerProcess) as app:
         assert "did not finish" in settle(app).problem
 
 
