@@ -111,6 +111,7 @@ def test_typing_dragging_and_resetting_all_save(tab, app):
     expect(tab.text("Not saved.")).to_have_count(0)
 
     tab.page.get_by_label(f"range slider for {SLIDER}").click()
+    expect(tab.number(SLIDER)).not_to_have_value("300", timeout=1000)  # the box follows once it has lost the focus
     assert int(tab.number(SLIDER).input_value()) > 10_000
     saved("max_prompt_tokens", int(tab.number(SLIDER).input_value()))
     tab.page.locator("#max_prompt_tokens").get_by_role("button").click()
