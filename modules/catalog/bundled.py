@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..contracts.gguf.vocabulary import templates_of
 from ..contracts.sampling import USUAL_ORDER
 from .describe import read_json
 
@@ -36,7 +37,7 @@ def folder_template(folder: Path) -> str:
 
 
 def gguf_template(metadata: Mapping[str, Any]) -> str:
-    return "".join(str(metadata.get(f"tokenizer.chat_template{name}") or "") for name in ("", ".tool_use"))
+    return "".join(templates_of(metadata))
 
 
 def folder_sampling(folder: Path) -> dict[str, Any]:

@@ -54,9 +54,9 @@ def test_each_version_shows_its_parts_and_stats_and_the_page_stays_still(app, ur
 @pytest.mark.parametrize("device", [{}, PHONE], ids=["wide", "phone"])
 def test_thinking_is_steered_as_far_as_the_model_allows(app, url, open_tab, monkeypatch, device):
     def offer(*choices):
-        chat_format = app.models.status.model.format
-        monkeypatch.setattr(chat_format, "thinking_choices", choices)
-        monkeypatch.setattr(chat_format, "thinking_under", lambda wanted: wanted if wanted in choices else choices[1])
+        thinking = app.models.status.model.format.thinking
+        monkeypatch.setattr(thinking, "choices", choices)
+        monkeypatch.setattr(thinking, "under", lambda wanted: wanted if wanted in choices else choices[1])
         tab.reload()
 
     tab = open_tab(url, **device)

@@ -41,8 +41,8 @@ every_template = pytest.mark.parametrize("template", SAMPLE_TEMPLATES)
 def test_a_template_is_known_by_what_it_does(smol, template):
     tokenizer, chat_format = format_for(smol, template)
     prompt = tokenizer.decode(chat_format.encode([QUESTION], options=TemplateOptions((WEATHER,))))
-    choices = chat_format.thinking_choices
-    default = chat_format.thinking_under("default") if choices else None
+    choices = chat_format.thinking.choices
+    default = chat_format.thinking.under("default") if choices else None
     assert (chat_format.family.name.split(",")[0], "You can call these tools" in prompt, choices, default) == EXPECTED[
         template
     ]

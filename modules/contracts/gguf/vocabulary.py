@@ -1,7 +1,8 @@
 """The tokenizers of GGUF files whose ids a test shows to be llama.cpp's."""
 
+from collections.abc import Mapping
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .families import Keys, Unsupported
 from .header import Header
@@ -56,6 +57,12 @@ class TokenizerConfig(NamedTuple):
     special_ids: dict[str, int]  # by role, such as "bos"
     adds_bos: bool
     adds_space: bool  # before a text, and after each special token
+
+
+def templates_of(metadata: Mapping[str, Any]) -> tuple[str, str]:
+    """The chat template, and the one for when there are tools. Either may be empty."""
+    usual, tool_use = (str(metadata.get(f"tokenizer.chat_template{name}") or "") for name in ("", ".tool_use"))
+    return usual, tool_use
 
 
 def tokenizer_config_of(header: Header) -> TokenizerConfig:

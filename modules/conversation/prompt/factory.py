@@ -50,4 +50,4 @@ def builder_for(
 def _is_better_without_system_prompt(model: LoadedModel, settings: Settings) -> bool:
     """Ours would take the place of the template's own, which is what makes SmolLM3 and Ministral think."""
     is_stock = settings.system_prompt == STOCK_SYSTEM_PROMPT and settings.chat_mode == "template"
-    return is_stock and bool(model.format.thinking_choices)
+    return is_stock and bool(model.format.thinking.choices)

@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from transformers.tokenization_utils_base import generate_merges
 
 from ...contracts.gguf.header import Header
-from ...contracts.gguf.vocabulary import PREFIX, PreTokenizer, TokenType, tokenizer_config_of
+from ...contracts.gguf.vocabulary import PREFIX, PreTokenizer, TokenType, templates_of, tokenizer_config_of
 from ..chat_template import ChatTemplate
 from .engine_tokenizer import EngineTokenizer
 
@@ -85,7 +85,7 @@ def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
 
 
 def _template(metadata: dict[str, Any], special_ids: dict[str, int]) -> ChatTemplate:
-    source, tool_use = (str(metadata.get(f"tokenizer.chat_template{name}") or "") for name in ("", ".tool_use"))
+    source, tool_use = templates_of(metadata)
     bos, eos = (
         metadata[PREFIX + "tokens"][special_ids[role]] if role in special_ids else "" for role in ("bos", "eos")
     )

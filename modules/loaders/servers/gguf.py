@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from ...contracts.generation import Cancel, Done, Event, Request
+from ...contracts.gguf.vocabulary import templates_of
 from ...contracts.models import Backend, ModelSpec, Progress, Report, Tokenizer
 from .llama_client import LlamaClient, context_tokens, served_template
 from .llama_server import LlamaServer
@@ -33,7 +34,7 @@ class GgufModel(LlamaClient):
         self._server.start(self._capacity)
         if (granted := context_tokens(self._server.http)) < self._capacity:
             longest = self._capacity = granted
-        source, tool_use = (spec.metadata.get(f"tokenizer.chat_template{name}", "") for name in ("", ".tool_use"))
+        source, tool_use = templates_of(spec.metadata)
         template = replace(served_template(self._server.http), source=source, tool_use_source=tool_use)
         super().__init__(self._server.http, longest, self._server.device, template)
 

@@ -49,9 +49,8 @@ class ChatFormat:
         self._takes_options = template is not None and not self.is_transcript
         source = template if template and self._takes_options else ""
         self._tool_use = ToolUse(self._probe if self._takes_options else None, source)
-        self.family = family = self._tool_use.family
+        family = self._tool_use.family
         self.thinking = Thinking(self._prompt_with, source, family.reasoning)
-        self.thinking_choices, self.thinking_under = self.thinking.choices, self.thinking.under
         one_turn = len(self.encode([_QUESTION, Message("assistant", "a"), _QUESTION])) - len(self.encode([_QUESTION]))
         self.tokens_around_a_message = max(1, round(one_turn / 2) - 1)
         # Calls that the prompt can only spell out are likely to come back spelt out.

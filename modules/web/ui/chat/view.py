@@ -52,8 +52,8 @@ class ChatView:
             "queue": {"queued": queued, "problem": services.outbox.problems.get(chat_id), "has_model": bool(model)},
             "files": {"files": draft.files},
             "thinking": {
-                "choices": model.format.thinking_choices if model else (),
-                "chosen": model and model.format.thinking_under(settings.thinking),
+                "choices": model.format.thinking.choices if model else (),
+                "chosen": model and model.format.thinking.under(settings.thinking),
             },
             "meter": {"limits": model and chat_limits_for(model, settings), "preview": self._preview},
         }
