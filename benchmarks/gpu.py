@@ -1,168 +1,157 @@
-"""Runs tests/gpu, then the users' cases on random GPTQ weights, each under its cap on VRAM.
+"""Runs tests/gpu, then today's models at their real sizes, with random weights, each under its cap on VRAM.
 
-It needs no download and no UI package. The peer is transformers' `generate` on 16-bit weights of
-the same shape: on the GPU whole, or under accelerate's offload where Longtalk is split too.
+It needs no download and no UI package. The peer is transformers' `generate` on 16-bit weights of the same shape, whole
+on the GPU whatever our cap is.
 """
 
 import argparse
 import gc
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
-from accelerate import dispatch_model, infer_auto_device_map, init_empty_weights
-from accelerate.utils import set_module_tensor_to_device
-from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, LlamaConfig
+from transformers import AutoModelForCausalLM
 
 from modules.catalog.describe import describe
-from modules.catalog.footprint import footprint_of
+from modules.catalog.footprint import Footprint, footprint_of
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request, Token
-from modules.contracts.models import ModelSpec
-from modules.contracts.plan import CPU, DISK, MemoryOptions, Plan
-from modules.loaders.checkpoints import gptq
+from modules.contracts.models import NATIVE_GGUF, ModelSpec
+from modules.contracts.plan import CPU, DISK, MemoryOptions
+from modules.contracts.sampling import Sampling
+from modules.loaders.checkpoints import gguf
+from modules.loaders.checkpoints.architecture import read_config
 
 from .bandwidth import read_bandwidth
+from .random_gguf import SHAPES, write_gguf
 
 ROOT = Path(__file__).parents[1]
 GPU, GIB = "cuda:0", 1 << 30
-CONTEXT_TOKENS, NEW_TOKENS, GROUP = 2048, 32, 128
-# Hidden size, inner size, blocks and heads; then the caps to try, in GiB.
-CASES = {
-    "7B": ((4096, 11008, 32, 32), (6, 24)),
-    "13B": ((5120, 13824, 40, 40), (8, 10)),
-    "tiny": ((256, 512, 4, 4), (1,)),
-}
+CONTEXT_TOKENS, PROMPT_TOKENS, NEW_TOKENS, RUNS = 4096, 2000, 48, 3
+SMALL_GPU_BYTES = 8 * GIB
+OPTIONS = MemoryOptions(CONTEXT_TOKENS)
 
 
-def write_checkpoint(folder: Path, config: Any) -> None:
-    with torch.device("meta"):
-        shapes = {name: tensor.shape for name, tensor in AutoModelForCausalLM.from_config(config).state_dict().items()}
-    tensors = {}
-    for name, shape in shapes.items():
-        if "_proj" in name:
-            layer, (outputs, inputs) = name.removesuffix(".weight"), shape
-            tensors[f"{layer}.qweight"] = torch.randint(-(1 << 31), 1 << 31, (inputs // 8, outputs), dtype=torch.int32)
-            tensors[f"{layer}.qzeros"] = torch.full((inputs // GROUP, outputs // 8), 0x77777777, dtype=torch.int32)
-            signs = torch.randint(2, (inputs // GROUP, outputs)) * 2 - 1  # so that the weights' mean is 0
-            tensors[f"{layer}.scales"] = (signs * 0.1 / inputs**0.5).half()
-        else:
-            tensors[name] = (torch.randn(shape) / 50 if len(shape) > 1 else torch.ones(shape)).half()
-    save_file(tensors, folder / "model.safetensors")
-    config.save_pretrained(folder)
-    for file in (ROOT / "tests/data/gptq/4bit-128g").glob("tokenizer*"):
-        shutil.copyfile(file, folder / file.name)
+def best_speeds(arrivals: Callable[[list[int]], list[float]], runs: int = RUNS) -> tuple[float, float]:
+    """Tokens a second, reading and writing. Each run has a new prompt."""
+    speeds = []
+    for run in range(runs):
+        prompt = torch.randint(256, (PROMPT_TOKENS,), generator=torch.Generator().manual_seed(run)).tolist()
+        started, times = time.perf_counter(), arrivals(prompt)
+        speeds.append((PROMPT_TOKENS / (times[0] - started), (len(times) - 1) / (times[-1] - times[0])))
+    return max(read for read, _ in speeds), max(write for _, write in speeds)
 
 
-def our_speed(folder: Path, plan: Plan) -> float:
-    """Tokens a second with a short prompt, after a full context has shown that the plan holds."""
-    spec = ModelSpec(
-        folder.name,
-        "gptq",
-        str(folder),
-        describe(folder).weights,
-        memory_options=MemoryOptions(CONTEXT_TOKENS),
-        plan=plan,
-        speculate=False,
-    )
-    _, backend = gptq.load(spec, lambda progress: None)
-    for prompt_tokens in (CONTEXT_TOKENS - NEW_TOKENS, 8):
-        events = backend.generate(Request([5] * prompt_tokens, NEW_TOKENS), threading.Event())
-        arrivals = [time.perf_counter() for event in events if isinstance(event, Token)]
-    return (len(arrivals) - 2) / (arrivals[-1] - arrivals[1])
+def our_speeds(spec: ModelSpec) -> tuple[float, float]:
+    _, backend = gguf.load(spec, lambda progress: None)
+
+    def arrivals(prompt: list[int]) -> list[float]:
+        events = backend.generate(Request(prompt, NEW_TOKENS, Sampling(temperature=0)), threading.Event())
+        return [time.perf_counter() for event in events if isinstance(event, Token)]
+
+    return best_speeds(arrivals, 2 if spec.is_split else RUNS)
 
 
-def _parameters(config: Any) -> int:
-    return int(config.num_hidden_layers * config.hidden_size * (4 * config.hidden_size + 3 * config.intermediate_size))
+class Clock:
+    """A streamer for `generate`, which first gives it the prompt."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []
+
+    def put(self, _: torch.Tensor) -> None:
+        self.times.append(time.perf_counter())
+
+    def end(self) -> None:
+        del self.times[0]
 
 
-def peer_speed(config: Any, cap_bytes: int | None) -> float:
-    device = torch.device(GPU if torch.cuda.is_available() else CPU)
-    if torch.cuda.is_available() and 2.2 * _parameters(config) > torch.cuda.mem_get_info()[0]:
-        cap_bytes = cap_bytes or torch.cuda.mem_get_info()[0]  # in 16 bits it is too large for this GPU
-    with init_empty_weights():
-        model = AutoModelForCausalLM.from_config(config, dtype=torch.float16)
-    for name, empty in model.named_parameters():  # the values do not change the time
-        set_module_tensor_to_device(
-            model, name, CPU if cap_bytes else device, torch.full(empty.shape, 1e-3, dtype=empty.dtype)
-        )
-    if cap_bytes:
-        limits = {0: cap_bytes - GIB, CPU: psutil.virtual_memory().total}
-        model = dispatch_model(
-            model, infer_auto_device_map(model, limits, no_split_module_classes=["LlamaDecoderLayer"])
-        )
-    else:
-        model.to(device)
-    for count in (2, 8 if cap_bytes else NEW_TOKENS):
-        started = time.perf_counter()
-        model.generate(torch.full((1, 8), 5, device=device), min_new_tokens=count, max_new_tokens=count).tolist()
-    return count / (time.perf_counter() - started)
+def peer_speeds(spec: ModelSpec) -> tuple[float, float]:
+    with torch.device(GPU):
+        model: Any = AutoModelForCausalLM.from_config(read_config(spec), dtype=torch.bfloat16).eval()
+
+    def arrivals(prompt: list[int]) -> list[float]:
+        model.generate(torch.tensor([prompt], device=GPU), max_new_tokens=NEW_TOKENS, streamer=(clock := Clock()))
+        return clock.times
+
+    return best_speeds(arrivals)
+
+
+def bytes_for_a_token(model: Footprint) -> float:
+    """The weights of the blocks, with only the experts that are used, and the output layer at 6.6 bits."""
+    assert model.architecture
+    mixtures = [branch.part for layer in model.architecture.layers for branch in layer.feed_forward]
+    unused = max((1 - part.used / part.router.outputs for part in mixtures if hasattr(part, "used")), default=0)
+    output = model.architecture.output
+    return sum(model.block_bytes) - unused * sum(model.expert_bytes) + output.inputs * output.outputs * 6.6 / 8
 
 
 def cap_vram(cap_bytes: int | None) -> None:
     gc.collect()
-    if torch.cuda.is_available():
-        torch.cuda.empty_cache()
-        torch.cuda.reset_peak_memory_stats()
-        total = torch.cuda.get_device_properties(0).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(1.0, (cap_bytes or total) / total))
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    total = torch.cuda.get_device_properties(0).total_memory
+    torch.cuda.set_per_process_memory_fraction(min(1.0, (cap_bytes or total) / total))
+
+
+def measure(shape: str, file: Path, bytes_a_second: float) -> None:
+    found = replace(describe(file), loader=NATIVE_GGUF)
+    model = footprint_of(found, "as-saved")
+    spec = ModelSpec(
+        shape, NATIVE_GGUF, str(file.parent), found.weights, found.metadata, memory_options=OPTIONS, speculate=False
+    )
+    cap_vram(None)
+    try:
+        peer: tuple[float, float] | None = peer_speeds(spec)
+    except torch.OutOfMemoryError:
+        peer = None
+    cap_vram(None)
+    whole = torch.cuda.mem_get_info()[0]
+    for free in (whole, *[SMALL_GPU_BYTES] * (model.weight_bytes > SMALL_GPU_BYTES < whole)):
+        plan = plan_for(model, OPTIONS, {GPU: free, CPU: psutil.virtual_memory().available, DISK: 0})
+        on_gpu = plan.usage[GPU]
+        cap_vram(free - on_gpu.runtime)  # torch's cap does not count CUDA's own memory
+        read, write = our_speeds(replace(spec, plan=plan))
+        free_now, total = torch.cuda.mem_get_info()
+        result = {
+            "case": f"{shape} in {free / GIB:.0f} GiB",
+            "blocks whose experts are on the CPU": plan.cpu_experts,
+            "peak / plan": round(torch.cuda.max_memory_reserved() / (on_gpu.total - on_gpu.runtime), 2),
+            "CUDA's own MB": (total - free_now - torch.cuda.memory_reserved()) >> 20,
+            "read, write": [round(read), round(write, 1)],
+            "the peer's": peer and [round(peer[0]), round(peer[1], 1)],
+            "share of bandwidth": None
+            if plan.is_split
+            else round(write * bytes_for_a_token(model) / bytes_a_second, 2),
+        }
+        print(json.dumps(result), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("shapes", nargs="*", default=["7B", "13B"], help="7B, 13B, or tiny to try this script")
-    shapes, has_gpu = parser.parse_args().shapes, torch.cuda.is_available()
-    failed = subprocess.run([sys.executable, "-m", "pytest", "-q", "--confcutdir", "tests/gpu", "tests/gpu"], cwd=ROOT)
+    parser.add_argument("shapes", nargs="*", default=list(SHAPES)[:-1], help=f"of: {', '.join(SHAPES)}")
+    parser.add_argument("--no-tests", action="store_true")
+    arguments = parser.parse_args()
+    if not torch.cuda.is_available():
+        sys.exit("This needs an NVIDIA GPU, and a build of torch that sees it.")
+    if not arguments.no_tests:
+        subprocess.run(
+            [sys.executable, "-m", "pytest", "-q", "--confcutdir", "tests/gpu", "tests/gpu"], cwd=ROOT, check=True
+        )
 
-    print(torch.cuda.get_device_name() if has_gpu else "There is no GPU, so these are the CPU's figures.")
-    bytes_a_second = read_bandwidth(torch.device(GPU if has_gpu else CPU))
-    for shape in shapes:
-        (hidden, inner, blocks, heads), caps = CASES[shape]
-        sizes = {
-            "hidden_size": hidden,
-            "intermediate_size": inner,
-            "num_hidden_layers": blocks,
-            "num_attention_heads": heads,
-        }
-        config = LlamaConfig.from_dict(sizes | {"max_position_embeddings": CONTEXT_TOKENS, "eos_token_id": None})
-        with tempfile.TemporaryDirectory() as name:
-            write_checkpoint(folder := Path(name), config)
-            model = footprint_of(describe(folder), "as-saved")
-            for cap in caps:
-                free = (
-                    {GPU: min(cap * GIB, torch.cuda.get_device_properties(0).total_memory - GIB // 2)}
-                    if has_gpu
-                    else {}
-                )
-                plan = plan_for(
-                    model, MemoryOptions(CONTEXT_TOKENS), free | {CPU: psutil.virtual_memory().available, DISK: 0}
-                )
-                on_gpu = plan.usage.get(GPU)
-                cap_vram(free[GPU] - on_gpu.runtime if on_gpu else None)  # torch's cap does not count CUDA's own memory
-                ours = our_speed(folder, plan)
-                peak = torch.cuda.max_memory_reserved() if has_gpu else 0
-                cap_vram(None)
-                theirs = peer_speed(config, cap * GIB if on_gpu and CPU in plan.blocks else None)
-                read_bytes = sum(model.block_bytes) + model.outer_bytes / 2  # the embedding is only looked up
-                result = {
-                    "case": f"{shape} on {cap} GiB",
-                    "layers": plan.layers,
-                    "peak / plan": on_gpu and round(peak / (on_gpu.total - on_gpu.runtime), 2),
-                    "tokens/s": round(ours, 1),
-                    "times the peer": round(ours / theirs, 2),
-                    "share of bandwidth": round(ours * read_bytes / bytes_a_second, 2),
-                }
-                print(json.dumps(result), flush=True)
-    sys.exit(failed.returncode)
+    bytes_a_second = read_bandwidth(torch.device(GPU))
+    print(f"{torch.cuda.get_device_name()}, {bytes_a_second / 1e9:.0f} GB/s")
+    for shape in arguments.shapes:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(shape, write_gguf(Path(folder, "model.gguf"), shape), bytes_a_second)
 
 
 if __name__ == "__main__":

@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 import torch
-
 from modules.engine.model.huge_pages import HugePages
+from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
+
 from modules.kernels.cpu.jit import match_torch_threads
 from modules.kernels.cpu.quantize import GROUP
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
 from modules.kernels.quantized import QuantizedWeight, pack
 

@@ -5,11 +5,15 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..contracts.architecture import Architecture, Linear, holders_in
 from ..contracts.errors import BadModel
-from ..contracts.gguf.families import MAX_BLOCKS, config_of
+from ..contracts.families import architecture_of
+from ..contracts.families.config import MAX_BLOCKS
+from ..contracts.gguf.families import architecture_in, config_of
 from ..contracts.gguf.header import Header
 from ..contracts.models import NATIVE_GGUF, Precision, context_tokens_of
 from ..contracts.plan import NOT_TEXT
@@ -18,6 +22,7 @@ from .files import WEIGHT_SUFFIXES
 from .headers import Shapes, read_shapes
 
 BLOCK = re.compile(r"(?:^|\.)(?:layers|h|blocks|blk)\.(\d+)\.")
+EXPERTS = re.compile(r"\.experts\.|_moe\.(?:in|out)put_linear")
 OUTPUT = re.compile(r"lm_head|embed_out|^head\.|^output\.")
 # Bits for a weight in a block, scales included.
 BITS = {"4-bit": 4.5, "8-bit": 8.5, "bnb-4-bit": 4.5, "bnb-8-bit": 8.0}
@@ -30,7 +35,7 @@ RECURRENT_LAYERS = ("linear_attention", "conv", "mamba")
 class Footprint:
     block_bytes: tuple[int, ...]
     outer_bytes: int
-    # Keys and values that each block keeps for a token. Sliding layers keep every token, to be able to rewind.
+    # Keys and values that each block keeps for every token.
     cached_values: tuple[int, ...]
     hidden_size: int
     widest_layer: int
@@ -39,6 +44,8 @@ class Footprint:
     is_quantized: bool
     # The most that passes through main memory at one time on its way to being quantized.
     loading_bytes: int = 0
+    # The same for weights that are on their way to a GPU.
+    passing_bytes: int = 0
     # Saved bitsandbytes weights are read by transformers, whole, before they can be split.
     loads_whole: bool = False
     # What llama.cpp keeps in place of every token: a window of keys and values, or a recurrent state. For all layers.
@@ -47,10 +54,44 @@ class Footprint:
     recurrent_bytes: int = 0
     # The size of a vocabulary that our engine builds from a GGUF header.
     gguf_tokens: int = 0
+    # If our own decoder runs it. Its sliding layers and recurrent states are then priced from this.
+    architecture: Architecture | None = None
+    # The part of each block that may stay on the CPU while the rest is on a GPU.
+    expert_bytes: tuple[int, ...] = ()
 
     @property
     def weight_bytes(self) -> int:
         return sum(self.block_bytes) + self.outer_bytes
+
+    @cached_property
+    def sliding_values(self) -> tuple[int, ...]:
+        """As `cached_values`, for the blocks of our own decoder that keep little more than their window."""
+        return _values_cached(self.architecture, slides=True) if self.architecture else (0,) * len(self.block_bytes)
+
+    @cached_property
+    def scratch_values(self) -> int:
+        """For each token of a chunk in our own decoder: the outputs of its widest mixer and feed-forward, and inputs."""
+
+        def of(part: object, used: int) -> int:
+            linears = (holder for holder in holders_in(part) if isinstance(holder, Linear))
+            return sum((layer.outputs + layer.inputs // 2) * (used if layer.experts else 1) for layer in linears)
+
+        assert self.architecture
+        layers, per_layer = self.architecture.layers, self.architecture.per_layer_embedding
+        used = max(getattr(branch.part, "used", 1) for layer in layers for branch in layer.feed_forward)
+        widest = max(of(layer.mixer, 1) + of(layer.feed_forward, used) for layer in layers)
+        return widest + 4 * self.hidden_size + (3 * per_layer.table.inputs if per_layer else 0)
+
+    def described_by(self, architecture: Architecture, expert_bytes: Mapping[int | None, int]) -> "Footprint":
+        # A recurrent state is float32, and has a snapshot.
+        states = (2 * 4 * sum(map(math.prod, layer.states)) for layer in architecture.layers)
+        return replace(
+            self,
+            block_bytes=tuple(map(sum, zip(self.block_bytes, states, strict=True))),
+            cached_values=_values_cached(architecture, slides=False),
+            architecture=architecture,
+            expert_bytes=tuple(expert_bytes.get(block, 0) for block in range(len(self.block_bytes))),
+        )
 
     def with_draft(self, draft: "Footprint") -> "Footprint":
         """A draft model stays whole on the outer device, which is that of the first block."""
@@ -58,10 +99,15 @@ class Footprint:
         return replace(
             self,
             outer_bytes=self.outer_bytes + draft.weight_bytes,
-            cached_values=(first + sum(draft.cached_values), *others),
+            cached_values=(first + sum(draft.cached_values) + sum(draft.sliding_values), *others),
             loading_bytes=max(self.loading_bytes, draft.loading_bytes),
             gguf_tokens=self.gguf_tokens + draft.gguf_tokens,
         )
+
+
+def _values_cached(architecture: Architecture, *, slides: bool) -> tuple[int, ...]:
+    mixers = (layer.attention for layer in architecture.layers)
+    return tuple(2 * own.key_heads * own.head_size if own and bool(own.window) == slides else 0 for own in mixers)
 
 
 def footprint_of(found: Description, precision: Precision, more_bytes: int = 0) -> Footprint:
@@ -79,13 +125,16 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
     """Each tensor takes the bytes that it has in the file."""
     sizes = _Sizes(config_of(header))
     by_block: Counter[int | None] = Counter()
+    experts: Counter[int | None] = Counter()
     for name, tensor in header.tensors.items():
-        by_block[int(found[1]) if (found := BLOCK.search(name)) else None] += tensor.nbytes
+        block = int(found[1]) if (found := BLOCK.search(name)) else None
+        by_block[block] += tensor.nbytes
+        experts[block] += tensor.nbytes * ("_exps." in name)
     largest = max(tensor.nbytes for tensor in header.tensors.values())
     return Footprint(
         block_bytes=tuple(by_block[block] + more_bytes // sizes.blocks for block in range(sizes.blocks)),
         outer_bytes=by_block[None],
-        cached_values=(2 * sizes.key_heads * sizes.head_size,) * sizes.blocks,
+        cached_values=(),
         hidden_size=sizes.hidden,
         widest_layer=sizes.inner,
         longest_context=sizes.context,
@@ -93,8 +142,9 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
         is_quantized=True,
         # The largest tensor is read first, and is for a moment mapped, repacked and kept.
         loading_bytes=max(0, 3 * largest - by_block.total()),
+        passing_bytes=2 * largest,
         gguf_tokens=sizes.vocabulary,
-    )
+    ).described_by(architecture_in(header), experts)
 
 
 def _footprint_of_gguf(found: Description) -> Footprint:
@@ -209,14 +259,18 @@ def _footprint(
     sizes = _Sizes(config, shapes)
     has_output = any(OUTPUT.search(name) for name in shapes)
     by_block: Counter[int | None] = Counter()
+    experts: Counter[int | None] = Counter()
+    architecture = None if loader == "bnb" or precision.startswith("bnb") else architecture_of(config)
     key_widths = {}
     for name, shape in shapes.items():
         found = None if NOT_TEXT.search(name) else BLOCK.search(name)
         block = int(found[1]) if found else None
         is_output = bool(OUTPUT.search(name)) or not has_output
-        by_block[block] += int(
-            math.prod(shape) * _bytes_each(name, shape, block, is_output, loader, precision, float_bytes)
-        )
+        size = int(math.prod(shape) * _bytes_each(name, shape, block, is_output, loader, precision, float_bytes))
+        if "embed_tokens_per_layer" in name:  # it is not quantized
+            size = math.prod(shape) * float_bytes
+        by_block[block] += size
+        experts[block] += size * bool(EXPERTS.search(name))
         if name.endswith(".k_proj.weight") and loader == "hf":
             key_widths[block] = shape[0]
 
@@ -226,9 +280,9 @@ def _footprint(
     if "mamba" in str(sizes.text.get("model_type")):
         recurrent = set(range(sizes.blocks))
     # A recurrent state, its snapshot and the copy being made, at a size that covers today's models.
-    state_bytes = 3 * 4 * 256 * sizes.hidden
+    state_bytes = 0 if architecture else 3 * 4 * 256 * sizes.hidden
     blocks = range(sizes.blocks)
-    return Footprint(
+    footprint = Footprint(
         block_bytes=tuple(by_block[b] + more_bytes // sizes.blocks + state_bytes * (b in recurrent) for b in blocks),
         outer_bytes=by_block[None],
         cached_values=tuple(
@@ -242,6 +296,7 @@ def _footprint(
         loads_whole=loader == "bnb",
         loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
     )
+    return footprint.described_by(architecture, experts) if architecture else footprint
 
 
 def _bytes_each(

@@ -1,7 +1,8 @@
 """Whether our engine can be trusted with a GGUF file, from its header alone."""
 
-from ..contracts.gguf.families import ROPE_FACTORS, Unsupported, config_of, weights_of
+from ..contracts.families.config import Unsupported
 from ..contracts.gguf.header import Header
+from ..contracts.gguf.tensors import ROPE_FACTORS, check_tensors, targets_of
 from ..contracts.gguf.vocabulary import tokenizer_config_of
 
 FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
@@ -13,24 +14,19 @@ QUANTIZED_TYPES = frozenset(
 def why_unsupported(header: Header) -> str | None:
     """A clause such as "it is of the family mamba"; None if every key and tensor is understood."""
     try:
-        _check_tensors(header)
+        check_tensors(header)
+        _check_types(header)
         tokenizer_config_of(header)
     except Unsupported as cause:
         return str(cause)
     return None
 
 
-def _check_tensors(header: Header) -> None:
-    config = config_of(header)
-    shapes = {name: weight.shape for name, weight in weights_of(header).items()}
-    if missing := shapes.keys() - header.tensors.keys():
-        raise Unsupported(f"it lacks the tensor {min(missing)}")
-    if config["model_type"] == "llama":  # llama.cpp refuses it in the others
-        shapes[ROPE_FACTORS] = (config["head_dim"] // 2,)
-    for name, tensor in header.tensors.items():
-        if name not in shapes:
-            raise Unsupported(f"it has the tensor {name[:80]}")
-        if tensor.shape != shapes[name] or tensor.shape[-1] % tensor.type.block_weights:
-            raise Unsupported(f"its tensor {name} has an unexpected size")
-        if tensor.type.name not in (FLOAT_TYPES | QUANTIZED_TYPES if len(tensor.shape) == 2 else FLOAT_TYPES):
+def _check_types(header: Header) -> None:
+    targets = targets_of(header)
+    for name in header.tensors.keys() & {*targets, ROPE_FACTORS}:
+        tensor, linear = header.tensors[name], targets[name][0].linear if name in targets else None
+        # Experts must begin at whole panels of the quantized format.
+        may_be_quantized = linear and not (linear.experts and linear.outputs % 32)
+        if tensor.type.name not in (FLOAT_TYPES | QUANTIZED_TYPES if may_be_quantized else FLOAT_TYPES):
             raise Unsupported(f"it has weights in {tensor.type.name}")

@@ -10,11 +10,14 @@ from ..contracts.plan import (
     DISK,
     LLAMA_CPP_BATCH_TOKENS,
     LLAMA_CPP_CHECKPOINTS,
+    SCORED_TOKENS,
     MemoryOptions,
     Plan,
     Usage,
+    chunk_tokens,
     is_gpu,
     is_split,
+    sliding_tokens,
 )
 from .footprint import Footprint
 
@@ -39,9 +42,24 @@ def plan_for(model: Footprint, options: MemoryOptions, free: Mapping[str, int]) 
     """
     context = min(options.context_tokens or options.reserve_tokens, model.longest_context)
     count = len(model.block_bytes)
+    plan = _filled(model, options, free, context, cpu_experts=0)
+    if all(map(is_gpu, plan.blocks)) or not any(model.expert_bytes) or options.gpu_layers is not None:
+        return plan
+    # A token reads all of attention and few of the experts, so a small GPU is best spent on the first.
+    for cpu_experts in range(count, 0, -1):
+        candidate = _filled(model, options, free, context, cpu_experts)
+        has_as_many = sum(map(is_gpu, candidate.blocks)) >= max(1, sum(map(is_gpu, plan.blocks)))
+        if not (candidate.fits and has_as_many):
+            break
+        plan = candidate
+    return plan
+
+
+def _filled(model: Footprint, options: MemoryOptions, free: Mapping[str, int], context: int, cpu_experts: int) -> Plan:
+    count = len(model.block_bytes)
 
     def plan_with(blocks: list[str]) -> Plan:
-        return _priced(model, options, free, tuple(blocks), context)
+        return _priced(model, options, free, tuple(blocks), context, cpu_experts)
 
     blocks: list[str] = []
     on_gpus = count if options.gpu_layers is None else min(count, options.gpu_layers)
@@ -65,9 +83,9 @@ def with_longest_context(plan: Plan, model: Footprint, options: MemoryOptions) -
     room = plan.free | {CPU: used + int((plan.free[CPU] - used) * SPARE_MEMORY_SHARE)}
     lengths = range(plan.context_tokens, model.longest_context + 1)
     too_long = bisect_left(
-        lengths, True, key=lambda length: not _priced(model, options, room, plan.blocks, length).fits
+        lengths, True, key=lambda length: not _priced(model, options, room, plan.blocks, length, plan.cpu_experts).fits
     )
-    return _priced(model, options, plan.free, plan.blocks, lengths[too_long - 1])
+    return _priced(model, options, plan.free, plan.blocks, lengths[too_long - 1], plan.cpu_experts)
 
 
 def longest_that_fits(
@@ -77,7 +95,7 @@ def longest_that_fits(
 
     def fails(length: int) -> bool:
         plan = plan_for(model, replace(options, context_tokens=length), free)
-        return not plan.fits or (on_gpus_alone and not all(map(is_gpu, plan.blocks)))
+        return not plan.fits or (on_gpus_alone and (bool(plan.cpu_experts) or not all(map(is_gpu, plan.blocks))))
 
     lengths = range(256, min(options.context_tokens or options.reserve_tokens, model.longest_context), 256)
     too_long = bisect_left(lengths, True, key=fails)
@@ -85,39 +103,58 @@ def longest_that_fits(
 
 
 def _priced(
-    model: Footprint, options: MemoryOptions, free: Mapping[str, int], blocks: tuple[str, ...], context: int
+    model: Footprint,
+    options: MemoryOptions,
+    free: Mapping[str, int],
+    blocks: tuple[str, ...],
+    context: int,
+    cpu_experts: int,
 ) -> Plan:
     outer = blocks[0] if is_gpu(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
     bytes_per_value = 2 if options.cache_bits == 16 else 1 + 1 / 16
     window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
     state_bytes = model.window_values * window_tokens * bytes_per_value + model.recurrent_bytes
+    slid_tokens = sliding_tokens(model.architecture.window_tokens, context) if model.architecture else 0
+    cpu_experts = min(cpu_experts, sum(map(is_gpu, blocks)))
+    is_on_gpus_alone = all(map(is_gpu, blocks)) and not cpu_experts
 
     usage = {}
     for device in dict.fromkeys([*blocks, CPU]):
         held = [index for index, where in enumerate(blocks) if where == device]
         weights = sum(model.block_bytes[index] for index in held) + model.outer_bytes * (device == outer)
+        left_behind = [model.expert_bytes[index] for index in range(cpu_experts) if device in (CPU, blocks[index])]
+        weights += sum(left_behind) if device == CPU else -sum(left_behind)
         if device == DISK:
             usage[device] = Usage(weights)
             continue
         # Layers on the disk are computed on the CPU, one in memory at a time, and their cache stays there.
         visiting = [index for index, where in enumerate(blocks) if where == DISK and device == CPU]
-        cache = int(sum(model.cached_values[index] for index in held + visiting) * context * bytes_per_value)
+        values = (model.cached_values[i] * context + model.sliding_values[i] * slid_tokens for i in held + visiting)
+        cache = int(sum(values) * bytes_per_value)
         # Its own layers' share of the state; the context checkpoints of all layers are in main memory.
         states = len(held + visiting) / len(model.block_bytes) + LLAMA_CPP_CHECKPOINTS * (device == CPU)
         cache += int(states * state_bytes)
-        scratch = _scratch_bytes(model, device, context) if held or visiting else 0
+        scratch = _scratch_bytes(model, device, context, is_on_gpus_alone) if held or visiting or left_behind else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads
             passes_through = model.loads_whole and is_split(blocks)
             elsewhere = model.weight_bytes - weights if passes_through else 0
-            scratch = max(scratch, model.loading_bytes + elsewhere - cache)
+            scratch = max(
+                scratch, model.loading_bytes + elsewhere - cache, model.passing_bytes * is_gpu(outer) - weights
+            )
         usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_gpus=is_gpu(outer)))
-    return Plan(context, blocks, outer, usage, dict(free))
+    return Plan(context, blocks, outer, usage, dict(free), cpu_experts)
 
 
-def _scratch_bytes(model: Footprint, device: str, context: int) -> int:
+def _scratch_bytes(model: Footprint, device: str, context: int, is_on_gpus_alone: bool) -> int:
     """The largest step: one chunk of prefill, at the end of a full cache."""
+    if architecture := model.architecture:
+        chunk = chunk_tokens(architecture.has_experts, is_on_gpus_alone)
+        logits = SCORED_TOKENS * architecture.output.outputs * (2 if architecture.logit_cap else 1)
+        # A GPU also checks its kernels against plain torch, and resizes the cache a layer at a time.
+        resized = 2 * max(model.cached_values) * context * is_gpu(device)
+        return 4 * (chunk * model.scratch_values + logits) + resized + (160 if is_gpu(device) else 16) * MB
     activations = CHUNK_TOKENS * (4 * model.widest_layer + 12 * model.hidden_size)
     mask = 5 * CHUNK_TOKENS * context
     largest_weight = model.hidden_size * model.widest_layer

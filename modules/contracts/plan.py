@@ -12,6 +12,12 @@ NOT_TEXT = re.compile(r"vision|visual|audio|^mtp\.")
 
 # Tokens prefilled in one step. It bounds both the scratch memory and the wait for Stop.
 CHUNK_TOKENS = 256
+# Each expert gets only a few of a chunk's tokens, and a GPU has many cores to fill.
+EXPERTS_CHUNK_TOKENS, GPU_CHUNK_TOKENS = 512, 1024
+# The most positions of one step that have logits of their own.
+SCORED_TOKENS = 32
+# Sliding layers keep this many tokens before their window, so that Regenerate and edits need not start over.
+REWIND_TOKENS = 2048
 
 # Sliding-window and recurrent layers cannot rewind in llama.cpp, so it copies their state at a few positions near the
 # end of each prompt. Left to itself it keeps 32 such context checkpoints, in main memory.
@@ -56,6 +62,8 @@ class Plan:
     outer: str
     usage: dict[str, Usage]
     free: dict[str, int]
+    # The experts of so many of the first blocks are on the CPU, although the rest of each is on a GPU.
+    cpu_experts: int = 0
 
     @property
     def fits(self) -> bool:
@@ -63,7 +71,7 @@ class Plan:
 
     @property
     def is_split(self) -> bool:
-        return is_split(self.blocks)
+        return is_split(self.blocks) or bool(self.cpu_experts)
 
     @property
     def layers(self) -> dict[str, int]:
@@ -73,6 +81,16 @@ class Plan:
 def is_split(blocks: Sequence[str]) -> bool:
     """A model on the disk alone is split too, since its outer layers are in main memory."""
     return len(set(blocks)) > 1 or DISK in blocks
+
+
+def chunk_tokens(has_experts: bool, is_on_gpus_alone: bool) -> int:
+    """For our own decoder."""
+    return GPU_CHUNK_TOKENS if is_on_gpus_alone else EXPERTS_CHUNK_TOKENS if has_experts else CHUNK_TOKENS
+
+
+def sliding_tokens(window_tokens: int, context_tokens: int) -> int:
+    """What a sliding layer of our own decoder keeps."""
+    return min(context_tokens, window_tokens + REWIND_TOKENS)
 
 
 def is_gpu(device: str) -> bool:

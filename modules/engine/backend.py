@@ -10,8 +10,6 @@ import torch
 from ..contracts.errors import BadInput, BadModel
 from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
 from ..contracts.models import Adapter, ModelInfo
-from .model.lora import Adapters
-from .model.placement import Placement
 from .model_runner import ModelRunner
 from .sampling.banned_words import sampling_for
 from .sampling.detokenizer import Detokenizer, Vocabulary
@@ -25,25 +23,24 @@ class TorchBackend:
     def __init__(
         self,
         runner: ModelRunner,
-        placement: Placement,
         vocabulary: Vocabulary,
         info: ModelInfo,
         *,
+        uses_gpu: bool,
         speculate: bool,
         draft: DraftModel | None,
     ) -> None:
         self.info, self.runner = info, runner
         self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
         self._speculates, self._draft = speculate and runner.can_rewind, draft
-        self._uses_gpu = placement.outer.is_gpu
-        self._adapters = Adapters(runner.model, placement)
+        self._uses_gpu = uses_gpu
         self._has_adapters = False
 
     @torch.inference_mode()
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
-        self._adapters.set(adapters)
+        self.runner.model.set_adapters(adapters)
         self._has_adapters = bool(adapters)
-        self.runner.reset()
+        self.runner.cache.clear()
 
     @torch.inference_mode()
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:

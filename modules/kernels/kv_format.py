@@ -2,6 +2,8 @@
 
 import torch
 
+# The cache is handed out in pages of this many tokens.
+PAGE_TOKENS = 32
 SCALE_BYTES = 4
 
 

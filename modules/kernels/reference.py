@@ -9,7 +9,19 @@ import torch
 from .quantized import BLOCK, PANEL, PLANE_WIDTHS, QuantizedWeight
 
 # The most weights that exist dequantized at one time.
-TILE_WEIGHTS = 1 << 24
+TILE_WEIGHTS = 1 << 22
+
+
+def matmul(x: torch.Tensor, weight: QuantizedWeight | torch.Tensor) -> torch.Tensor:
+    """As `quantized_matmul`, for either kind of weight. One of floats may have more inputs than `x`, as padding."""
+    if isinstance(weight, QuantizedWeight):
+        return quantized_matmul(x, weight)
+    tiles = weight[:, : x.shape[1]].split(len(weight) if weight.dtype == x.dtype else TILE_WEIGHTS // x.shape[1])
+    return torch.cat([x @ tile.to(x.dtype).T for tile in tiles], dim=1)
+
+
+def rows_of(weight: QuantizedWeight | torch.Tensor, outputs: torch.Tensor) -> torch.Tensor:
+    return dequantize_rows(weight, outputs) if isinstance(weight, QuantizedWeight) else weight[outputs].float()
 
 
 def quantized_matmul(x: torch.Tensor, weight: QuantizedWeight) -> torch.Tensor:

@@ -1,78 +1,98 @@
 import os
 import subprocess
 import sys
-from functools import cache
 
+import numpy as np
 import pytest
 import torch
 
+from modules.engine import placement
+from modules.engine.fallback import matmul as fallback
 from modules.kernels import reference
-from modules.kernels.cuda import dispatch
+from modules.kernels.batch import Batch, Span
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
+from modules.kernels.program import Program, Scratch
+from modules.kernels.projection import Projection
 from modules.kernels.quantized import PLANE_WIDTHS, pack
+from modules.kernels.torch_ops import TorchOps
 from tests.support.files import ROOT
-from tests.support.gguf_blocks import dense_of, random_rows
+from tests.support.gguf_blocks import random_rows
 from tests.support.torch_models import relative_error
 
 
-@pytest.mark.parametrize("bits", PLANE_WIDTHS)
-def test_the_portable_matmul_in_16_bits(gpu, bits):
-    assert dispatch.disagreement(reference.quantized_matmul, gpu, torch.float16, bits) < 0.003
+def weight_of(kind):
+    """Of an awkward size, and in act-order if it can be."""
+    if kind in GGUF_TYPES:
+        return from_gguf(random_rows(kind, 768, 70), kind, 768)
+    random, (inputs, outputs, group) = torch.Generator().manual_seed(0), (608, 70, 64)
+    codes = torch.randint(1 << kind, (inputs, outputs), generator=random, dtype=torch.uint8)
+    scales, zeros = torch.rand(2, -(-inputs // group), outputs, generator=random)
+    return pack(
+        codes, scales / (1 << kind), zeros * (1 << kind), torch.randperm(inputs, generator=random) // group, kind
+    )
 
 
-@pytest.mark.parametrize("kind", GGUF_TYPES)
-def test_a_gguf_weight_is_multiplied_in_16_bits(gpu, kind, monkeypatch):
-    monkeypatch.setattr(dispatch, "_best_matmul", cache(lambda *_: broken))
-    data, x = random_rows(kind, 768, 70), torch.randn(5, 768).half()
-    matmul = dispatch.gpu_matmul(from_gguf(data, kind, 768).map(lambda part: part.to(gpu)), torch.float16)
-    assert relative_error(matmul(x.to(gpu)).float().cpu(), x.float() @ dense_of(data, kind).T) < 0.003
+def device_of(gpu):
+    return placement.Device(gpu, torch.float16, is_gpu=True)
 
 
-def test_the_triton_kernel(gpu):
+@pytest.mark.parametrize("kind", [*PLANE_WIDTHS, *GGUF_TYPES])
+def test_each_format_is_multiplied_and_looked_up(gpu, kind):
+    weight = weight_of(kind)
+    projection, dense = Projection([[weight.map(lambda part: part.to(gpu))]]), reference.dequantize(weight)
+    for capacity, rows in ((1, 1), (32, 5), *[(256, 70), (1024, 300)] * (gpu.type == "cuda")):
+        batch, tokens, x = (
+            Batch(capacity, 1, 0, gpu),
+            [69 - row % 70 for row in range(rows)],
+            torch.randn(capacity, weight.inputs),
+        )
+        batch.fill([Span(tokens, 0, np.empty((2, 0), np.int32))])
+        ops = device_of(gpu).fastest_ops()(batch, Program(), Scratch(gpu), torch.float16)
+        ops.matmul(x.to(gpu), projection, out := ops.empty(70))
+        ops.embed(projection, 2.0, looked_up := ops.empty(weight.inputs))
+        ops.program.compile()()
+        assert relative_error(out[:rows].cpu(), x[:rows] @ dense.T) < 0.003
+        assert relative_error(looked_up[:rows].cpu(), 2 * dense[tokens]) < 1e-5
+
+
+def test_the_triton_kernels_in_the_interpreter(gpu):
     """In a process of its own, because Triton chooses between compiling and interpreting when it is imported."""
     pytest.importorskip("triton", reason="Triton exists only for Linux")
-    check = f"""
-import torch
-from modules.kernels.cuda import dispatch, triton_matmul
-from modules.kernels.quantized import PLANE_WIDTHS
-for triton_matmul.ENOUGH_PROGRAMS in (1, 1024):
-    for bits in PLANE_WIDTHS:
-        assert dispatch.disagreement(triton_matmul.quantized_matmul, torch.device("{gpu}"), torch.float16, bits) < 0.003
-"""
-    environment = os.environ | {"TRITON_INTERPRET": str(int(gpu.type == "cpu"))}
-    subprocess.run([sys.executable, "-c", check], cwd=ROOT, env=environment, check=True)
+    if gpu.type == "cuda":
+        pytest.skip("the other tests run them on the GPU")
+    formats = "each_format and (Q4_K or Q6_K or MXFP4 or [3])"
+    families = "each_family and (gpt_oss or qwen3_5_text)"
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--confcutdir",
+        "tests/gpu",
+        "tests/gpu",
+        "-k",
+        f"{formats} or {families}",
+    ]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 
-@pytest.mark.parametrize(("capability", "dtype", "planes"), [(75, "fp16", (4, 0)), (86, "bf16", (2, 1))])
-def test_the_triton_kernel_compiles_for_real_gpus(capability, dtype, planes):
-    triton = pytest.importorskip("triton", reason="Triton exists only for Linux")
-    from triton.backends.compiler import GPUTarget
-
-    from modules.kernels.cuda.triton_matmul import _matmul
-
-    constants = dict(zip(_matmul.arg_names[10:], (*planes, 16, 32, 32), strict=True))
-    types = [f"*{dtype}", "*i32", "*fp16", "*fp16", "*fp32", *["i32"] * 5, *["constexpr"] * 5]
-    source = triton.compiler.ASTSource(_matmul, dict(zip(_matmul.arg_names, types, strict=True)), constants)
-    assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
+def wrong(self, x):
+    return reference.quantized_matmul(x, self._weight) * 1.1
 
 
-def wrong(x, weight):
-    return reference.quantized_matmul(x, weight) * 1.1
-
-
-def broken(x, weight):
+def broken(self, x):
     raise RuntimeError("no compiler")
 
 
-def not_a_number(x, weight):
-    return reference.quantized_matmul(x, weight) * torch.nan
+def not_a_number(self, x):
+    return wrong(self, x) * torch.nan
 
 
 @pytest.mark.parametrize(("fast", "words"), [(wrong, "off by 10%"), (broken, "no compiler"), (not_a_number, "nan")])
-def test_a_fast_kernel_that_fails_or_disagrees_is_replaced(gpu, fast, words, monkeypatch, capsys):
-    monkeypatch.setattr(dispatch, "fast_matmul", lambda device: fast)
+def test_a_layer_in_transformers_replaces_a_fast_kernel_that_fails(gpu, fast, words, monkeypatch, capsys):
+    monkeypatch.setattr(placement.Device, "fastest_ops", lambda device: type("Fast", (TorchOps,), {}))
+    monkeypatch.setattr(fallback._GpuMatmul, "_fast", fast)
     codes = torch.ones(32, 32, dtype=torch.uint8)
     weight = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(32), 4).map(lambda part: part.to(gpu))
-    matmul = dispatch.gpu_matmul(weight, torch.float16)
+    matmul = fallback.Matmuls().for_weight(weight, device_of(gpu))
     assert matmul(torch.ones(1, 32, device=gpu).half()).tolist() == [[32] * 32]
     assert words in capsys.readouterr().err

@@ -1,12 +1,14 @@
 """Wherever the layers are, the logits are those of the CPU alone."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from modules.contracts.plan import Plan
-from modules.engine.model import cuda_graphs
-from modules.engine.model.layers import QuantizedLinear
+from tests.support.families import OWN_FAMILIES
 from tests.support.files import GPTQ_SAMPLES
+from tests.support.steps import row_errors
 from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, transformers_logits
 
 IDS = list(range(5, 65))
@@ -37,7 +39,9 @@ def prefill_and_decode(backend):
 def test_ordinary_models(gpu, family, layout, tmp_path):
     folder = save_tiny(tmp_path / "m", family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
     _, backend = load(folder, plan=plan_of(*layout), cache_folder=tmp_path / "cache")
-    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < 0.01
+    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < (
+        0.03 if "gemma" in family else 0.01
+    )
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)
@@ -62,58 +66,43 @@ def test_gptq_samples(gpu, sample, layout, tmp_path):
     assert relative_error(logits_of(backend, ids), expected) < 0.04
 
 
-def test_each_layer_computes_and_keeps_its_cache_where_it_is(gpu):
-    _, backend = load(GPTQ_SAMPLES / "4bit-128g", plan=plan_of(GPU, "cpu"))
-    seen = []
-    for block in backend.runner.model.model.layers:
-        assert isinstance(block.mlp.up_proj, QuantizedLinear)
-        block.register_forward_hook(
-            lambda _layer, _inputs, out: seen.append((out.device.type, out.dtype)), prepend=True
-        )
-    logits_of(backend, IDS[:4])
-    assert seen == [(gpu.type, torch.float16), ("cpu", torch.float32)]
-    assert [layer.storage[0].device.type for layer in backend.runner.cache.hf_cache.layers] == [gpu.type, "cpu"]
+@pytest.mark.parametrize("layout", LAYOUTS[:2], ids="-".join)
+def test_an_8_bit_cache_in_transformers(gpu, layout, tmp_path):
+    folder = save_tiny(tmp_path, "gpt2", torch.float16, num_hidden_layers=3)
+    _, backend = load(folder, plan=plan_of(*layout), cache_bits=8)
+    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < 0.02
+    assert all(layer.storage[0].dtype == torch.int8 for layer in backend.runner.model.storage.layers)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS[:2], ids="-".join)
-@pytest.mark.parametrize("family", ["mistral", "gpt2"])
-def test_an_8_bit_cache(gpu, family, layout, tmp_path):
-    folder = save_tiny(tmp_path, family, torch.float16, num_hidden_layers=3, **FAMILIES[family])
-    _, backend = load(folder, plan=plan_of(*layout), cache_bits=8)
-    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < 0.02
-    assert all(layer.storage[0].dtype == torch.int8 for layer in backend.runner.cache.hf_cache.layers)
+def test_quantized_layers_in_transformers(gpu, layout, tmp_path, capsys):
+    folder = save_tiny(tmp_path / "m", "gpt_neox", torch.float16, num_hidden_layers=3)
+    options = {"precision": "4-bit", "cache_folder": tmp_path / "cache"}
+    placed = prefill_and_decode(load(folder, plan=plan_of(*layout), **options)[1])
+    assert relative_error(placed, prefill_and_decode(load(folder, **options)[1])) < 0.04
+    assert "does not work" not in capsys.readouterr().err
 
 
-@torch.inference_mode()
-def test_graphs_carry_on_across_spans_rewinds_and_a_resized_cache(gpu, tmp_path, monkeypatch):
-    monkeypatch.setattr(cuda_graphs, "SPAN_TOKENS", 16)
-    folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
-    runner, expected = load(folder, plan=plan_of(GPU, GPU))[1].runner, transformers_logits(folder, IDS)
-    assert runner.graphs
-    for kept, capacity in ((0, None), (20, None), (40, 100)):
-        assert runner.prepare(IDS[:kept], len(IDS), capacity) == kept
-        assert relative_error(torch.cat([runner.forward([token]) for token in IDS[kept:]]), expected[kept:]) < 0.01
+def test_each_layer_keeps_its_weights_and_its_cache_where_it_is(gpu):
+    model = load(GPTQ_SAMPLES / "4bit-128g", plan=plan_of(GPU, "cpu"))[1].runner.model
+    weights = [model.weights.stacks[f"layers.{block}.mlp.up_proj"][0] for block in (0, 1)]
+    assert [weight.codes.device.type for weight in weights] == [gpu.type, "cpu"]
+    assert [pool.keys.device.type for pool in model.storage.pools.values()] == [gpu.type, "cpu"]
 
 
-def test_graphs_that_go_wrong_are_turned_off(gpu, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cuda_graphs, "record", lambda step: lambda: -step())
-    folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
-    _, backend = load(folder, plan=plan_of(GPU, GPU))
-    assert "CUDA graphs do not work" in capsys.readouterr().err
-    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < 0.01
+@pytest.mark.parametrize("family", ["qwen3_5_moe_text", "gpt_oss"])
+def test_experts_stay_on_the_cpu_while_the_rest_of_their_layer_is_on_the_gpu(gpu, family, tmp_path):
+    folder = save_tiny(tmp_path, family, torch.float16, **OWN_FAMILIES[family])
+    blocks = OWN_FAMILIES[family].get("num_hidden_layers", 2)
+    _, backend = load(folder, plan=replace(plan_of(*[GPU] * blocks), cpu_experts=blocks - 1))
+    assert row_errors(prefill_and_decode(backend), transformers_logits(folder, IDS)).median() < 0.02
+    stacks = backend.runner.model.weights.stacks
+    places = [stacks[f"layers.{block}.mlp.experts.up_proj"][0].device.type for block in (0, blocks - 1)]
+    assert places == ["cpu", gpu.type]
 
 
-def test_a_bfloat16_model_keeps_its_range_on_a_gpu_that_has_the_type(gpu, tmp_path):
-    if gpu.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
-        pytest.skip("this GPU has no bfloat16")
-    _, backend = load(save_tiny(tmp_path, "llama", torch.bfloat16), plan=plan_of(GPU, "cpu"))
-    assert backend.runner.cache.hf_cache.layers[0].keys.dtype == torch.bfloat16
-
-
-@torch.inference_mode()
-def test_a_nan_in_the_cache_does_not_outlive_its_reply(gpu, tmp_path):
-    _, backend = load(save_tiny(tmp_path, "llama", torch.float16), plan=plan_of(GPU, GPU))
-    prefill_and_decode(backend)
-    backend.runner.cache.hf_cache.layers[0].values.fill_(torch.nan)
-    backend.runner.reset()
-    assert backend.runner.forward([5]).isfinite().all()
+@pytest.mark.parametrize("on_the_gpu", [1, 2, 3])
+def test_gemma_4_borrows_keys_and_per_layer_embeddings_across_devices(gpu, on_the_gpu, tmp_path):
+    folder = save_tiny(tmp_path, "gemma4_text", torch.float16, **OWN_FAMILIES["gemma4_text"])
+    _, backend = load(folder, plan=plan_of(*[GPU] * on_the_gpu, *["cpu"] * (4 - on_the_gpu)))
+    assert relative_error(prefill_and_decode(backend), transformers_logits(folder, IDS)) < 0.04

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-
 from modules.kernels.cpu.decode_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
+
 from modules.kernels.cpu.pointwise import GELU_TANH, SILU, gated
 from modules.kernels.cpu.prefill_attention import attend_prefill
 from modules.kernels.cpu.vectors import rows_of

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
+from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 
 from modules.kernels import reference
 from modules.kernels.cpu import precompile
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
 from tests.support.gguf_blocks import dense_of, random_rows
 from tests.support.torch_models import relative_error

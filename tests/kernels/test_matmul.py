@@ -6,12 +6,12 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 from llvmlite import ir
+from modules.kernels.cpu.half_matmul import HalfMatmul
+from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 
 from modules.kernels import reference
-from modules.kernels.cpu.half_matmul import HalfMatmul
 from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
 from modules.kernels.cpu.quantize import quantize_weight
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
 from modules.kernels.cpu.tile import Operands, TileWriter
 from modules.kernels.gguf_types import GGUF_TYPES
 from modules.kernels.quantized import PLANE_WIDTHS, pack

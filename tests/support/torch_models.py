@@ -1,5 +1,6 @@
 """Tiny models on disk, and the loaders run in this process so that tests can see logits."""
 
+import copy
 import json
 import shutil
 import threading
@@ -33,8 +34,12 @@ GREEDY = Sampling(temperature=0)
 
 def save_tiny(folder, family, dtype=torch.float32, **settings):
     torch.manual_seed(0)
-    config = AutoConfig.for_model(family, **SMALL | settings)
-    AutoModelForCausalLM.from_config(config).to(dtype).save_pretrained(folder)
+    config = AutoConfig.for_model(family.partition("/")[0], **SMALL | copy.deepcopy(settings))
+    model = AutoModelForCausalLM.from_config(config)
+    for name, tensor in model.state_dict().items():
+        if tensor.ndim == 1 or name.endswith("bias"):  # left at 0 or 1, they would hide being ignored
+            tensor += (0.2 * torch.randn(tensor.shape)).to(tensor.dtype)
+    model.to(dtype).save_pretrained(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copyfile(GPTQ_SAMPLES / "4bit-128g" / name, folder / name)
     return folder

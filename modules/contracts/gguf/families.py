@@ -1,66 +1,62 @@
-"""A GGUF header in transformers' terms: the config.json that it stands for, and the names and shapes of its tensors."""
+"""A GGUF header as the config.json that it stands for."""
 
-import math
-from collections.abc import Callable, Mapping
-from itertools import product
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
+from ..architecture import Architecture
+from ..families import FAMILIES as DESCRIBED
+from ..families.config import FULL, MAX_BLOCKS, SLIDING, Unsupported
+from ..families.config import Config as Checked
 from .header import Header
+from .keys import Keys
 
-EMBEDDING, OUTPUT, ROPE_FACTORS = "token_embd.weight", "output.weight", "rope_freqs.weight"
-MAX_BLOCKS = 512  # the deepest models have a quarter of this
-
-
-class Unsupported(Exception):
-    """The file asks for something that our engine is not known to compute rightly. The text is a clause: "it has…"."""
-
-
+OUTPUT = "output.weight"
 # These say where a file came from, or are the tokenizer's.
 OTHER_NAMESPACES = ("general.", "split.", "quantize.", "mradermacher.", "tokenizer.")
 
-
-class Weight(NamedTuple):
-    name: str  # in transformers
-    shape: tuple[int, ...]
-    permuted_heads: int = 0
-    added: float = 0  # to each value, by the converter
-
-
-class Keys:
-    """Notes which keys were understood. Any other might change the computation."""
-
-    def __init__(self, metadata: Mapping[str, Any]) -> None:
-        self._metadata, self._unread = metadata, set(metadata)
-
-    def get(self, key: str, default: Any = None) -> Any:
-        self._unread.discard(key)
-        return self._metadata.get(key, default)
-
-    def size(self, key: str, default: int | None = None) -> int:
-        if type(value := self.get(key, default)) is not int or value <= 0:
-            raise self.odd(key)
-        return value
-
-    def number(self, key: str, default: float | None = None) -> float:
-        if type(value := self.get(key, default)) not in (int, float) or not 0 < value < math.inf:
-            raise self.odd(key)
-        return float(value)
-
-    def expect(self, key: str, value: object) -> None:
-        """It may be left out."""
-        if self.get(key, value) != value:
-            raise self.odd(key)
-
-    def odd(self, key: str) -> Unsupported:
-        if key not in self._metadata:
-            return Unsupported(f"its header lacks {key}")
-        return Unsupported(f"its header sets {key[:80]} to {str(self._metadata[key])[:40]}")
-
-    def unread(self) -> list[str]:
-        return sorted(self._unread)
-
-
 Config = dict[str, Any]
+
+
+def _llama(keys: Keys, config: Config) -> Config:
+    return {"model_type": "mixtral", **_experts(keys)} if keys.get("expert_count") else {"model_type": "llama"}
+
+
+def _mistral3(keys: Keys, config: Config) -> Config:
+    if not (growth := keys.get("attention.temperature_scale")):
+        return {"model_type": "llama"}
+    if config["rope_parameters"]["rope_type"] != "yarn":
+        raise keys.odd("attention.temperature_scale")
+    own = {
+        "llama_4_scaling_beta": growth,
+        "mscale": 1.0,
+        "mscale_all_dim": keys.number("rope.scaling.yarn_log_multiplier"),
+    }
+    return {"model_type": "ministral3", "rope_parameters": config["rope_parameters"] | own}
+
+
+def _granite(keys: Keys, config: Config) -> Config:
+    if keys.get("rope.scaling.finetuned") is False:  # which here means that it has no rope
+        raise keys.odd("rope.scaling.finetuned")
+    keys.expect("expert_shared_feed_forward_length", 0)
+    return (_experts(keys) if keys.get("expert_count") else {}) | {
+        "model_type": "granitemoe" if keys.get("expert_count") else "granite",
+        "attention_multiplier": keys.number("attention.scale", config["head_dim"] ** -0.5),
+        "embedding_multiplier": keys.number("embedding_scale", 1),
+        "residual_multiplier": keys.number("residual_scale", 1),
+        "logits_scaling": keys.number("logit_scale"),
+    }
+
+
+def _gemma2(keys: Keys, config: Config) -> Config:
+    is_27b = config["num_hidden_layers"] == 46  # as in Gemma 3
+    return {
+        "query_pre_attn_scalar": config["hidden_size"] // config["num_attention_heads"]
+        if is_27b
+        else config["head_dim"],
+        "sliding_window": keys.size("attention.sliding_window", 4096),
+        "attn_logit_softcapping": keys.number("attn_logit_softcapping", 50),
+        "final_logit_softcapping": keys.number("final_logit_softcapping", 30),
+    }
 
 
 def _smollm3(keys: Keys, config: Config) -> Config:
@@ -92,52 +88,149 @@ def _gemma3(keys: Keys, config: Config) -> Config:
     }
 
 
-class Family(NamedTuple):
-    own_config: Callable[[Keys, Config], Config] = lambda keys, config: {}
-    # llama.cpp rotates neighbouring values of a head, and transformers its two halves, so q and k are stored permuted.
-    is_permuted: bool = False
-    is_fused: bool = False  # q, k and v are one tensor, and so are the MLP's gate and up
-    has_qkv_bias: bool = False
-    has_head_norms: bool = False
-    has_post_norms: bool = False
-    added_to_norms: float = 0
+def _gemma4(keys: Keys, config: Config) -> Config:
+    blocks, size = config["num_hidden_layers"], keys.size("attention.key_length_swa")
+    slides = keys.per_block("attention.sliding_window_pattern", blocks)
+    key_heads, inner = keys.per_block("attention.head_count_kv", blocks), keys.per_block("feed_forward_length", blocks)
+    if slides[-1]:
+        raise keys.odd("attention.sliding_window_pattern")
+    for key in ("attention.value_length_swa", "rope.dimension_count_swa"):
+        keys.expect(key, size)
+    larger = {"head_dim": config["head_dim"], "num_key_value_heads": key_heads[-1]}
+    own = _gemma3(keys, config) | {
+        "model_type": "gemma4_text",
+        "layer_types": [SLIDING if is_sliding else FULL for is_sliding in slides],
+        "head_dim": size,
+        "num_key_value_heads": key_heads[0],
+        "per_layer_config": {block: larger for block in range(blocks) if not slides[block]},
+        "attention_k_eq_v": f"blk.{slides.index(False)}.attn_v.weight" not in keys.tensors,
+        "num_kv_shared_layers": keys.get("attention.shared_kv_layers", 0),
+        "intermediate_size": inner[0],
+        "use_double_wide_mlp": inner[-1] > inner[0],
+        "hidden_size_per_layer_input": keys.get("embedding_length_per_layer_input", 0),
+        "vocab_size_per_layer_input": config["vocab_size"],
+        "final_logit_softcapping": keys.get("final_logit_softcapping") or None,
+    }
+    if keys.get("expert_count"):
+        own |= {"enable_moe_block": True, "moe_intermediate_size": keys.size("expert_feed_forward_length")}
+        own |= {"num_experts": keys.size("expert_count"), "top_k_experts": keys.size("expert_used_count")}
+    return own
 
 
-# By their names in GGUF. Mistral's files are Llama's.
-FAMILIES = {
-    "llama": Family(is_permuted=True),
-    "qwen2": Family(has_qkv_bias=True),
-    "qwen3": Family(has_head_norms=True),
-    "smollm3": Family(_smollm3, is_permuted=True),
-    "phi3": Family(_phi3, is_fused=True),
-    "gemma": Family(added_to_norms=1),
-    "gemma3": Family(_gemma3, has_head_norms=True, has_post_norms=True, added_to_norms=1),
+def _qwen3_moe(keys: Keys, config: Config) -> Config:
+    inner = keys.size("expert_feed_forward_length")
+    return {"model_type": "qwen3_moe", "norm_topk_prob": True, "moe_intermediate_size": inner, **_experts(keys)}
+
+
+def _qwen3_5(keys: Keys, config: Config) -> Config:
+    blocks, interval = config["num_hidden_layers"], keys.size("full_attention_interval", 4)
+    usual = [(block + 1) % interval for block in range(blocks)]
+    keys.get("rope.dimension_sections")  # they divide the rope among a picture's axes, and text is alike on all
+    return _partial_rope(keys, config) | {
+        "model_type": "qwen3_5_text",
+        "layer_types": [
+            "linear_attention" if recurs else FULL
+            for recurs in keys.per_block("attention.recurrent_layers", blocks, usual)
+        ],
+        "linear_conv_kernel_dim": keys.size("ssm.conv_kernel"),
+        "linear_key_head_dim": keys.size("ssm.state_size"),
+        "linear_num_key_heads": keys.size("ssm.group_count"),
+        "linear_num_value_heads": keys.size("ssm.time_step_rank"),
+        "linear_value_head_dim": keys.size("ssm.inner_size") // keys.size("ssm.time_step_rank"),
+        "linear_heads_are_tiled": True,
+    }
+
+
+def _qwen3_5_moe(keys: Keys, config: Config) -> Config:
+    return _qwen3_5(keys, config) | {
+        "model_type": "qwen3_5_moe_text",
+        "num_experts": keys.size("expert_count"),
+        "num_experts_per_tok": keys.size("expert_used_count"),
+        "moe_intermediate_size": keys.size("expert_feed_forward_length"),
+        "shared_expert_intermediate_size": keys.size("expert_shared_feed_forward_length"),
+    }
+
+
+def _gpt_oss(keys: Keys, config: Config) -> Config:
+    rope = config["rope_parameters"]
+    return _experts(keys) | {
+        "model_type": "gpt_oss",
+        "intermediate_size": keys.size("expert_feed_forward_length"),
+        "sliding_window": keys.size("attention.sliding_window"),
+        "rope_parameters": {"truncate": False} | rope if rope["rope_type"] == "yarn" else rope,  # older files omit it
+    }
+
+
+def _lfm2(keys: Keys, config: Config) -> Config:
+    key_heads = keys.per_block("attention.head_count_kv", config["num_hidden_layers"])
+    return {
+        "layer_types": [FULL if count else "conv" for count in key_heads],
+        "conv_L_cache": keys.size("shortconv.l_cache"),
+        "norm_eps": config["rms_norm_eps"],
+        "block_auto_adjust_ff_dim": False,
+    }
+
+
+def _experts(keys: Keys) -> Config:
+    return {"num_local_experts": keys.size("expert_count"), "num_experts_per_tok": keys.size("expert_used_count")}
+
+
+def _partial_rope(keys: Keys, config: Config) -> Config:
+    if (size := keys.size("rope.dimension_count")) > config["head_dim"] or size % 2:
+        raise keys.odd("rope.dimension_count")
+    share = {"partial_rotary_factor": size / config["head_dim"]}
+    return share | {"rope_parameters": config["rope_parameters"] | share}
+
+
+# By their names in GGUF, each with what its config.json has beyond the usual. Mistral's files are Llama's.
+FAMILIES: dict[str, Callable[[Keys, Config], Config]] = {
+    **dict.fromkeys(("qwen2", "qwen3", "gemma"), lambda keys, config: {}),
+    "llama": _llama,
+    "mistral3": _mistral3,
+    "smollm3": _smollm3,
+    "phi3": _phi3,
+    "granite": _granite,
+    "granitemoe": _granite,
+    "glm4": _partial_rope,
+    "gemma2": _gemma2,
+    "gemma3": _gemma3,
+    "gemma4": _gemma4,
+    "qwen3moe": _qwen3_moe,
+    "qwen35": _qwen3_5,
+    "qwen35moe": _qwen3_5_moe,
+    "gpt-oss": _gpt_oss,
+    "lfm2": _lfm2,
 }
+
+
+def architecture_in(header: Header) -> Architecture:
+    """Raises Unsupported."""
+    config = config_of(header)
+    return DESCRIBED[config["model_type"]](Checked(config))
 
 
 def config_of(header: Header) -> Config:
     """Raises Unsupported unless it accounts for every key of the model's."""
-    keys = Keys(header.metadata)
+    keys = Keys(header.metadata, header.tensors)
     name = keys.get("general.architecture")
-    if not (family := FAMILIES.get(str(name))):
+    if not (own_config := FAMILIES.get(str(name))):
         raise Unsupported(f"it is of the family {str(name)[:40]}")
     hidden, heads, blocks = map(keys.size, ("embedding_length", "attention.head_count", "block_count"))
-    key_heads = keys.size("attention.head_count_kv", heads)
+    if keys.get("nextn_predict_layers"):  # they only guess at later tokens
+        blocks -= keys.size("nextn_predict_layers")
     head_size = keys.size("attention.key_length", hidden // heads)
-    if hidden % heads or heads % key_heads or head_size % 2 or blocks > MAX_BLOCKS:
+    if (hidden % heads and name == "llama") or head_size % 2 or not 0 < blocks <= MAX_BLOCKS:
         raise Unsupported("its sizes do not go together")
     tokens, context = header.token_types.total(), keys.size("context_length")
-    usual = {"attention.value_length": head_size, "rope.dimension_count": head_size, "vocab_size": tokens}
-    usual |= {"expert_count": 0, "expert_used_count": 0, "attention.causal": True}
-    for key, value in usual.items():
-        keys.expect(key, value)
-    keys.expect("general.type", "model")
+    key_heads = max(keys.per_block("attention.head_count_kv", blocks, heads))
+    if not key_heads or heads % key_heads:
+        raise Unsupported("its sizes do not go together")
 
     config = {
         "model_type": name,
         "vocab_size": tokens,
         "hidden_size": hidden,
-        "intermediate_size": keys.size("feed_forward_length"),
+        "intermediate_size": max(keys.per_block("feed_forward_length", blocks, 0)),
         "num_hidden_layers": blocks,
         "num_attention_heads": heads,
         "num_key_value_heads": key_heads,
@@ -147,14 +240,25 @@ def config_of(header: Header) -> Config:
         "rope_parameters": _rope(keys, context),
         "tie_word_embeddings": OUTPUT not in header.tensors,
     }
-    config |= family.own_config(keys, config)
+    config |= own_config(keys, config)
+    usual = {
+        "attention.value_length": head_size,
+        "vocab_size": tokens,
+        "attention.causal": True,
+        "general.type": "model",
+    }
+    usual |= {"rope.dimension_count": head_size, "expert_used_count": 0}
+    for key in usual.keys() & keys.unread():
+        keys.expect(key, usual[key])
+    if "experts" not in " ".join(config):
+        keys.expect("expert_count", 0)
     if unknown := [key for key in keys.unread() if not key.startswith(OTHER_NAMESPACES)]:
         raise keys.odd(unknown[0])
     return config
 
 
 def _rope(keys: Keys, context_tokens: int) -> dict[str, Any]:
-    """Llama 3's scaling is not among the keys: it is the tensor ROPE_FACTORS, which divides the frequencies."""
+    """Llama 3's scaling is not among the keys: it is the tensor rope_freqs, which divides the frequencies."""
     rope = {"rope_type": "default", "rope_theta": keys.number("rope.freq_base", 10_000)}
     kind = keys.get("rope.scaling.type", "linear")
     factor = keys.number("rope.scaling.factor", keys.number("rope.scale_linear", 1))
@@ -167,53 +271,13 @@ def _rope(keys: Keys, context_tokens: int) -> dict[str, Any]:
     if kind == "none" or factor == 1:
         return rope
     rope |= {"rope_type": kind, "factor": factor}
-    return rope | ({"original_max_position_embeddings": trained_tokens} if kind == "yarn" else {})
-
-
-def weights_of(header: Header) -> dict[str, Weight]:
-    """Every tensor that the file should hold, but ROPE_FACTORS, by its name there."""
-    config, family = config_of(header), FAMILIES[header.metadata["general.architecture"]]
-    table = (config["vocab_size"], config["hidden_size"])
-    weights = {
-        EMBEDDING: Weight("model.embed_tokens.weight", table),
-        "output_norm.weight": Weight("model.norm.weight", table[1:], added=family.added_to_norms),
-    }
-    if not config["tie_word_embeddings"]:
-        weights[OUTPUT] = Weight("lm_head.weight", table)
-    for index, (stored, weight) in product(
-        range(config["num_hidden_layers"]), _layers_of_a_block(family, config).items()
-    ):
-        layer = f"model.layers.{index}.{weight.name}"
-        weights[f"blk.{index}.{stored}.weight"] = weight._replace(name=f"{layer}.weight")
-        if family.has_qkv_bias and stored in ("attn_q", "attn_k", "attn_v"):
-            weights[f"blk.{index}.{stored}.bias"] = weight._replace(name=f"{layer}.bias", shape=weight.shape[:1])
-    return weights
-
-
-def _layers_of_a_block(family: Family, config: Config) -> dict[str, Weight]:
-    hidden, inner, size = config["hidden_size"], config["intermediate_size"], config["head_dim"]
-    heads, key_heads = config["num_attention_heads"], config["num_key_value_heads"]
-
-    def norm(name: str, width: int = hidden) -> Weight:
-        return Weight(name, (width,), added=family.added_to_norms)
-
-    layers = {
-        "attn_norm": norm("input_layernorm"),
-        "attn_output": Weight("self_attn.o_proj", (hidden, heads * size)),
-        "ffn_norm": norm("pre_feedforward_layernorm" if family.has_post_norms else "post_attention_layernorm"),
-        "ffn_down": Weight("mlp.down_proj", (hidden, inner)),
-    }
-    if family.is_fused:
-        layers["attn_qkv"] = Weight("self_attn.qkv_proj", ((heads + 2 * key_heads) * size, hidden))
-        layers["ffn_up"] = Weight("mlp.gate_up_proj", (2 * inner, hidden))
-    else:
-        layers["attn_q"] = Weight("self_attn.q_proj", (heads * size, hidden), heads * family.is_permuted)
-        layers["attn_k"] = Weight("self_attn.k_proj", (key_heads * size, hidden), key_heads * family.is_permuted)
-        layers["attn_v"] = Weight("self_attn.v_proj", (key_heads * size, hidden))
-        layers |= {f"ffn_{part}": Weight(f"mlp.{part}_proj", (inner, hidden)) for part in ("gate", "up")}
-    if family.has_head_norms:
-        layers |= {f"attn_{part}_norm": norm(f"self_attn.{part}_norm", size) for part in "qk"}
-    if family.has_post_norms:
-        layers["post_attention_norm"] = norm("post_attention_layernorm")
-        layers["post_ffw_norm"] = norm("post_feedforward_layernorm")
-    return layers
+    if kind == "yarn":
+        rope["original_max_position_embeddings"] = trained_tokens
+        rope |= {
+            key: keys.number(f"rope.scaling.yarn_{key}")
+            for key in ("beta_fast", "beta_slow")
+            if keys.get(f"rope.scaling.yarn_{key}")
+        }
+        if (truncates := keys.get("rope.scaling.yarn_truncate")) is not None:
+            rope["truncate"] = bool(truncates)
+    return rope

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from .families import Keys, Unsupported
+from ..families.config import Unsupported
 from .header import Header
+from .keys import Keys
 
 PREFIX = "tokenizer.ggml."
 
@@ -38,6 +39,9 @@ _QWEN2 = _LLAMA3.replace("{1,3}", "")
 # As the bundled llama.cpp has them. Mistral's own know the case of every script, and take combining marks too.
 _UPPER, _LOWER = r"[\p{L}&&[^a-z]]", r"[\p{L}&&[^A-Z]]"
 _TEKKEN = f"{_LEAD}{_UPPER}*{_LOWER}+|{_LEAD}{_UPPER}+{_LOWER}*|" + r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACE
+_QWEN35 = _QWEN2.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
+_CASED = f"{_LEAD}{_UPPER}*{_LOWER}+(?:{_CONTRACTION})?|{_LEAD}{_UPPER}+{_LOWER}*(?:{_CONTRACTION})?|"
+_GPT4O = _CASED.replace(r"[\p{L}&&", r"[\p{L}\p{M}&&") + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + _SPACE
 
 PRE_TOKENIZERS = {
     "gpt-2": PreTokenizer((_GPT2,)),
@@ -47,6 +51,11 @@ PRE_TOKENIZERS = {
     "dbrx": PreTokenizer((_LLAMA3,)),
     "qwen2": PreTokenizer((_QWEN2,)),
     "deepseek-r1-qwen": PreTokenizer((_QWEN2,)),
+    "refact": PreTokenizer((r"\p{N}", _GPT2)),
+    "qwen35": PreTokenizer((_QWEN35,)),
+    "lfm2": PreTokenizer((_LLAMA3,), ignores_merges=True, adds_bos=True),
+    "glm4": PreTokenizer((_LLAMA3,), ignores_merges=True),
+    "gpt-4o": PreTokenizer((_GPT4O,)),
     "tekken": PreTokenizer((_TEKKEN,), ignores_merges=True, adds_bos=True),
 }
 SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}  # unless the file says otherwise

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ...contracts.tokens import searchable, shared_length
+from ...kernels.kv_format import PAGE_TOKENS
 
-PAGE_TOKENS = 32
 MAX_PREFIXES = 3
 
 

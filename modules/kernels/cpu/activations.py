@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from ..quantized import BLOCK, QUADS, QuantizedWeight
 from .instructions import F32, I8, I32, call, constant, splat
-from .jit import Array, intrinsic, kernel
+from .jit import Array, contiguous, intrinsic, kernel
 
 # Enough independent sums to hide a dot product's latency, and few enough to stay in registers.
 TILE_ROWS = 6
@@ -21,6 +21,9 @@ STEP_WORD, TOTALS_WORD, OFFSETS_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 
 
 # The blocks in a total, the inputs in a subgroup, and the fixed zero.
 Summing = tuple[int, int, int]
+# For each row of a matmul its row of x and its expert; and where each expert's rows start. A dense layer has one expert.
+Groups = tuple[Array, Array, Array]
+FLOAT_BLOCK = np.dtype([("values", np.float32, (BLOCK,))])
 
 
 def summing_for(weight: QuantizedWeight) -> Summing:
@@ -29,37 +32,68 @@ def summing_for(weight: QuantizedWeight) -> Summing:
 
 
 @kernel()
-def round_row(all_rows: Array, row: int, order: Array, summing: Summing, activations: Array) -> None:
-    """The rows of a tile take turns block by block in `activations`, so that the tile reads it front to back."""
-    x, blocks, first = all_rows[row], len(activations) // len(all_rows), row - row % TILE_ROWS
-    if len(order):
-        stored = np.zeros(len(order), np.float32)
-        for position, source in enumerate(order):
-            if source < len(x):
-                stored[position] = x[source]
-        x = stored
+def round_rows(
+    job: int, x: Array, groups: Groups, orders: Array, blocks: int, summing: Summing, activations: Array
+) -> None:
     blocks_per_total, subgroup, zero = summing
-    start, tile_rows = first * blocks + row - first, min(TILE_ROWS, len(all_rows) - first)
-    for leader in range(0, blocks, blocks_per_total):
-        total = np.float32(0)
-        for block in range(leader, min(leader + blocks_per_total, blocks)):
-            target = activations[start + block * tile_rows]
-            step, low, high = _round_block(np.int64(x.ctypes.data) + block * BLOCK * x.itemsize, target)
-            if subgroup == BLOCK:
-                low += high
-            total += step * np.float32(low)
-            target.step, target.totals[1] = step, step * np.float32(high)
-            target.offsets[0], target.offsets[1] = -zero * low, -zero * high
-        activations[start + leader * tile_rows].totals[0] = total
+    for row in _rows_of(job, groups):
+        values, start, stride = _locate(row, x, groups, orders, blocks)
+        for leader in range(0, blocks, blocks_per_total):
+            total = np.float32(0)
+            for block in range(leader, min(leader + blocks_per_total, blocks)):
+                target = activations[start + block * stride]
+                step, low, high = _round_block(values[block * BLOCK :], target)
+                if subgroup == BLOCK:
+                    low += high
+                total += step * np.float32(low)
+                target.step, target.totals[1] = step, step * np.float32(high)
+                target.offsets[0], target.offsets[1] = -zero * low, -zero * high
+            activations[start + leader * stride].totals[0] = total
+
+
+@kernel()
+def copy_rows(job: int, x: Array, groups: Groups, orders: Array, blocks: int, activations: Array) -> None:
+    """For weights that are floats, which need no rounding."""
+    for row in _rows_of(job, groups):
+        values, start, stride = _locate(row, x, groups, orders, blocks)
+        for block in range(blocks):
+            source, target = values[block * BLOCK :], activations[start + block * stride].values
+            for i in range(BLOCK):
+                target[i] = source[i]
+
+
+@kernel(inline=True)
+def _rows_of(job: int, groups: Groups) -> range:
+    return range(job * TILE_ROWS, min((job + 1) * TILE_ROWS, groups[2][-1]))
+
+
+@kernel()
+def _locate(row: int, x: Array, groups: Groups, orders: Array, blocks: int) -> tuple[Array, int, int]:
+    """The row's values in the weight's order, where its first block goes, and how far apart its blocks are.
+
+    The rows of a tile take turns block by block, so that the tile reads them front to back.
+    """
+    sources, experts, starts = groups
+    values, expert = contiguous(x[sources[row]]), experts[row]
+    if orders.shape[1] or len(values) < blocks * BLOCK:
+        stored = np.zeros(blocks * BLOCK, np.float32)
+        for position in range(len(stored)):
+            source = orders[expert, position] if orders.shape[1] else position
+            if source < len(values):
+                stored[position] = values[source]
+        values = stored
+    first = row - (row - starts[expert]) % TILE_ROWS
+    return values, first * blocks + row - first, min(TILE_ROWS, starts[expert + 1] - first)
 
 
 @intrinsic
-def _round_block(_: Any, address: Any, target: Any) -> Any:
+def _round_block(_: Any, values: Any, target: Any) -> Any:
     """Writes the codes, and returns the step and the sum of each half of the codes."""
     floats, integers, half = ir.VectorType(F32, BLOCK), ir.VectorType(I32, BLOCK), ir.VectorType(I32, BLOCK // 2)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        x = builder.load(builder.inttoptr(arguments[0], floats.as_pointer()), align=4)
+        first = context.make_array(values)(context, builder, arguments[0]).data
+        x = builder.load(builder.bitcast(first, floats.as_pointer()), align=4)
         # Magnitudes are compared as integers, so that a NaN wins and reaches the logits.
         sizes = builder.and_(builder.bitcast(x, integers), constant(integers, 0x7FFFFFFF))
         largest = call(builder, f"llvm.vector.reduce.smax.v{BLOCK}i32", I32, sizes)
@@ -75,4 +109,4 @@ def _round_block(_: Any, address: Any, target: Any) -> Any:
             results.append(call(builder, f"llvm.vector.reduce.add.v{half.count}i32", I32, part))
         return context.make_tuple(builder, signature.return_type, results)
 
-    return numba.types.Tuple((numba.float32, numba.int32, numba.int32))(numba.int64, target), emit
+    return numba.types.Tuple((numba.float32, numba.int32, numba.int32))(values, target), emit

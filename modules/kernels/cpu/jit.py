@@ -5,7 +5,6 @@ All that the kernels use of Numba beyond its public interface is here too.
 
 import hashlib
 import platform
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,6 @@ from typing import Any
 import torch  # isort: skip
 import numba
 import numba.extending
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils as cgutils  # passed on: Numba's helpers for writing IR
 from numba.core.registry import cpu_target
@@ -48,15 +46,8 @@ def kernel(*, parallel: bool = False, inline: bool = False) -> Decorator:
     return jit
 
 
-class CpuMatmul(ABC):
-    """Multiplies float32 rows by a weight. Fused layers pass arrays, which cost far less than tensors to handle."""
-
-    @abstractmethod
-    def multiply(self, x: Array) -> Array:
-        """Both arrays are contiguous."""
-
-    def __call__(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.from_numpy(self.multiply(x.contiguous().numpy()))
+def c_function(signature: Any, function: Callable[..., Any]) -> Any:
+    return numba.cfunc(signature, fastmath=_FAST_MATH, error_model="numpy", cache=True)(function)
 
 
 @cache
@@ -77,20 +68,12 @@ def match_torch_threads() -> None:
     torch.set_num_threads(threads)  # as it starts, Numba sets the runtime that they share to every logical core
 
 
-def bits_of(tensor: torch.Tensor) -> Array:
-    """Numba has no 16-bit floats: float16 travels as int16, and bfloat16 as uint16."""
-    raw = tensor.view(torch.int16).numpy()
-    return raw.view(np.uint16) if tensor.dtype == torch.bfloat16 else raw
-
-
 @intrinsic
-def widen(_: Any, value: Any) -> Any:
-    """The float32 that an element of `bits_of` stands for."""
+def contiguous(_: Any, row: Any) -> Any:
+    """Tells Numba what it cannot know of a row of a view, so that loops over it use whole vectors."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
-        if value.signed:
-            return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
-        word = ir.IntType(32)
-        return builder.bitcast(builder.shl(builder.zext(arguments[0], word), word(16)), ir.FloatType())
+        context.nrt.incref(builder, row, arguments[0])
+        return arguments[0]
 
-    return numba.float32(value), emit
+    return row.copy(layout="C")(row), emit

@@ -6,13 +6,13 @@ whole vectors, and no sum runs across lanes.
 
 from functools import cache
 
-import numba
 import numpy as np
 import torch
 
 from .instructions import best_for
 from .jit import Array, kernel, processor_features
-from .pointwise import exp
+from .paging import Cache, Options, slot_of
+from .pointwise import cap_softly, exp
 from .vectors import add_scaled, load, row_type, store
 
 TILE_KEYS = 64
@@ -23,66 +23,40 @@ NEGLIGIBLE = np.float32(-60)
 OUT_OF_SIGHT = np.float32(-1e30)
 
 
-def attend_prefill(
-    queries: Array, heads: int, keys: Array, values: Array, start: int, window: int, scaling: float
-) -> Array:
-    """As `decode_attention.attend`."""
-    out = np.empty((len(queries), heads), queries.dtype)
-    _attend(queries, keys, values, start, window, np.float32(scaling), out, _lanes())
-    return out
-
-
 @cache
-def _lanes() -> Array:
+def query_lanes() -> Array:
     """Its type tells the kernel how many queries go together."""
     isa = best_for(processor_features())
     return np.empty(0, row_type(torch.float32, isa.lanes * isa.accumulators // SUMS))
 
 
-@kernel(parallel=True)
-def _attend(
-    queries: Array, keys: Array, values: Array, start: int, window: int, scaling: np.float32, out: Array, lanes: Array
-) -> None:
-    width = lanes.itemsize // 4
-    blocks, group = (len(out) + width - 1) // width, out.shape[1] // len(keys)
-    for job in numba.prange(out.shape[1] * blocks):
-        head, block = divmod(np.int64(job), blocks)
-        tokens, key_head = slice(block * width, (block + 1) * width), head // group
-        _attend_block(
-            queries[tokens, head],
-            keys[key_head],
-            values[key_head],
-            start + block * width,
-            window,
-            scaling,
-            out[tokens, head],
-            lanes,
-        )
-
-
 @kernel()
-def _attend_block(
-    queries: Array, keys: Array, values: Array, start: int, window: int, scaling: np.float32, out: Array, lanes: Array
+def attend_block(
+    queries: Array, cache: Cache, start: int, options: Options, sink: np.float32, out: Array, lanes: Array
 ) -> None:
-    """One head of the tokens in the slots from `start` on."""
+    """One head of a sequence's tokens from index `start` on."""
+    (keys, values, table), (window, scaling, cap) = cache, options
     size, width, end = queries.itemsize // 4, lanes.itemsize // 4, start + len(queries)
     # Row i holds the i-th number of every query.
     asking, mixed = np.zeros(size, lanes.dtype), np.zeros(size + -size % SUMS, lanes.dtype)
     for lane in range(len(queries)):
         for i in range(size):
-            asking[i].values[lane] = queries[lane].values[i] * scaling
+            asking[i].values[lane] = queries[lane].values[i] * np.float32(scaling)
     tile, weights = np.zeros(TILE_KEYS, queries.dtype), np.empty(TILE_KEYS, lanes.dtype)
     numbers, scores = tile.view(np.float32).reshape(-1, size), weights.view(np.float32).reshape(-1, width)
-    highest, totals = np.full(width, OUT_OF_SIGHT / np.float32(2)), np.zeros(width, np.float32)
+    highest = np.full(width, max(sink, OUT_OF_SIGHT / np.float32(2)))
+    totals = np.full(width, np.float32(sink > OUT_OF_SIGHT))
 
     for first in range(max(0, start + 1 - window), end, TILE_KEYS):
-        _widen(keys[first:end], tile)
+        _widen(keys, table, first, end, tile)
         scores[:] = 0
         _add_products(weights, numbers, asking)
+        if cap:
+            cap_softly(weights.view(np.float32), np.float32(cap))
         if first + TILE_KEYS > start or first < end - window:
             _hide(scores, start - first, window)
         _weigh(weights, highest, totals, mixed)
-        _widen(values[first:end], tile)
+        _widen(values, table, first, end, tile)
         _add_products(mixed, numbers.T, weights)
 
     for lane in range(len(queries)):
@@ -91,9 +65,9 @@ def _attend_block(
 
 
 @kernel()
-def _widen(stored: Array, tile: Array) -> None:
-    for key in range(min(len(stored), TILE_KEYS)):
-        store(tile[key], load(stored[key]))
+def _widen(stored: Array, table: Array, first: int, end: int, tile: Array) -> None:
+    for key in range(min(end - first, TILE_KEYS)):
+        store(tile[key], load(stored[slot_of(table, first + key)]))
 
 
 @kernel()
@@ -135,17 +109,17 @@ def _weigh(weights: Array, highest: Array, totals: Array, mixed: Array) -> None:
         for lane in range(len(row.values)):
             highest[lane] = max(highest[lane], row.values[lane])
     for lane in range(len(shrink)):
-        shrink[lane] = _weight(shrink[lane] - highest[lane])
+        shrink[lane] = weight_of(shrink[lane] - highest[lane])
         totals[lane] *= shrink[lane]
     for row in mixed:
         for lane in range(len(row.values)):
             row.values[lane] *= shrink[lane]
     for row in weights:
         for lane in range(len(row.values)):
-            row.values[lane] = weight = _weight(row.values[lane] - highest[lane])
+            row.values[lane] = weight = weight_of(row.values[lane] - highest[lane])
             totals[lane] += weight
 
 
 @kernel(inline=True)
-def _weight(lag: np.float32) -> np.float32:
+def weight_of(lag: np.float32) -> np.float32:
     return np.float32(0) if lag < NEGLIGIBLE else exp(lag)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..quantized import BLOCK, PANEL, PLANE_WIDTHS, QUADS, SUPER_BLOCK, Encoding, fields
-from .activations import OFFSETS_WORD, ROUNDED_WORDS, STEP_WORD, TILE_ROWS, TOTALS_WORD
+from .activations import OFFSETS_WORD, ROUNDED_WORDS, STEP_WORD, TOTALS_WORD
 from .instructions import F16, F32, I8, I32, I64, InstructionSet, call, constant, prefetch, splat
 from .jit import cgutils
 
@@ -26,18 +26,20 @@ class Operands(NamedTuple):
     subscales: ir.Value
     x: ir.Value  # ROUNDED_BLOCK [blocks, rows]
     out: ir.Value
+    addend: ir.Value  # a bias, zeros, or `out` itself
     blocks: ir.Value
     blocks_per_group: ir.Value
     out_stride: ir.Value
+    addend_stride: ir.Value
 
 
-def write_tiles(
-    builder: ir.IRBuilder, isa: InstructionSet, bits: int, encoding: Encoding, rows: ir.Value, operands: Operands
-) -> None:
-    """A loop of its own for each number of rows up to TILE_ROWS."""
-    for count in range(1, TILE_ROWS + 1):
-        with builder.if_then(builder.icmp_signed("==", rows, I64(count))):
-            TileWriter(builder, isa, bits, encoding, count, operands).write()
+def store_result(builder: ir.IRBuilder, operands: Operands, row: int, column: ir.Value, value: ir.Value) -> None:
+    def place(base: ir.Value, stride: ir.Value) -> ir.Value:
+        index = builder.add(builder.mul(I64(row), stride), column)
+        return builder.bitcast(builder.gep(builder.inttoptr(base, F32.as_pointer()), [index]), value.type.as_pointer())
+
+    total = builder.fadd(value, builder.load(place(operands.addend, operands.addend_stride), align=4))
+    builder.store(total, place(operands.out, operands.out_stride), align=4)
 
 
 class TileWriter:
@@ -91,8 +93,7 @@ class TileWriter:
                     self._add_product(totals[row, column], self._load_halves(operands.zeros, group, column), x_sum)
 
         for row, column in cells:
-            target = self._address(operands.out, F32, self._index(I64(row), operands.out_stride, column), self.floats)
-            builder.store(builder.load(totals[row, column]), target, align=4)
+            store_result(builder, operands, row, I64(column), builder.load(totals[row, column]))
 
     def _add_block(self, block: ir.Value, within_group: ir.Value, columns: range, sums: dict[Cell, ir.Value]) -> None:
         builder = self.builder

@@ -11,9 +11,9 @@ import torch
 from llvmlite import ir
 from numba.extending import models, register_model
 
-from ..kv_format import SCALE_BYTES
+from ..kv_format import PAGE_TOKENS, SCALE_BYTES
 from .instructions import F16, F32, I8, I32, call, constant, prefetch, splat
-from .jit import Array, intrinsic
+from .jit import Array, cgutils, intrinsic
 
 Arguments = list[ir.Value]
 
@@ -123,3 +123,9 @@ def add_scaled(_: Any, total: Any, vector: Any, factor: Any) -> Any:
         return builder.fadd(arguments[0], builder.fmul(arguments[1], splat(builder, arguments[2], total.lanes)))
 
     return total(total, vector, numba.float32), emit
+
+
+@intrinsic
+def page_of_floats(_: Any) -> Any:
+    """A pointer to room for a float for each token of a page, on the caller's stack."""
+    return numba.types.CPointer(numba.float32)(), lambda _, builder, *__: cgutils.alloca_once(builder, F32, PAGE_TOKENS)

@@ -18,7 +18,7 @@ from transformers import (
 from ...contracts.errors import BadModel
 from ...contracts.gguf.families import config_of
 from ...contracts.models import NATIVE_GGUF, ModelSpec
-from ...engine.model.rope import override_rope
+from ...engine.rope import override_rope
 from .text_files import without_byte_order_marks
 from .weight_files import gguf_header
 

@@ -8,12 +8,13 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ...contracts.plan import DISK
+from ...engine.fallback.weight_names import needs_no_conversion
 from ...engine.internals import configure_bnb_4bit
-from ...engine.model.weight_names import BLOCK_NUMBER, needs_no_conversion
+from ...engine.lora import BLOCK_NUMBER
 from .architecture import mismatch
 from .from_pretrained import from_pretrained
-from .meta_model import MetaModel, reporting
-from .pretrained import Built, load_with
+from .meta_model import MetaModel
+from .pretrained import Built, load_with, reporting
 from .weight_files import Checkpoint
 
 

@@ -14,10 +14,10 @@ from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
 from ...contracts.models import ModelSpec, Progress, Report
-from ...engine.model.layers import KernelLinear
-from ...engine.model.lora import embedding_scale
+from ...engine.fallback.layers import KernelLinear
+from ...engine.fallback.lora import embedding_scale
+from ...kernels.cpu.linear import CpuMatmul
 from ...kernels.cpu.quantize import GROUP, quantize_weight
-from ...kernels.cpu.quantized_matmul import cpu_matmul
 from ...kernels.quantized import QuantizedWeight
 from .architecture import mismatch
 from .meta_model import MetaModel
@@ -82,7 +82,7 @@ class _Quantizer:
     def _is_worth_quantizing(self, name: str, module: nn.Module) -> bool:
         if name != self._embedding and type(module) not in (nn.Linear, Conv1D):
             return False
-        is_router = name.endswith((".gate", ".router"))
+        is_router = name.endswith((".gate", ".router", ".router.proj"))
         return f"{name}.weight" in self._sources and min(module.weight.shape) >= GROUP and not is_router  # type: ignore[arg-type]
 
     def _stand_in(self, layer: str) -> nn.Module:
@@ -96,7 +96,7 @@ class _Quantizer:
             )
             if layer == self._output:  # nobody reads the logits, and they would take real memory
                 raise _PassComplete
-            return cpu_matmul(quantized)(x)
+            return CpuMatmul(quantized)(x)
 
         inputs, outputs = self._meta_model.features(layer) or (0, 0)
         return KernelLinear(

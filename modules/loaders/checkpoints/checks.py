@@ -6,7 +6,7 @@ from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from ...contracts.models import ModelSpec
-from ...engine.model.weight_names import BLOCK_NUMBER, WeightNames, kind_of, needs_no_conversion
+from ...engine.fallback.weight_names import BLOCK_NUMBER, WeightNames, kind_of, needs_no_conversion
 from .architecture import auto_class, mismatch, read_config
 from .tokenizer import read_tokenizer
 

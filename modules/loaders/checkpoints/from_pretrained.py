@@ -7,9 +7,10 @@ from transformers import GenerationConfig, PreTrainedConfig, PreTrainedModel
 
 from ...contracts.models import ModelSpec
 from ...contracts.plan import CPU
+from ...engine.fallback.placement import ModulePlacement
+from ...engine.fallback.weight_names import WeightNames
 from ...engine.internals import safetensors_backend, shard_index_from
-from ...engine.model.placement import Placement, device_named
-from ...engine.model.weight_names import WeightNames
+from ...engine.placement import device_named
 from .architecture import auto_class, mismatch
 from .pretrained import Built
 from .text_files import without_byte_order_marks
@@ -41,4 +42,4 @@ def from_pretrained(spec: ModelSpec, config: PreTrainedConfig, **options: Any) -
     surplus = filter(WeightNames(model).is_of_a_missing_block, loading["unexpected_keys"])
     if wrong := [*loading["missing_keys"], *(name for name, *_ in loading["mismatched_keys"]), *surplus]:
         raise mismatch(spec, min(wrong))
-    return model, Placement(model, spec.plan, spec.cache_folder)
+    return model, ModulePlacement(model, spec.plan, spec.cache_folder)

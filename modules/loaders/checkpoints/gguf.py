@@ -1,56 +1,77 @@
-"""GGUF files on our own engine, with their weights as they are stored."""
+"""GGUF files on our own decoder, with their weights as they are stored."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from transformers import PreTrainedConfig
 
-from ...contracts.gguf.families import EMBEDDING, ROPE_FACTORS, weights_of
+from ...contracts.gguf.families import architecture_in
 from ...contracts.gguf.header import Tensor
+from ...contracts.gguf.tensors import ROPE_FACTORS, Target, targets_of
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
-from ...engine.model.rope import divide_frequencies
+from ...engine.decoder.weights import Weights
+from ...engine.placement import Placement
+from ...engine.rope import Ropes
 from ...kernels.cpu.jit import Array
 from ...kernels.gguf_types import from_gguf
-from .meta_model import MetaModel, reporting
-from .pretrained import Built, load_with
+from ...kernels.projection import Stack
+from .pretrained import Described, load_model, reporting
 from .weight_files import GGUF_DTYPES, gguf_header
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
-    return load_with(_build, spec, report)
+    return load_model(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
-    header, meta_model = gguf_header(spec.weights), MetaModel(spec, config)
-    weights = weights_of(header)
-    # The largest pass through memory while it is still empty, and so a bias comes after its layer's weight.
-    largest_first = sorted(weights, key=lambda stored: -header.tensors[stored].nbytes)
-    for stored in reporting(largest_first, "Reading the weights", report):
-        tensor, (name, shape, permuted_heads, added) = header.tensors[stored], weights[stored]
-        rows = _unpermuted(_rows_of(tensor), permuted_heads)
-        if not tensor.type.is_quantized:
-            values = _as_floats(rows, tensor)
-            meta_model.put_tensor(name, values.float() - added if added else values)
-            continue
-        layer = name.removesuffix(".weight")
-        quantized = meta_model.placement.put_quantized(layer, from_gguf(rows, tensor.type.name, shape[1]))
-        meta_model.put_quantized(layer, quantized)
-        if stored == EMBEDDING and config.tie_word_embeddings:
-            meta_model.put_quantized("lm_head", quantized)
-    if factors := header.tensors.get(ROPE_FACTORS):
-        divide_frequencies(meta_model.model, _as_floats(_rows_of(factors), factors))
-    return meta_model.finish()
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Described:
+    header, placement = gguf_header(spec.weights), Placement(config, spec.plan, spec.cache_folder)
+    architecture, targets = architecture_in(header), targets_of(header)
+    stacks: dict[str, Stack] = {}
+    tensors: dict[str, torch.Tensor] = {}
+    # The largest pass through memory while it is still empty.
+    for stored in reporting(
+        sorted(targets, key=lambda name: -header.tensors[name].nbytes), "Reading the weights", report
+    ):
+        tensor = header.tensors[stored]
+        for target, rows in _rows_of(tensor, targets[stored]):
+            if target.linear:
+                stacks[target.linear.name] = _stack(rows, tensor, target, placement)
+                continue
+            values = _as_floats(rows, tensor).float().view(target.shape) - target.added
+            values = values.neg().log() if target.name.endswith("A_log") else values  # the converter took -exp
+            tensors[target.name] = values.to(placement.device_of(target.name).where)
+    stacks.setdefault(architecture.output.name, stacks[architecture.embedding.name])
+    factors = header.tensors.get(ROPE_FACTORS)
+    divisors = _as_floats(_mapped(factors), factors).float() if factors else None
+    return Described(architecture, Weights(stacks, tensors), Ropes(config, divisors), placement)
 
 
-def _rows_of(tensor: Tensor) -> Array:
-    """uint8 [outputs, bytes of a row]. Each tensor is mapped alone, so that its pages are let go with it."""
-    mapped = np.memmap(tensor.file, np.uint8, "c", tensor.offset, tensor.nbytes)
-    return np.asarray(mapped).reshape(tensor.shape[0], -1)
+def _stack(rows: Array, tensor: Tensor, target: Target, placement: Placement) -> Stack:
+    assert target.linear
+    name, inputs, outputs, _ = target.linear
+    if tensor.type.is_quantized:
+        return [placement.put_quantized(name, from_gguf(rows, tensor.type.name, inputs))]
+    return placement.put(name, _as_floats(rows, tensor).view(-1, outputs, inputs)).unbind()
 
 
-def _unpermuted(rows: Array, heads: int) -> Array:
-    """A row is quantized alone, so rows move without being rounded again."""
-    return rows.reshape(heads, -1, 2, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape) if heads else rows
+def _rows_of(tensor: Tensor, targets: list[Target]) -> Iterator[tuple[Target, Array]]:
+    """uint8 [outputs, bytes of a row], of all experts in turn. A row is quantized alone, so it moves as it is."""
+    first = targets[0]
+    outputs = [target.linear.outputs if target.linear else target.shape[-1] for target in targets]
+    experts = int(np.prod(first.shape[: -2 if first.linear else -1]))
+    parts = np.split(_mapped(tensor).reshape(experts, sum(outputs), -1), np.cumsum(outputs)[:-1], axis=1)
+    for target, rows in zip(targets, parts, strict=True):
+        width = rows.shape[-1]
+        if target.permuted_heads:
+            rows = rows.reshape(target.permuted_heads, -1, 2, width).swapaxes(1, 2)
+        yield target, rows.reshape(-1, width)
+
+
+def _mapped(tensor: Tensor) -> Array:
+    """Each tensor is mapped alone, so that its pages are let go with it."""
+    return np.asarray(np.memmap(tensor.file, np.uint8, "c", tensor.offset, tensor.nbytes))
 
 
 def _as_floats(rows: Array, tensor: Tensor) -> torch.Tensor:
-    return torch.tensor(rows).view(GGUF_DTYPES[tensor.type.name]).view(tensor.shape)
+    return torch.tensor(rows).view(GGUF_DTYPES[tensor.type.name])

@@ -10,8 +10,8 @@ from ...contracts.errors import BadModel
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from .architecture import mismatch
 from .gptq_layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
-from .meta_model import MetaModel, reporting
-from .pretrained import Built, load_with
+from .meta_model import MetaModel
+from .pretrained import Built, load_with, reporting
 from .weight_files import Checkpoint
 
 # Projections that some files store as one layer although the model has them apart.

@@ -2,8 +2,9 @@
 
 from transformers import PreTrainedConfig
 
+from ...contracts.families import architecture_of
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
-from ...engine.model.weight_names import needs_no_conversion
+from ...engine.fallback.weight_names import needs_no_conversion
 from . import gptq
 from .from_pretrained import from_pretrained
 from .pretrained import Built, load_with
@@ -17,7 +18,8 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
 def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
-    if spec.is_split and needs_no_conversion(config.model_type):
+    has_experts = (architecture := architecture_of(config.to_dict())) and architecture.has_experts
+    if (spec.is_split or has_experts) and needs_no_conversion(config.model_type):
         return gptq.build(spec, config, report)  # straight to its device, a tensor at a time
     first = spec.weights[0]
     index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"

@@ -1,6 +1,6 @@
 """A model on torch's meta device, to be filled a tensor or a quantized layer at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import product
 
@@ -9,12 +9,13 @@ from accelerate import init_empty_weights
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ...contracts.models import ModelSpec, Progress, Report
+from ...contracts.models import ModelSpec
+from ...engine.fallback.layers import FUSED_EXPERT_PARTS, Experts, QuantizedEmbedding, QuantizedLinear, features
+from ...engine.fallback.lora import embedding_scale
+from ...engine.fallback.matmul import Matmuls
+from ...engine.fallback.placement import ModulePlacement
+from ...engine.fallback.weight_names import WeightNames
 from ...engine.internals import is_parameter
-from ...engine.model.layers import FUSED_EXPERT_PARTS, Experts, QuantizedEmbedding, QuantizedLinear, features
-from ...engine.model.lora import embedding_scale
-from ...engine.model.placement import Placement
-from ...engine.model.weight_names import WeightNames
 from ...kernels.quantized import QuantizedWeight
 from .architecture import auto_class, mismatch
 from .pretrained import Built
@@ -36,8 +37,8 @@ class MetaModel:
         for name, module in list(self.model.named_modules()):
             if Experts.can_replace(module):
                 self.model.set_submodule(name, Experts(module))
-        self.placement = Placement(self.model, spec.plan, spec.cache_folder)
-        self.names = WeightNames(self.model)
+        self.placement = ModulePlacement(self.model, spec.plan, spec.cache_folder)
+        self.names, self._matmuls = WeightNames(self.model), Matmuls()
         self._modules = dict(self.model.named_modules())
         self._shapes = {name: tensor.shape for name, tensor in self.model.state_dict().items()}
         self._tied: dict[str, str] = self.model.all_tied_weights_keys
@@ -49,8 +50,8 @@ class MetaModel:
         """How to read each of these tensors, by its name in this model."""
         read_stack = lru_cache(maxsize=2)(checkpoint.__getitem__)
 
-        def read_expert(stored: str, fused: str, index: int, part: str) -> torch.Tensor:
-            return Experts.split(fused, read_stack(stored), index)[part]
+        def read_expert(experts: Experts, stored: str, fused: str, index: int, part: str) -> torch.Tensor:
+            return experts.split(fused, read_stack(stored), index)[part]
 
         found: dict[str, Source] = {}
         for stored in stored_names:
@@ -58,7 +59,7 @@ class MetaModel:
             owner, _, fused = name.rpartition(".")
             if isinstance(experts := self._modules.get(owner), Experts) and fused in FUSED_EXPERT_PARTS:
                 for index, part in product(range(experts.count), FUSED_EXPERT_PARTS[fused]):
-                    found[f"{owner}.{index}.{part}.weight"] = partial(read_expert, stored, fused, index, part)
+                    found[f"{owner}.{index}.{part}"] = partial(read_expert, experts, stored, fused, index, part)
             else:
                 found[name] = partial(checkpoint.__getitem__, stored)
         return found
@@ -71,7 +72,10 @@ class MetaModel:
             self.model.set_submodule(layer, QuantizedEmbedding(quantized, device.dtype, embedding_scale(original)))
         else:
             self.model.set_submodule(
-                layer, QuantizedLinear(quantized, device.matmul_for(quantized), getattr(original, "bias", None))
+                layer,
+                QuantizedLinear(
+                    quantized, self._matmuls.for_weight(quantized, device), getattr(original, "bias", None)
+                ),
             )
 
     def put_tensor(self, name: str, tensor: torch.Tensor) -> None:
@@ -107,9 +111,3 @@ class MetaModel:
             if tensor.is_meta:
                 raise mismatch(self._spec, name)
         return self.model, self.placement
-
-
-def reporting(names: Sequence[str], step: str, report: Report) -> Iterator[str]:
-    for done, name in enumerate(names):
-        report(Progress(step, done / len(names)))
-        yield name

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from transformers import PreTrainedConfig
 
 from ...contracts.models import ModelSpec, Progress, Report
-from ...engine.model.disk_offload import Disk
+from ...engine.disk_offload import Disk
 from ...kernels.quantized import QuantizedWeight
 from .calibration import Keep, quantize_checkpoint
 from .meta_model import MetaModel

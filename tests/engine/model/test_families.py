@@ -7,7 +7,8 @@ import torch
 
 from modules.contracts.generation import Request
 from modules.contracts.models import Rope
-from modules.engine import model_runner
+from modules.engine.decoder.decoder import Decoder
+from tests.support.families import GROUPED, OWN_FAMILIES, SLIDING
 from tests.support.torch_models import (
     events_of,
     load,
@@ -18,28 +19,12 @@ from tests.support.torch_models import (
     transformers_logits,
 )
 
-GROUPED = {"num_key_value_heads": 2, "head_dim": 16}
-SLIDING = GROUPED | {"sliding_window": 24}
-ALTERNATING = SLIDING | {"layer_types": ["sliding_attention", "full_attention"]}
-FAMILIES = {
-    "llama": GROUPED,
-    "mistral": SLIDING,
-    "mixtral": SLIDING | {"num_local_experts": 4},
-    "qwen2": ALTERNATING | {"use_sliding_window": True},
-    "qwen3": ALTERNATING | {"use_sliding_window": True},
-    "qwen3_moe": GROUPED | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 64},
-    "smollm3": GROUPED | {"no_rope_layers": [0, 1]},
-    "gemma": GROUPED,
-    "gemma2": ALTERNATING | {"attn_logit_softcapping": 2.0, "query_pre_attn_scalar": 16},
-    "gemma3_text": ALTERNATING,
-    "phi3": {"num_key_value_heads": 2, "sliding_window": 24},
+FAMILIES = OWN_FAMILIES | {
     "gpt2": {},
     "gpt_neox": {},
     "opt": {"ffn_dim": 128, "word_embed_proj_dim": 64},
     "gptj": {"rotary_dim": 8},
     "bloom": {},
-    "gpt_oss": ALTERNATING | {"num_local_experts": 4, "num_experts_per_tok": 2},
-    "lfm2": {"num_key_value_heads": 2, "layer_types": ["conv", "full_attention"]},
     "qwen3_next": GROUPED
     | {
         "layer_types": ["linear_attention", "full_attention"],
@@ -62,11 +47,6 @@ TOLERANCE = 2e-3
 IDS = torch.randint(2, 320, (150,), generator=torch.Generator().manual_seed(1)).tolist()
 
 
-@pytest.fixture(autouse=True)
-def short_chunks(monkeypatch):
-    monkeypatch.setattr(model_runner, "CHUNK_TOKENS", 20)
-
-
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["32-bit", "16-bit"])
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.inference_mode()
@@ -74,6 +54,8 @@ def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dty
     folder = save_tiny(tmp_path, family, dtype, **FAMILIES[family])
     _, backend = load(folder)
     runner, expected = backend.runner, transformers_logits(folder, IDS[:100])
+    assert isinstance(runner.model, Decoder) == (family in OWN_FAMILIES)
+    runner.model.chunk_tokens = 45
 
     assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < TOLERANCE
     decoded = torch.cat([runner.forward([token]) for token in IDS[90:100]])
@@ -88,13 +70,13 @@ def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dty
 
 def test_a_turn_prefills_only_its_new_tokens_into_the_same_storage(tmp_path):
     _, backend = load(save_tiny(tmp_path, "mistral", **SLIDING))
-    layer = backend.runner.cache.hf_cache.layers[0]
-    address = layer.storage[0].data_ptr()
+    pools = backend.runner.model.storage.pools
+    address = pools[0].keys.data_ptr()
 
     events_of(backend, IDS[:60], max_new_tokens=1)
     assert events_of(backend, IDS[:120])[0].cached_tokens == 60
     assert events_of(backend, IDS[:120])[0].cached_tokens == 119
-    assert layer.storage[0].data_ptr() == address
+    assert pools[0].keys.data_ptr() == address
 
 
 def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
@@ -107,17 +89,17 @@ def test_a_limit_raised_after_loading_keeps_the_cache(tmp_path):
 
 
 def test_the_cache_follows_the_limit_down_and_grows_only_as_a_reply_does(tmp_path):
-    _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=1000)
-    layer = backend.runner.cache.hf_cache.layers[0]
-    before = layer.storage[0].untyped_storage().nbytes()
+    _, backend = load(save_tiny(tmp_path, "llama", **GROUPED), reserve_tokens=960)
+    pools = backend.runner.model.storage.pools
+    before = pools[0].keys.untyped_storage().nbytes()
     first = text_of(events_of(backend, IDS[:50]))
 
-    assert text_of(events_of(backend, IDS[:50], reserve_tokens=100)) == first
-    assert layer.storage[0].untyped_storage().nbytes() == before // 10
-    events = backend.generate(Request(IDS[:50], 900, reserve_tokens=100), threading.Event())
+    assert text_of(events_of(backend, IDS[:50], reserve_tokens=96)) == first
+    assert pools[0].keys.untyped_storage().nbytes() == before // 10
+    events = backend.generate(Request(IDS[:50], 900, reserve_tokens=96), threading.Event())
     assert next(events).cached_tokens == 49
     next(events)
-    assert layer.storage[0].untyped_storage().nbytes() == before // 10
+    assert pools[0].keys.untyped_storage().nbytes() == before // 10
 
 
 def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_path):

@@ -2,8 +2,8 @@ import os
 
 import pytest
 import torch
-
 from modules.engine.model.layers import QuantizedLinear
+
 from modules.loaders.checkpoints import quantize_on_load
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 

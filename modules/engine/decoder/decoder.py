@@ -1,0 +1,152 @@
+"""Records the forward pass for a few sizes of batch, and replays the smallest that a step fits in."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+import torch
+
+from ...contracts.architecture import Architecture
+from ...contracts.models import Adapter
+from ...contracts.plan import SCORED_TOKENS
+from ...kernels.batch import Batch, Span
+from ...kernels.ops import Ops
+from ...kernels.program import Program, Replay, Scratch
+from ...kernels.torch_ops import TorchOps
+from ..cache.paged_storage import PagedStorage
+from ..placement import Device, Placement
+from ..rope import Ropes
+from .adapters import read_deltas
+from .forward import Forward
+from .operations import Operations
+from .weights import Weights
+
+# A GPU's kernels are tiled for their batch, and skip the rows that are not in use. The CPU's need one size.
+GPU_BATCH_TOKENS = (1, SCORED_TOKENS, 256)
+# What 16-bit arithmetic may change in a deep model's logits.
+TOLERANCE = 0.1
+PROBE_TOKENS = range(5, 45)
+
+
+class Recording(NamedTuple):
+    replay: Replay
+    batches: list[tuple[Batch, bool]]  # and whether each has only the scored rows
+    logits: torch.Tensor
+
+
+class Decoder:
+    has_cache = resumes_in_chunks = True
+
+    def __init__(
+        self,
+        architecture: Architecture,
+        weights: Weights,
+        ropes: Ropes,
+        placement: Placement,
+        storage: PagedStorage,
+        chunk_tokens: int,
+    ) -> None:
+        self.architecture, self.weights, self.storage, self.chunk_tokens = architecture, weights, storage, chunk_tokens
+        self.vocabulary_size = architecture.output.outputs
+        self._ropes, self._placement = ropes, placement
+        self.sequences = 1  # the most that a step may have
+        smaller = GPU_BATCH_TOKENS if placement.outer.is_gpu else ()
+        self._sizes = [*(size for size in smaller if size < chunk_tokens), chunk_tokens]
+        self.kinds_of_ops: dict[Device, type[Ops]] = {device: device.fastest_ops() for device in placement.devices}
+        self.scratch = {device: Scratch(device.where) for device in placement.devices}
+        self._recordings: dict[int, Recording] = {}
+        storage.before_moving = self._recordings.clear
+
+    def forward(self, cached: Sequence[int], ids: Sequence[int], scored: int) -> torch.Tensor:
+        return self.step([Span(ids, len(cached), self.storage.pages_for_step(len(cached), len(ids)), scored=scored)])
+
+    def step(self, spans: Sequence[Span]) -> torch.Tensor:
+        """The logits of each span's scored tokens, in turn."""
+        rows, scored = sum(len(span.tokens) for span in spans), sum(span.scored for span in spans)
+        if rows > self.chunk_tokens or scored > SCORED_TOKENS:
+            raise ValueError(f"A step has at most {self.chunk_tokens} tokens, and scores {SCORED_TOKENS} of them.")
+        size = next(size for size in self._sizes if size >= rows)
+        if size not in self._recordings:
+            self._recordings[size] = self._record(size)
+        replay, batches, logits = self._recordings[size]
+        for batch, only_scored in batches:
+            batch.fill(spans, only_scored)
+        replay()
+        # In NumPy, because torch would wake its own threads, which then spin on the kernels' cores.
+        return torch.from_numpy(logits.numpy()[:scored].copy()) if logits.is_cpu else logits[:scored].cpu()
+
+    def choose_rope_for(self, tokens: int) -> bool:
+        if has_changed := self._ropes.choose_for(tokens):
+            self._recordings.clear()
+        return has_changed
+
+    def set_adapters(self, adapters: Sequence[Adapter]) -> None:
+        deltas = [delta for adapter in adapters for delta in read_deltas(adapter, self.architecture, self._placement)]
+        self._recordings.clear()
+        self.weights.set_deltas(deltas)
+
+    def warm_up(self, capacity: int) -> None:
+        if any(device.is_gpu and kind is not TorchOps for device, kind in self.kinds_of_ops.items()):
+            self._check_gpu_kernels(capacity)
+        self._record_all()
+
+    def _check_gpu_kernels(self, capacity: int) -> None:
+        """They meet more kinds of GPU and driver than can be tested, so they are tried on the user's own."""
+        fast = self.kinds_of_ops
+        plain = {device: TorchOps if device.is_gpu else kind for device, kind in fast.items()}
+        try:
+            self._record_all()
+            actual = self._probe(capacity)  # first, while the cache holds nothing that could stand in for its writes
+            self._use(plain)
+            expected = self._probe(capacity)
+            # Rounding may send a row to another expert, so one row in a step may differ.
+            errors = [((a - e).norm(dim=1) / e.norm(dim=1)).median() for a, e in zip(actual, expected, strict=True)]
+            error = float(torch.stack(errors).max())
+            fault = (
+                None
+                if error < TOLERANCE or not torch.cat(expected).isfinite().all()
+                else f"they are off by {error:.0%}"
+            )
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as failure:  # no C compiler, a GPU that is too old, a driver that is
+            fault = repr(failure).partition("\n")[0][:200]
+        self._use(plain if fault else fast)
+        if fault:
+            print(f"The fast kernels do not work on this GPU ({fault}), so slower ones are used.", file=sys.stderr)
+        torch.cuda.empty_cache()
+
+    def _probe(self, capacity: int) -> list[torch.Tensor]:
+        """Logits of a prefill, of a step with guesses, and of single tokens."""
+        ids = [token % self.vocabulary_size for token in PROBE_TOKENS][: min(capacity, self.chunk_tokens)]
+        self.storage.rewind(0)
+        prefilled, guessed = self.forward([], ids[:-6], 3), self.forward(ids[:-6], ids[-6:-3], 3)
+        return [prefilled, guessed, torch.cat([self.forward(ids[:end], [ids[end]], 1) for end in (-3, -2, -1)])]
+
+    def _use(self, kinds_of_ops: dict[Device, type[Ops]]) -> None:
+        self.kinds_of_ops = kinds_of_ops
+        self._recordings.clear()
+
+    def _record_all(self) -> None:
+        for size in reversed(self._sizes):
+            self._recordings[size] = self._record(size)
+
+    def _record(self, size: int) -> Recording:
+        program, batches = Program(), list[tuple[Batch, bool]]()
+
+        @cache
+        def operations(device: Device, only_scored: bool) -> Operations:
+            capacity = min(size, SCORED_TOKENS) if only_scored else size
+            batch = Batch(capacity, self.sequences, self.storage.capacity, device.where)
+            batches.append((batch, only_scored))
+            dtype = (
+                torch.float32 if self.architecture.overflows_float16 and device.dtype == torch.float16 else device.dtype
+            )
+            ops = self.kinds_of_ops[device](batch, program, self.scratch[device], dtype)
+            return Operations(ops, self.weights, self._ropes)
+
+        logits = Forward(self.architecture, self._placement, self.storage, operations).logits()
+        for scratch in self.scratch.values():
+            scratch.release()
+        return Recording(program.compile(), batches, logits)

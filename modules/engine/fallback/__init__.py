@@ -1,0 +1,1 @@
+"""Models of other families run in transformers, with our linear layers and our cache."""
