@@ -24,6 +24,7 @@ from transformers import AutoModelForCausalLM
 from modules.catalog.describe import describe
 from modules.catalog.footprint import Footprint, footprint_of
 from modules.catalog.planner import plan_for
+from modules.contracts.architecture import MixtureOfExperts
 from modules.contracts.generation import Request, Token
 from modules.contracts.models import NATIVE_GGUF, ModelSpec
 from modules.contracts.plan import CPU, DISK, MemoryOptions
@@ -89,7 +90,9 @@ def bytes_for_a_token(model: Footprint) -> float:
     """The weights of the blocks, with only the experts that are used, and the output layer at 6.6 bits."""
     assert model.architecture
     mixtures = [branch.part for layer in model.architecture.layers for branch in layer.feed_forward]
-    unused = max((1 - part.used / part.router.outputs for part in mixtures if hasattr(part, "used")), default=0)
+    unused = max(
+        (1 - part.used / part.router.outputs for part in mixtures if isinstance(part, MixtureOfExperts)), default=0
+    )
     output = model.architecture.output
     return sum(model.block_bytes) - unused * sum(model.expert_bytes) + output.inputs * output.outputs * 6.6 / 8
 

@@ -55,8 +55,8 @@ def write_gguf(file: Path, shape: str) -> Path:
     family, vocabulary, keys = SHAPES[shape]
     writer = gguf.GGUFWriter(file, family)
     for key, value in keys.items():
-        kind = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(f"{family}.{key}", value, kind)
+        value_type = gguf.GGUFValueType.UINT32 if type(value) is int else gguf.GGUFValueType.get_type(value)
+        writer.add_key_value(f"{family}.{key}", value, value_type)
     tokens = [*sorted(pre_tokenizers.ByteLevel.alphabet()), "ĠĠ"]
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")

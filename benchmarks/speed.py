@@ -17,7 +17,7 @@ import torch
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.config.paths import Paths
-from modules.contracts.gguf.families import EMBEDDING, OUTPUT
+from modules.contracts.gguf.families import OUTPUT
 from modules.contracts.models import NATIVE_GGUF
 
 from . import quality
@@ -37,6 +37,8 @@ BEST_FLAGS = {
     "read": "-np 1 -fa off",
     "rewrite": "-np 1 -fa off --spec-type ngram-simple",
 }
+IK = "ik_llama.cpp"
+IK_FLAGS = "-np 1 -rtr"  # it repacks the weights as it loads
 TRANSFORMERS_PATIENCE_SECONDS = 100
 AVX2_ALONE = ("NUMBA_CPU_NAME=haswell", "NUMBA_CPU_FEATURES=+avx2,+fma,+f16c")
 
@@ -50,6 +52,7 @@ class Setting:
     runs: int
     parts: Sequence[str]
     our_flags: Sequence[str]
+    ik_server: Path | None = None
 
 
 class Table:
@@ -78,10 +81,14 @@ class Table:
         bandwidth = statistics.median(self._bandwidths)
         print(f"{torch.get_num_threads()} threads read memory at {bandwidth / 1e9:.0f} GB/s.\n")
         names = [
-            name for name in (OURS, DEFAULT, TUNED, TRANSFORMERS, NF4) if any(name in row for row in self.rows.values())
+            name
+            for name in (OURS, DEFAULT, TUNED, IK, TRANSFORMERS, NF4)
+            if any(name in row for row in self.rows.values())
         ]
-        print_row("Tokens a second: median (range)", *names, "To its default", "To its best", "Share of bandwidth")
-        print_row(*["---"] * (len(names) + 4))
+        print_row(
+            "Tokens a second: median (range)", *names, "To its default", "To its best", "To ik", "Share of bandwidth"
+        )
+        print_row(*["---"] * (len(names) + 5))
         for row, figures in self.rows.items():
             typical = statistics.mean if row == FIRST_TOKEN else statistics.median
             cells = {
@@ -96,8 +103,14 @@ class Table:
             ours, default = speeds[OURS], speeds[DEFAULT]
             ratios = (f"{ours / theirs:.2f}" for theirs in (default, max(default, speeds.get(TUNED, 0))))
             share = f"{ours * bytes_read[row] / bandwidth:.0%}" if row in bytes_read else ""
-            print_row(row, *(cells.get(name, "") for name in names), *ratios, share)
-        print_row("Peak memory (MB)", *(round(self.peaks.get(name, 0) / 1e6) or "" for name in names), "", "", "")
+            print_row(
+                row,
+                *(cells.get(name, "") for name in names),
+                *ratios,
+                f"{ours / speeds[IK]:.2f}" if IK in speeds else "",
+                share,
+            )
+        print_row("Peak memory (MB)", *(round(self.peaks.get(name, 0) / 1e6) or "" for name in names), "", "", "", "")
 
 
 def compare(name: str, setting: Setting) -> None:
@@ -161,15 +174,19 @@ def compare_gguf(file: Path, setting: Setting) -> None:
     (files / "settings.yaml").write_text(json.dumps({"models": own}), encoding="utf-8")
     tuned = _llama_server(setting, TUNED, file, BEST_FLAGS["read"])
     table, work = Table(), Work.for_gguf(describe(file).weights[0])
+    programs = [_longtalk(files, file), _llama_server(setting, DEFAULT, file), tuned]
+    if setting.ik_server:
+        ik = _llama_server(setting, IK, file, IK_FLAGS)
+        programs.append(replace(ik, command=[setting.ik_server, *ik.command[1:]]))
     table.measure(
-        [_longtalk(files, file), _llama_server(setting, DEFAULT, file), tuned],
+        programs,
         [work.long_prompt, work.short_prompt],
         setting.runs,
     )
     print(f"\n{file.name}\n")
     model = footprint_of(replace(describe(file), loader=NATIVE_GGUF), "as-saved")
     # Of an embedding that is not also the output layer, a token reads one row.
-    weights = model.weight_bytes - header.tensors[EMBEDDING].nbytes * (OUTPUT in header.tensors)
+    weights = model.weight_bytes - header.tensors["token_embd.weight"].nbytes * (OUTPUT in header.tensors)
     table.show({WRITE_EMPTY: weights, WRITE_LONG: weights + 2 * sum(model.cached_values) * LONG_PROMPT_TOKENS})
 
 
@@ -204,10 +221,11 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--flags", default="--quantize 4", help="Longtalk's at 4 bits; a second --model wins")
+    parser.add_argument("--ik", type=Path, help="a llama-server built from ik_llama.cpp, to run GGUF files on too")
     add_folder_option(parser)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split())
+    setting = Setting(options.llama_cpp, options.folder, options.runs, options.parts, options.flags.split(), options.ik)
     for name in options.models:
         if name.lower().endswith(".gguf"):
             compare_gguf(Path(name).absolute(), setting)

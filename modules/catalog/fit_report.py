@@ -18,7 +18,7 @@ class FitReport:
     longest: Plan
     advice: str
     loader: str
-    engine: str = ""  # for a GGUF file, a sentence on which engine runs it
+    engine: str = ""  # a sentence on which engine runs it
 
     def as_json(self) -> dict[str, Any]:
         plan = self.longest
@@ -68,7 +68,7 @@ def check_fit(
 
     def helps(other_model: Footprint, **changes: Any) -> bool:
         other = plan_for(other_model, replace(options, **changes), free)
-        return other.fits and (not wants_gpus or all(map(is_gpu, other.blocks)))
+        return other.fits and (not wants_gpus or (all(map(is_gpu, other.blocks)) and not other.cpu_experts))
 
     remedies = []
     room_tokens = longest_that_fits(model, options, free, on_gpus_alone=wants_gpus) - reply_tokens
@@ -98,7 +98,17 @@ def check_fit(
     slow = len(plan.blocks) - sum(map(is_gpu, plan.blocks))
     if DISK in plan.blocks:
         advice += f" {plan.layers[DISK]} layers are read from the disk for every token, which is very slow."
-    elif wants_gpus and slow:
-        advice += f" {slow} of its {len(plan.blocks)} layers run on the processor, which is slower."
+    elif wants_gpus and (slow or plan.cpu_experts):
+        part = f"{slow} of its" if slow else f"The experts in {plan.cpu_experts} of its"
+        advice += f" {part} {len(plan.blocks)} layers run on the processor, which is slower."
         advice += f" To put all of it on the GPU, {'; or '.join(remedies)}." if remedies else ""
-    return FitReport(plan, longest, advice, model.loader)
+    return FitReport(plan, longest, advice, model.loader, _engine_of(model, plan))
+
+
+def _engine_of(model: Footprint, plan: Plan) -> str:
+    if model.architecture:
+        uses_cpu = plan.cpu_experts or not all(map(is_gpu, plan.blocks))
+        where = " and ".join(["the GPU"] * is_gpu(plan.outer) + ["the CPU"] * bool(uses_cpu))
+        return f"It runs on Longtalk's own engine, on {where}."
+    what = "bitsandbytes' weights" if model.loader == "bnb" else "its family"
+    return f"It runs in transformers, which is slower, because Longtalk's own engine does not handle {what}."

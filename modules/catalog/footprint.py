@@ -70,7 +70,7 @@ class Footprint:
 
     @cached_property
     def scratch_values(self) -> int:
-        """For each token of a chunk in our own decoder: the outputs of its widest mixer and feed-forward, and inputs."""
+        """For each token of a chunk in our own decoder: what its widest mixer and feed-forward read and write."""
 
         def of(part: object, used: int) -> int:
             linears = (holder for holder in holders_in(part) if isinstance(holder, Linear))

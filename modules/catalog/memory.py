@@ -47,6 +47,10 @@ def has_own_llama_server() -> bool:
     return shutil.which("llama-server") is not None
 
 
+def has_triton() -> bool:
+    return find_spec("triton") is not None
+
+
 def llama_cpp_has_a_gpu() -> bool:
     """Of any maker's. The copy that comes with Longtalk has only Apple's."""
     if program := shutil.which("llama-server"):

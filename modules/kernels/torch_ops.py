@@ -18,7 +18,8 @@ from .projection import Projection
 # The most attention scores that exist at one time.
 SLAB_SCORES = 1 << 22
 
-Arguments, AnyOps = ParamSpec("Arguments"), TypeVar("AnyOps", bound=Ops)
+Arguments = ParamSpec("Arguments")
+AnyOps = TypeVar("AnyOps", bound=Ops)
 
 
 def deferred(

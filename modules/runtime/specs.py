@@ -14,7 +14,7 @@ from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.gguf_engine import why_unsupported
 from ..catalog.library import ADDED_SUMMARY, Library
-from ..catalog.memory import free_memory, has_own_llama_server, llama_cpp_has_a_gpu, within_limits
+from ..catalog.memory import free_memory, has_own_llama_server, has_triton, llama_cpp_has_a_gpu, within_limits
 from ..catalog.source import is_remote_server
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
@@ -63,9 +63,7 @@ class Specs:
             speculate=own.speculate,
         )
         if plan and (draft := self._draft(found, own)):
-            if draft.gguf and is_gpu(plan.outer):
-                raise BadModel("A GGUF draft model serves only a model on the CPU; choose another, or clear it.")
-            whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes))
+            whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes), cpu_experts=0)
             draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
             spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
         if precision != "as-saved":
@@ -92,7 +90,7 @@ class Specs:
         if not (reason := self._reason_for_llama_cpp(name, found.gguf, own)):
             ours = report_on(replace(found, loader=NATIVE_GGUF))
             if own.engine == "longtalk" or _draft_name(own) or (ours.plan.fits and DISK not in ours.plan.blocks):
-                return replace(ours, engine="It runs on Longtalk's own engine, on the CPU.")
+                return ours
             reason = "Longtalk's own engine would need more memory than is free"
         return replace(report_on(found), engine=f"It runs on llama.cpp, because {reason}.")
 
@@ -128,7 +126,7 @@ class Specs:
 
         as_saved = sized("as-saved")
         options = recovery.applied_to(self._memory_options(own, template))
-        if as_saved.loader == NATIVE_GGUF:
+        if as_saved.loader == NATIVE_GGUF and not has_triton():  # without it, the CPU's kernels are the faster
             options = replace(options, gpu_layers=0)
         free = free_memory(self.library.paths.root, as_saved.loader, options)
         for device, size in held.items():

@@ -21,11 +21,12 @@ class TokenType(IntEnum):
 
 
 class PreTokenizer(NamedTuple):
-    """How byte-level BPE cuts a text into words: by each pattern in turn."""
+    """How BPE cuts a text into words: by each pattern in turn."""
 
     patterns: tuple[str, ...]
     ignores_merges: bool = False  # a word that is a token is taken whole
     adds_bos: bool = False  # unless the file says otherwise
+    is_byte_level: bool = True  # otherwise it merges characters, and spells out in bytes only those that it lacks
 
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)"
@@ -58,6 +59,7 @@ PRE_TOKENIZERS = {
     "gpt-4o": PreTokenizer((_GPT4O,)),
     "tekken": PreTokenizer((_TEKKEN,), ignores_merges=True, adds_bos=True),
 }
+GEMMA_4 = PreTokenizer((r"[^\n]+|\n+",), adds_bos=True, is_byte_level=False)
 SENTENCEPIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}  # unless the file says otherwise
 
 
@@ -80,8 +82,8 @@ def tokenizer_config_of(header: Header) -> TokenizerConfig:
     model, pre = (str(keys.get(PREFIX + key, "default")) for key in ("model", "pre"))
     if model == "llama" and header.token_types[TokenType.BYTE] == 256:
         pre_tokenizer, needed, ids = None, "scores", dict(SENTENCEPIECE_IDS)
-    elif model == "gpt2" and pre in PRE_TOKENIZERS:
-        pre_tokenizer, needed, ids = PRE_TOKENIZERS[pre], "merges", {}
+    elif model == "gemma4" or (model == "gpt2" and pre in PRE_TOKENIZERS):
+        pre_tokenizer, needed, ids = GEMMA_4 if model == "gemma4" else PRE_TOKENIZERS[pre], "merges", {}
         keys.expect(PREFIX + "add_space_prefix", False)
     else:
         raise Unsupported(f"its tokenizer is {model[:40]} ({pre[:40]})")
@@ -101,6 +103,7 @@ def tokenizer_config_of(header: Header) -> TokenizerConfig:
                 raise keys.odd(key)
             ids[key.removeprefix(PREFIX).removesuffix("_token_id")] = int(keys.get(key))
     adds_bos = bool(keys.get(PREFIX + "add_bos_token", not pre_tokenizer or pre_tokenizer.adds_bos))
+    adds_bos |= pre_tokenizer == GEMMA_4  # early files say otherwise, wrongly
     adds_space = bool(keys.get(PREFIX + "add_space_prefix", not pre_tokenizer))
     if adds_bos and "bos" not in ids:
         raise keys.odd(PREFIX + "bos_token_id")

@@ -1,6 +1,6 @@
 """The decoder's KV cache, in pages, and the states of its recurrent layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -31,7 +31,8 @@ class PagedStorage:
         self.is_recurrent = bool(self.states)
         self.pools: dict[int, Pool] = {}
         self._sliding, self._snapshot_tokens = SlidingPages(self._window_tokens), 0
-        self.before_moving = lambda: None  # whoever has recorded its addresses must let go of them
+        # Whoever has recorded its addresses must let go of them.
+        self.before_moving: Callable[[], None] = lambda: None
         self.resize(capacity, used_slots=0)
 
     def pages_for_step(self, past: int, tokens: int) -> NDArray[np.int32]:

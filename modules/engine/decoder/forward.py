@@ -50,7 +50,7 @@ class Forward:
         if per_layer := model.per_layer_embedding:
             self._per_layer_inputs = on.embed(per_layer.table, per_layer.norm.size**0.5)
             with self._frame():
-                projected = on.scale(*on.project(x, [per_layer.projection]), model.hidden_size**-0.5)
+                projected = on.scale(on.project(x, [per_layer.projection])[0], model.hidden_size**-0.5)
                 on.add(self._per_layer_inputs, on.norm(projected, per_layer.norm), x_scale=0.5**0.5, y_scale=0.5**0.5)
 
         last_to_cache = max(index for index, layer in enumerate(model.layers) if layer.attention or layer.states)
@@ -100,7 +100,7 @@ class Forward:
                 else:
                     (y,) = on.project(self._inner(on, normed[norm], index, part), [part.output])
                     if isinstance(part, Mlp) and part.output_gate:
-                        y = on.gate(*on.project(normed[norm], [part.output_gate]), y, SIGMOID)
+                        y = on.gate(on.project(normed[norm], [part.output_gate])[0], y, SIGMOID)
                     results.append(on.norm(y, own_norm))
             for y in results[1:]:
                 on.add(results[0], y)
@@ -129,7 +129,7 @@ class Forward:
                 assert self._per_layer_inputs is not None
                 own = self._per_layer_inputs.split(part.gate.outputs, dim=1)[index]
                 return on.gate(
-                    *on.project(x, [part.gate]), on.receive(own, self._on(self._placement.outer)), part.activation
+                    on.project(x, [part.gate])[0], on.receive(own, self._on(self._placement.outer)), part.activation
                 )
 
     def _attention(self, on: Operations, x: Tensor, index: int, attention: Attention) -> Tensor:

@@ -21,7 +21,7 @@ STEP_WORD, TOTALS_WORD, OFFSETS_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 
 
 # The blocks in a total, the inputs in a subgroup, and the fixed zero.
 Summing = tuple[int, int, int]
-# For each row of a matmul its row of x and its expert; and where each expert's rows start. A dense layer has one expert.
+# For each row of a matmul its row of x and its expert; and where each expert's rows start. Dense is one expert.
 Groups = tuple[Array, Array, Array]
 FLOAT_BLOCK = np.dtype([("values", np.float32, (BLOCK,))])
 

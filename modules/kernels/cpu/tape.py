@@ -31,12 +31,12 @@ SPINS, NAP_SECONDS = 8192, 1e-5
 
 
 class Task(NamedTuple):
-    """Calls `kernel(job, *operands)` for `jobs` jobs for each `per` of `count[0]`, which is read at each replay."""
+    """Calls `kernel(job, *operands)` for `jobs` jobs for each `per` of `counter[0]`, which is read at each replay."""
 
     kernel: Callable[..., None]
     # Numbers, tuples of them, and arrays. Those of one axis are contiguous.
     operands: tuple[Any, ...]
-    count: Array = ONCE
+    counter: Array = ONCE
     per: int = 1
     jobs: int = 1
 
@@ -46,7 +46,7 @@ class Tape:
         self._tasks = tasks  # the table has only the addresses of their arrays
         self._operands = [np.array([*_words_of(task.operands)], np.int64) for task in tasks]
         entries = [
-            (_address_of(task.kernel, _kind_of(task.operands)), words.ctypes.data, task.count.ctypes.data, *task[3:])
+            (_address_of(task.kernel, _kind_of(task.operands)), words.ctypes.data, task.counter.ctypes.data, *task[3:])
             for task, words in zip(tasks, self._operands, strict=True)
         ]
         self._table = np.array(entries, np.int64)

@@ -80,7 +80,7 @@ def codes_of(entry: tensor, block: tensor, column: tensor, quad: constexpr, form
 def tiny_value(codes: tensor, byte: constexpr, form: constexpr) -> tensor:
     """What one byte of `codes` stands for, times 2 ** (8 * (byte % 3) - 149).
 
-    Read as a float, a small integer is just that. So a weight costs one AND, where a conversion is several times slower.
+    Read as a float, a small integer is just that. So a weight costs one AND, where a conversion is far slower.
     """
     if form.table:
         code = codes >> 8 * byte

@@ -6,7 +6,8 @@ from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from ...contracts.models import ModelSpec
-from ...engine.fallback.weight_names import BLOCK_NUMBER, WeightNames, kind_of, needs_no_conversion
+from ...engine.fallback.weight_names import WeightNames, needs_no_conversion
+from ...engine.lora import BLOCK_NUMBER, kind_of
 from .architecture import auto_class, mismatch, read_config
 from .tokenizer import read_tokenizer
 

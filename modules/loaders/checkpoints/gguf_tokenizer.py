@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 from transformers.tokenization_utils_base import generate_merges
 
 from ...contracts.gguf.header import Header
-from ...contracts.gguf.vocabulary import PREFIX, PreTokenizer, TokenType, templates_of, tokenizer_config_of
+from ...contracts.gguf.vocabulary import GEMMA_4, PREFIX, PreTokenizer, TokenType, templates_of, tokenizer_config_of
 from ..chat_template import ChatTemplate
 from .engine_tokenizer import EngineTokenizer
 
@@ -20,7 +20,7 @@ SPACE = "▁"
 # Files often fail to declare these, or even to mark them as control tokens.
 END_TOKENS = frozenset(
     {"<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<end_of_turn>", "<|endoftext|>", "<|end_of_text|>", "</s>"}
-    | {"<｜end▁of▁sentence｜>"}
+    | {"<｜end▁of▁sentence｜>", "<|return|>", "<|call|>", "<turn|>", "<|tool_response>", "<eos>"}
 )
 END_ROLES = ("eos", "eot", "eom")
 
@@ -30,7 +30,10 @@ class GgufTokenizer(EngineTokenizer):
         """`header` was read with its vocabulary."""
         config, metadata = tokenizer_config_of(header), header.metadata
         tokens = metadata[PREFIX + "tokens"]
-        ends = [index for index, token in enumerate(tokens) if token in END_TOKENS]
+        is_gemma_4 = config.pre_tokenizer == GEMMA_4  # to which "</s>" is only HTML
+        ends = [
+            index for index, token in enumerate(tokens) if token in END_TOKENS and not (is_gemma_4 and token == "</s>")
+        ]
         kinds = list(metadata[PREFIX + "token_type"])
         for index in ends:
             kinds[index] = TokenType.CONTROL
@@ -45,7 +48,7 @@ class GgufTokenizer(EngineTokenizer):
         self._encode_plain: Callable[[str], list[int]]
         self._scores = None
         if config.pre_tokenizer:
-            self._backend = _byte_level(vocabulary, metadata[PREFIX + "merges"], config.pre_tokenizer)
+            self._backend = _bpe(vocabulary, metadata[PREFIX + "merges"], config.pre_tokenizer)
             self._encode_plain = lambda text: self._backend.encode(text).ids
         else:
             self._scores = dict(zip(tokens, metadata[PREFIX + "scores"], strict=True))
@@ -57,6 +60,8 @@ class GgufTokenizer(EngineTokenizer):
         self._added_ids = {token.content: index for index, token in added.items()}
         self._any_added = _any_of(self._added_ids)
         self._any_user_defined = _any_of(token.content for token in added.values() if not token.special)
+        if {"<|return|>", "<|call|>"} <= vocabulary.keys():  # gpt-oss ends each part of a reply with this
+            ends = [index for index in ends if tokens[index] != "<|end|>"]
         ids = config.special_ids
         ends += [ids[role] for role in END_ROLES if role in ids]
         super().__init__(_template(metadata, ids), added, ids["bos"] if config.adds_bos else None, ends)
@@ -92,10 +97,15 @@ def _template(metadata: dict[str, Any], special_ids: dict[str, int]) -> ChatTemp
     return ChatTemplate(source, bos, eos, tool_use)
 
 
-def _byte_level(vocabulary: dict[str, int], merges: Sequence[str], pre_tokenizer: PreTokenizer) -> Tokenizer:
+def _bpe(vocabulary: dict[str, int], merges: Sequence[str], pre_tokenizer: PreTokenizer) -> Tokenizer:
     pairs: list[Any] = [tuple(merge.split(" ")) for merge in merges]
-    tokenizer = Tokenizer(models.BPE(vocabulary, pairs, ignore_merges=pre_tokenizer.ignores_merges))
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in pre_tokenizer.patterns]
+    if not pre_tokenizer.is_byte_level:
+        tokenizer = _sentencepiece_decoder(vocabulary, adds_space=False)
+        tokenizer.model = models.BPE(vocabulary, pairs, byte_fallback=True)
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splits)
+        return tokenizer
+    tokenizer = Tokenizer(models.BPE(vocabulary, pairs, ignore_merges=pre_tokenizer.ignores_merges))
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Sequence([*splits, to_bytes]), decoders.ByteLevel()
     return tokenizer
