@@ -1,13 +1,15 @@
 """The CPU's quantized matmul for each GGUF type, beside `--quantize 4`: python -m benchmarks.kernels [TYPE ...]"""
 
 import argparse
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
-from modules.engine.model.huge_pages import HugePages
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
+from modules.engine.huge_pages import HugePages
+from modules.kernels.batch import Batch, Span
+from modules.kernels.cpu.numba_ops import NumbaOps
+from modules.kernels.program import Program, Replay, Scratch
+from modules.kernels.projection import Projection
 
 from modules.kernels.cpu.jit import match_torch_threads
 from modules.kernels.cpu.quantize import GROUP
@@ -33,6 +35,15 @@ def random_weight(kind: str) -> QuantizedWeight:
     return from_gguf(np.random.default_rng(0).integers(32, 120, shape, np.uint8), kind, INPUTS)
 
 
+def recorded(x: torch.Tensor, weights: Sequence[QuantizedWeight]) -> Replay:
+    """The matmul as the decoder replays it, with the weights side by side."""
+    batch, projection = Batch(len(x), 1, len(x), x.device), Projection([[weight] for weight in weights])
+    batch.fill([Span([0] * len(x), 0, np.zeros((2, 0), np.int32))])
+    ops = NumbaOps(batch, Program(), Scratch(x.device), x.dtype)
+    ops.matmul(x, projection, ops.empty(projection.width))
+    return ops.program.compile()
+
+
 def best_seconds(actions: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
     """They take turns, so that other programs disturb them alike."""
     times = np.array([[seconds_for(action) for action in actions.values()] for _ in range(rounds)])
@@ -50,11 +61,9 @@ def main() -> None:
 
     weights = {kind: random_weight(kind) for kind in (BASELINE, *options.types)}
     memory, x = HugePages(), torch.randn(PREFILL_ROWS, INPUTS)
-    decodes, prefills = {}, {}
-    for kind, weight in weights.items():
-        copies = [weight.map(memory.keep) for _ in range(DECODE_COPIES)]
-        decodes[kind] = partial(QuantizedMatmul(*copies), x[:1])
-        prefills[kind] = partial(QuantizedMatmul(copies[0]), x)
+    copies = {kind: [weight.map(memory.keep) for _ in range(DECODE_COPIES)] for kind, weight in weights.items()}
+    decodes = {kind: recorded(x[:1], own) for kind, own in copies.items()}
+    prefills = {kind: recorded(x, own[:1]) for kind, own in copies.items()}
     decode, prefill = best_seconds(decodes, options.rounds), best_seconds(prefills, options.rounds)
     bandwidth = read_bandwidth(torch.device("cpu"))
 

@@ -66,8 +66,8 @@ def compare(
 
 @torch.inference_mode()
 def _our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
-    backend.runner.reset()
-    return torch.cat([backend.runner.forward(part, every_position=True) for part in (passage[:256], passage[256:])])
+    backend.runner.cache.clear()
+    return torch.cat(list(backend.runner.prefill(passage, every_position=True)))
 
 
 def main() -> None:

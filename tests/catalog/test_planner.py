@@ -70,6 +70,35 @@ def test_mixtral_on_a_3_gb_gpu_is_refused_with_advice_or_goes_to_the_disk(plan):
     assert sum(device["weights"] for device in allowed["bytes"].values()) == pytest.approx(23.8e9, rel=0.02)
 
 
+def test_sliding_layers_are_priced_at_their_window_and_room_to_rewind(plan):
+    result = plan("gemma-3-27b", "--gpu-memory 24 --quantize 4 --ctx-size 32768")
+    assert (result["fits"], result["layers"]) == (True, {"cuda:0": 62})
+    assert result["bytes"]["cuda:0"]["cache"] == (10 * 32768 + 52 * (1024 + 2048)) * 2 * 16 * 128 * 2
+
+    short = plan("gemma-3-27b", "--gpu-memory 24 --quantize 4 --ctx-size 2000")
+    assert short["bytes"]["cuda:0"]["cache"] == 62 * 2000 * 2 * 16 * 128 * 2
+
+
+def test_a_small_gpu_takes_all_attention_and_leaves_experts_on_the_cpu(tmp_path):
+    shutil.copyfile(shared("samples/configs") / "mixtral-8x7b-gptq.config.json", tmp_path / "config.json")
+    model = footprint_from_config(tmp_path, "as-saved")
+
+    def planned(gigabytes, **options):
+        return plan_for(model, MemoryOptions(**options), {"cuda:0": gigabytes * GIB, "cpu": 64 * GIB})
+
+    small, larger = planned(8), planned(16)
+    assert 32 > small.cpu_experts > larger.cpu_experts > 0
+    for gigabytes, result in ((8, small), (16, larger)):
+        assert result.fits and result.is_split and result.layers == {"cuda:0": 32}
+        assert result.usage["cpu"].weights == sum(model.expert_bytes[: result.cpu_experts])
+        assert result.usage["cpu"].weights + result.usage["cuda:0"].weights == model.weight_bytes
+        assert 0 <= gigabytes * GIB - result.usage["cuda:0"].total < model.expert_bytes[0]
+        assert with_longest_context(result, model, MemoryOptions()).cpu_experts == result.cpu_experts
+    assert not planned(40).is_split
+    by_hand = planned(8, gpu_layers=5)
+    assert (by_hand.layers, by_hand.cpu_experts) == ({"cuda:0": 5, "cpu": 27}, 0)
+
+
 def test_overrides_work_together(plan):
     flags = "--auto-devices --gpu-memory 24 --pre_layer 10 --ctx-size 3000 --cache-type 8"
     result = plan("qwen2.5-7b", flags)

@@ -4,7 +4,7 @@ import numba
 import numpy as np
 import torch
 from bitsandbytes.nn import Int8Params, Linear4bit
-from modules.engine.model.weight_names import WeightNames, needs_no_conversion
+from modules.engine.fallback.weight_names import WeightNames, needs_no_conversion
 from torch import nn
 from transformers import AutoModelForCausalLM, modeling_utils
 

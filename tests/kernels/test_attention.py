@@ -2,23 +2,32 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from modules.kernels.cpu.decode_attention import SPAN_TOKENS_A_HEAD, attend, rotate_and_store
-
-from modules.kernels.cpu.pointwise import GELU_TANH, SILU, gated
-from modules.kernels.cpu.prefill_attention import attend_prefill
-from modules.kernels.cpu.vectors import rows_of
-from modules.kernels.kv_format import from_stored, to_stored
+from modules.contracts.architecture import GELU_TANH, SILU, Attention, Linear, Rotary
+from modules.kernels.batch import Span
+from modules.kernels.cpu.attention import MIN_SPLIT_TOKENS
+from modules.kernels.cpu.numba_ops import MAX_SPLITS
+from modules.kernels.ops import Pool
+from tests.support.kernels import numba_ops, ops_for_rows
+from modules.kernels.kv_format import PAGE_TOKENS, from_stored, to_stored
 from tests.support.torch_models import relative_error
 
 HEADS, KEY_HEADS, TOKENS = 6, 2, 5
-# The new tokens lie on both sides of a span's end.
-START = 4 * KEY_HEADS * SPAN_TOKENS_A_HEAD - 2
+# The new tokens lie on both sides of a page's end, and of the length at which every split is full.
+START = MAX_SPLITS * MIN_SPLIT_TOKENS - 2
 SHAPES = [(16, 42), (8, 16)]
 
 
-def attended(queries, keys, values, start, window, kernel=attend):
-    mixed = kernel(rows_of(queries), HEADS, rows_of(keys), rows_of(values), start, window, 0.2)
-    return torch.from_numpy(mixed["values"].copy())
+def ops_for(tokens, start):
+    pages = np.arange(-(-(start + tokens) // PAGE_TOKENS), dtype=np.int32)
+    return numba_ops(Span([0] * tokens, start, np.stack([pages, pages])))
+
+
+def attended(queries, keys, values, start, window):
+    ops, out = ops_for(len(queries), start), torch.empty_like(queries)
+    attention = Attention((), Linear("", 0, 0), HEADS, KEY_HEADS, queries.shape[-1], 0.2, None, window)
+    ops.attention(queries, Pool(keys, values), attention, torch.full((HEADS,), -torch.inf), out)
+    ops.program.compile()()
+    return out
 
 
 def example(tokens, start, bits, size, window):
@@ -46,7 +55,7 @@ def test_attention_matches_torch_and_is_the_same_a_token_at_a_time(bits, size, w
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
 def test_attention_for_a_prompt_matches_torch(bits, size, tokens, start, window):
     *operands, expected = example(tokens, start, bits, size, window)
-    assert relative_error(attended(*operands, start, window, attend_prefill), expected) < 1e-5
+    assert relative_error(attended(*operands, start, window), expected) < 1e-5
 
 
 @pytest.mark.parametrize(("bits", "size"), SHAPES)
@@ -54,8 +63,9 @@ def test_the_kernel_stores_what_torch_would(bits, size):
     heads = torch.randn(TOKENS, HEADS + 2 * KEY_HEADS, size)
     heads[0] = 0
     keys, values = (to_stored(torch.zeros(KEY_HEADS, 9, size), bits) for _ in range(2))
-    cos, sin = np.ones((TOKENS, 8), np.float32), np.zeros((TOKENS, 8), np.float32)
-    rotate_and_store(rows_of(heads), cos, sin, rows_of(keys), rows_of(values), 3)
+    ops, no_turn = ops_for(TOKENS, 3), torch.tensor([[1.0], [0.0]]).repeat(TOKENS, 1, 8)
+    ops.rope_and_store(heads.split([HEADS, KEY_HEADS, KEY_HEADS], 1), Rotary(None, 16), no_turn, Pool(keys, values), False)
+    ops.program.compile()()
 
     expected = from_stored(to_stored(heads[:, HEADS:].transpose(0, 1), bits), torch.float32)
     assert torch.allclose(from_stored(torch.cat([keys, values])[:, 3:8], torch.float32), expected, atol=1e-6)
@@ -66,5 +76,7 @@ def test_the_kernel_stores_what_torch_would(bits, size):
 )
 def test_activations_match_torch_far_into_both_tails(curve, expected_of):
     gate = torch.cat([torch.linspace(-12, 12, 999), torch.tensor([-1e4, -90, 90, 1e4, torch.nan])])
-    ours = torch.from_numpy(gated(torch.cat([gate, torch.full_like(gate, 2)])[None].numpy(), *curve))
+    ops, ours = ops_for_rows(1), torch.empty(1, len(gate))
+    ops.gate(gate[None, None], torch.full_like(ours, 2)[None], curve, ours[None])
+    ops.program.compile()()
     assert torch.allclose(ours[0], 2 * expected_of(gate), rtol=1e-5, atol=1e-6, equal_nan=True)

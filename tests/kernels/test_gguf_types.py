@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 import torch
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
+from modules.kernels.cpu.linear import CpuMatmul
+from modules.kernels.projection import Projection
+from tests.support.kernels import multiplied
 
 from modules.kernels import reference
 from modules.kernels.cpu import precompile
@@ -26,7 +28,7 @@ def test_a_weight_keeps_the_files_values_and_size(kind):
 def test_both_kernels_multiply_by_the_files_weight(kind):
     data, x = random_rows(kind, 768, 70), torch.randn(23, 768, generator=torch.Generator().manual_seed(0))
     weight, expected = from_gguf(data, kind, 768), x @ dense_of(data, kind).T
-    matmul = QuantizedMatmul(weight)
+    matmul = CpuMatmul(weight)
     assert relative_error(reference.quantized_matmul(x, weight), expected) < 1e-5
     assert relative_error(matmul(x), expected) < ACTIVATION_ERROR
     for rows in range(1, 12):
@@ -37,7 +39,7 @@ def test_both_kernels_multiply_by_the_files_weight(kind):
 def test_an_outlier_coarsens_no_more_than_its_own_block(kind):
     data, x = random_rows(kind, 768, 70), torch.randn(23, 768, generator=torch.Generator().manual_seed(0))
     x[:, 5::256] = 20
-    actual = QuantizedMatmul(from_gguf(data, kind, 768))(x)
+    actual = CpuMatmul(from_gguf(data, kind, 768))(x)
     assert relative_error(actual, x @ dense_of(data, kind).T) < ACTIVATION_ERROR * 1.5
 
 
@@ -48,17 +50,15 @@ def test_the_largest_codes_and_activations_do_not_overflow(kind):
     bits = np.unpackbits(random_rows(kind, 768, 70).reshape(-1, source.block_bytes), axis=1, bitorder="little")
     bits[:, source.codes] = largest >> np.arange(source.codes.shape[1]) & 1
     data, x = np.packbits(bits, bitorder="little").reshape(70, -1), torch.tensor([[1.0], [-1.0]]).expand(2, 768)
-    assert relative_error(QuantizedMatmul(from_gguf(data, kind, 768))(x), x @ dense_of(data, kind).T) < 1e-5
+    assert relative_error(CpuMatmul(from_gguf(data, kind, 768))(x), x @ dense_of(data, kind).T) < 1e-5
 
 
-def test_only_weights_of_one_type_are_multiplied_as_one():
-    def matmul(kind, rows=slice(32)):
-        return QuantizedMatmul(from_gguf(random_rows(kind, 768, 70)[rows], kind, 768))
-
-    first, second, x = matmul("Q4_K"), matmul("Q4_K", slice(32, 70)), torch.randn(5, 768)
-    assert torch.equal(QuantizedMatmul.joining([first, second])(x), torch.cat([first(x), second(x)], dim=1))
-    assert QuantizedMatmul.joining([first, matmul("IQ4_XS")]) is None
-    assert QuantizedMatmul.joining([matmul("Q4_0"), matmul("IQ4_NL")]) is None
+@pytest.mark.parametrize(("first", "second", "runs"), [("Q4_K", "Q4_K", 1), ("Q4_K", "IQ4_XS", 2), ("Q4_0", "IQ4_NL", 2)])
+def test_only_weights_of_one_type_are_multiplied_as_one(first, second, runs):
+    weights = [from_gguf(random_rows(kind, 768, 70)[rows], kind, 768) for kind, rows in ((first, slice(32)), (second, slice(32, 70)))]
+    projection, x = Projection([[weight] for weight in weights]), torch.randn(5, 768)
+    assert len(projection.runs) == runs
+    assert all(map(torch.equal, multiplied(x, projection), (CpuMatmul(weight)(x) for weight in weights)))
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,6 @@ def test_bytes_that_are_not_such_a_weight_are_refused(kind, inputs, words):
 
 def test_a_type_is_precompiled_by_its_name(monkeypatch):
     used = []
-    monkeypatch.setattr(precompile, "QuantizedMatmul", lambda weight: used.append(weight) or QuantizedMatmul(weight))
+    monkeypatch.setattr(precompile, "CpuMatmul", lambda weight: used.append(weight) or CpuMatmul(weight))
     precompile._use_once("matmul-Q6_K")
     assert [weight.encoding for weight in used] == [GGUF_TYPES["Q6_K"].encoding]

@@ -6,8 +6,9 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 from llvmlite import ir
-from modules.kernels.cpu.half_matmul import HalfMatmul
-from modules.kernels.cpu.quantized_matmul import QuantizedMatmul
+from modules.kernels.cpu.linear import CpuMatmul
+from modules.kernels.projection import Projection
+from tests.support.kernels import multiplied
 
 from modules.kernels import reference
 from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
@@ -42,24 +43,26 @@ def test_both_kernels_multiply_by_the_weight_that_was_packed(bits, inputs, outpu
     for rows in (1, 2, 4, 11):
         x = torch.randn(rows, inputs)
         assert relative_error(reference.quantized_matmul(x, quantized), x @ dense.T) < 1e-5
-        assert relative_error(QuantizedMatmul(quantized)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
+        assert relative_error(CpuMatmul(quantized)(x), x @ dense.T) < ACTIVATION_ERROR * 1.5
 
 
 def test_a_row_comes_out_the_same_in_any_company():
-    matmul, x = QuantizedMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
+    matmul, x = CpuMatmul(random_weight(256, 64, 4, 64)[0]), torch.randn(11, 256)
     alone = torch.cat([matmul(row[None]) for row in x])
     for rows in range(2, 12):
         assert torch.equal(matmul(x[:rows]), alone[:rows])
 
 
 def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
-    def matmul(outputs=64, bits=4, group=32, shuffled=False):
-        return QuantizedMatmul(random_weight(128, outputs, bits, group, shuffled)[0])
+    def weight(outputs=64, bits=4, group=32, shuffled=False):
+        return random_weight(128, outputs, bits, group, shuffled)[0]
 
-    wide, narrow, x = matmul(), matmul(outputs=7), torch.randn(5, 128)
-    assert torch.equal(QuantizedMatmul.joining([wide, narrow])(x), torch.cat([wide(x), narrow(x)], dim=1))
-    for other in (narrow, matmul(group=64), matmul(bits=3), matmul(shuffled=True), None):
-        assert QuantizedMatmul.joining([other, wide]) is None
+    wide, x = weight(), torch.randn(5, 128)
+    for other, runs in ((weight(outputs=7), 1), (weight(group=64), 2), (weight(bits=3), 2), (weight(shuffled=True), 2)):
+        for weights in ((wide, other), (other, wide)):
+            projection = Projection([[each] for each in weights])
+            assert len(projection.runs) == runs
+            assert all(map(torch.equal, multiplied(x, projection), (CpuMatmul(each)(x) for each in weights)))
 
 
 @pytest.mark.parametrize("bits", [4, 5, 6, 8])
@@ -68,14 +71,14 @@ def test_the_largest_codes_and_activations_do_not_overflow(bits):
     codes = torch.full((64, 32), top, dtype=torch.uint8)
     quantized = pack(codes, torch.ones(1, 32), torch.zeros(1, 32), torch.zeros(64), bits)
     x = torch.tensor([[1.0], [-1.0]]).expand(2, 64)
-    assert torch.allclose(QuantizedMatmul(quantized)(x), x[:, :32] * 64 * top)
+    assert torch.allclose(CpuMatmul(quantized)(x), x[:, :32] * 64 * top)
 
 
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf])
 def test_a_value_that_is_no_number_is_not_rounded_away(bad):
     x = torch.ones(1, 64)
     x[0, 5] = bad
-    assert not QuantizedMatmul(random_weight(64, 32, 4, 32)[0])(x).isfinite().any()
+    assert not CpuMatmul(random_weight(64, 32, 4, 32)[0])(x).isfinite().any()
 
 
 def test_each_bit_costs_its_share_of_memory():
@@ -138,7 +141,7 @@ def test_every_instruction_set_compiles_to_its_dot_product_and_lookup(isa):
 @pytest.mark.parametrize("rows", [1, 3, 40])
 def test_half_weights_give_the_float32_matmul(dtype, rows):
     weight, x = torch.randn(9001, 130).to(dtype), torch.randn(rows, 130)
-    assert relative_error(HalfMatmul(weight)(x), x @ weight.float().T) < 1e-5
+    assert relative_error(CpuMatmul(weight)(x), x @ weight.float().T) < 1e-5
 
 
 def test_quantizing_spends_its_precision_on_the_inputs_that_matter():

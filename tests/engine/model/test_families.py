@@ -4,6 +4,7 @@ import threading
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from modules.contracts.generation import Request
 from modules.contracts.models import Rope
@@ -47,6 +48,18 @@ TOLERANCE = 2e-3
 IDS = torch.randint(2, 320, (150,), generator=torch.Generator().manual_seed(1)).tolist()
 
 
+@torch.inference_mode()
+def clearly_routed(folder, ids):
+    """Leaves out the rows where Gemma 4's last router all but ties, since the cache's rounding then picks the expert."""
+    model, logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), []
+    model.model.layers[-1].router.proj.register_forward_hook(lambda _layer, _inputs, out: logits.append(out))
+    model(torch.tensor([ids]))
+    *_, chosen, passed_over = logits[0].view(len(ids), -1).topk(model.config.top_k_experts + 1).values.T
+    is_clear = chosen - passed_over > 2e-4
+    assert is_clear.sum() >= len(ids) - 1
+    return is_clear
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16], ids=["32-bit", "16-bit"])
 @pytest.mark.parametrize("family", FAMILIES)
 @torch.inference_mode()
@@ -57,7 +70,8 @@ def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dty
     assert isinstance(runner.model, Decoder) == (family in OWN_FAMILIES)
     runner.model.chunk_tokens = 45
 
-    assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < TOLERANCE
+    rows = clearly_routed(folder, IDS[:90]) if family == "gemma4_text/experts" else slice(None)
+    assert relative_error(logits_of(backend, IDS[:90])[rows], expected[:90][rows]) < TOLERANCE
     decoded = torch.cat([runner.forward([token]) for token in IDS[90:100]])
     assert relative_error(decoded, expected[90:]) < TOLERANCE
 

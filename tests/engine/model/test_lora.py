@@ -8,8 +8,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from modules.contracts.errors import BadModel
 from modules.contracts.models import Adapter
-from modules.engine.model import layers, placement
+from tests.support.kernels import use_exact_kernels
 from modules.kernels import reference
+from modules.kernels.quantized import QuantizedWeight
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, text_of
 
@@ -36,9 +37,9 @@ def dequantized(backend):
     del config.quantization_config
     model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     weights = load_file(ACT_ORDER / "model.safetensors")
-    for name, layer in backend.runner.model.named_modules():
-        if isinstance(layer, layers.QuantizedLinear):
-            weights[f"{name}.weight"] = layer.weight
+    for name, (weight,) in backend.runner.model.weights.stacks.items():
+        if isinstance(weight, QuantizedWeight) and name.startswith("layers."):
+            weights[f"model.{name}.weight"] = reference.dequantize(weight)
     model.load_state_dict({name: weights[name] for name in model.state_dict()})
     return model
 
@@ -56,7 +57,7 @@ def llama(tmp_path):
 @pytest.mark.parametrize(("kernel", "tolerance"), [("reference", 2e-3), ("fast", 0.04)])
 def test_a_lora_on_act_order_grouped_query_gptq_matches_peft(kernel, tolerance, tmp_path, monkeypatch):
     if kernel == "reference":
-        monkeypatch.setattr(placement, "cpu_matmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
+        use_exact_kernels(monkeypatch)
     _, backend = load(ACT_ORDER)
     first_text, plain = text_of(events_of(backend, IDS)), logits_of(backend, IDS)
     expected = oracle_logits(save_lora(dequantized(backend), tmp_path))

@@ -30,10 +30,8 @@ def tiny(tmp_path_factory):
 
 def steps_of(backend):
     """The number of tokens in each step from now on."""
-    steps = []
-    backend.runner.model.register_forward_pre_hook(
-        lambda _model, _inputs, named: steps.append(named["input_ids"].shape[1]), with_kwargs=True
-    )
+    steps, step = [], backend.runner.model.step
+    backend.runner.model.step = lambda spans: steps.append(len(spans[0].tokens)) or step(spans)
     return steps
 
 

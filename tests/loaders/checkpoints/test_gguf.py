@@ -11,35 +11,18 @@ from modules.catalog.describe import describe
 from modules.catalog.gguf_engine import FLOAT_TYPES, QUANTIZED_TYPES, why_unsupported
 from modules.contracts.gguf.families import FAMILIES
 from modules.contracts.models import NATIVE_GGUF, Adapter, Rope
-from modules.engine.model import placement
-from modules.kernels import reference
+from tests.support.kernels import use_exact_kernels
+from modules.engine.model_runner import SNAPSHOT_MARGIN_TOKENS
 from modules.loaders.servers.gguf import GgufModel
 from tests.engine.model.test_families import LLAMA_3_ROPE, OWN_ROPE
 from tests.loaders.checkpoints.test_gptq import TOLERANCES
+from tests.support.gguf_families import CONFIGURATIONS, arguments_for
 from tests.support.gguf_models import save_gguf
 from tests.support.torch_models import events_of, load, logits_of, relative_error, spec_of, text_of
 
 IDS = torch.randint(257, (150,), generator=torch.Generator().manual_seed(1)).tolist()
 EXACT = TOLERANCES["reference"]
 F16 = {"": "F16"}
-TIED = {"tie_word_embeddings": True}
-SETTINGS = {
-    "qwen3": {"head_dim": 128},
-    "smollm3": TIED | {"num_hidden_layers": 4, "keys": {"smollm3.attention.rope_pattern": [True, True, True, False]}},
-    "phi3": {"keys": {"phi3.attention.sliding_window": 0}},
-    "gemma": TIED,
-    "gemma3": {
-        **TIED,
-        "num_hidden_layers": 6,
-        "sliding_window": 24,
-        "query_pre_attn_scalar": 64,
-        "rope_parameters": {
-            "full_attention": OWN_ROPE | {"rope_type": "linear", "factor": 8.0},
-            "sliding_attention": OWN_ROPE | {"rope_theta": 1e4},
-        },
-        "keys": {"gemma3.rope.scaling.type": "linear", "gemma3.rope.scaling.factor": 8.0},
-    },
-}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 # Under each, config.json's settings and the header's keys.
 ROPES = {
@@ -54,7 +37,7 @@ ROPES = {
 @pytest.fixture(params=TOLERANCES)
 def tolerance(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(placement, "cpu_matmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
+        use_exact_kernels(monkeypatch)
     return TOLERANCES[request.param]
 
 
@@ -79,9 +62,10 @@ def assert_matches(backend, model, tolerance):
     assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < tolerance
     assert relative_error(torch.cat([runner.forward([token]) for token in IDS[90:100]]), expected[90:]) < tolerance
     edited = IDS[:85] + IDS[100:]
-    assert runner.prepare(edited, len(edited)) == 85
+    kept = 90 - SNAPSHOT_MARGIN_TOKENS if runner.cache.is_recurrent else 85
+    assert runner.prepare(edited, len(edited)) == kept
     rewound = torch.cat(list(runner.prefill(edited, every_position=True)))
-    assert relative_error(rewound, expected_of(model, edited)[85:]) < tolerance
+    assert relative_error(rewound, expected_of(model, edited)[kept:]) < tolerance
 
 
 def save_with_rope(file, name):
@@ -106,17 +90,27 @@ def assert_llama_cpp_agrees(file, model):
     assert best == pytest.approx(expected_of(model, IDS)[-1].log_softmax(0).topk(10).values.tolist(), abs=0.02)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_with_mixed_types(family, tolerance, file):
-    model = save_gguf(file, family, **SETTINGS.get(family, {}))
+def test_every_family_has_a_configuration_here():
+    assert {name.partition("/")[0] for name in CONFIGURATIONS} == FAMILIES.keys()
+
+
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_each_family_with_mixed_types(name, tolerance, file):
+    # With activations rounded to 8 bits, a close choice between experts may go either way.
+    model = save_gguf(file, **arguments_for(name, uses_every_expert=tolerance != EXACT))
     assert_matches(loaded(file), model, tolerance)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_each_family_in_16_bits_and_on_llama_cpp(family, file):
-    model = save_gguf(file, family, F16, **SETTINGS.get(family, {}))
+@pytest.mark.parametrize("name", CONFIGURATIONS)
+def test_each_family_in_16_bits_and_on_llama_cpp(name, file):
+    # llama.cpp rounds activations to 16 bits, so there too a close choice between experts may go either way.
+    model = save_gguf(file, types=F16, **arguments_for(name, uses_every_expert=True))
     assert_matches(loaded(file), model, EXACT)
-    assert_llama_cpp_agrees(file, model)
+    if name == "gpt-oss":  # llama.cpp rounds the ends of YaRN's ramp, which this family does not
+        rope = model.config.rope_parameters | {"truncate": True}
+        model = save_gguf(file.with_name("other.gguf"), types=F16, **arguments_for(name, True) | {"rope_parameters": rope})
+    if name != "qwen35/merged":  # the llama.cpp that we ship does not know these names
+        assert_llama_cpp_agrees(file, model)
 
 
 @pytest.mark.parametrize("kind", sorted(FLOAT_TYPES | QUANTIZED_TYPES))
@@ -147,17 +141,20 @@ def test_shards(file):
 
 def test_a_tied_embedding_is_held_once_and_no_weight_grows(file):
     save_gguf(file, tie_word_embeddings=True)
-    model, stored = loaded(file).runner.model, describe(file).gguf.tensors
-    embedding, output = model.model.embed_tokens.quantized, model.lm_head.quantized
-    assert embedding.codes.data_ptr() == output.codes.data_ptr()
-    held = sum(layer.quantized.nbytes for layer in model.model.layers.modules() if hasattr(layer, "quantized"))
+    stacks, stored = loaded(file).runner.model.weights.stacks, describe(file).gguf.tensors
+    assert stacks["embed_tokens"][0].codes.data_ptr() == stacks["lm_head"][0].codes.data_ptr()
+    held = sum(weight.nbytes for name, stack in stacks.items() if name.startswith("layers.") for weight in stack)
     assert held == sum(tensor.nbytes for name, tensor in stored.items() if "blk" in name and len(tensor.shape) == 2)
 
 
-def test_a_lora_applies_and_goes(file, tmp_path, tolerance):
-    model, backend = save_gguf(file), loaded(file)
+@pytest.mark.parametrize(
+    ("name", "targets"),
+    [("llama", ["q_proj", "k_proj", "down_proj"]), ("qwen35", ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"])],
+)
+def test_a_lora_applies_and_goes(name, targets, file, tmp_path, tolerance):
+    model, backend = save_gguf(file, **arguments_for(name)), loaded(file)
     torch.manual_seed(0)
-    config = LoraConfig(r=4, target_modules=["q_proj", "k_proj", "down_proj"], init_lora_weights=False)
+    config = LoraConfig(r=4, target_modules=targets, init_lora_weights=False)
     adapted = get_peft_model(copy.deepcopy(model), config).eval()
     adapted.save_pretrained(tmp_path / "pirate")
     before = logits_of(backend, IDS)

@@ -9,8 +9,10 @@ from safetensors.torch import load_file, save_file
 
 from modules.catalog.describe import describe
 from modules.contracts.errors import BadModel
-from modules.engine.model import layers, placement
+from modules.engine.fallback import matmul
 from modules.kernels import reference
+from tests.support.kernels import use_exact_kernels
+from modules.kernels.quantized import QuantizedWeight
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.torch_models import copy_sample, events_of, load, logits_of, reference_of, relative_error
 
@@ -22,7 +24,8 @@ TOLERANCES = {"reference": 0.002, "fast": 0.04}
 @pytest.fixture(params=TOLERANCES)
 def check(request, monkeypatch):
     if request.param == "reference":
-        monkeypatch.setattr(placement, "cpu_matmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
+        use_exact_kernels(monkeypatch)
+        monkeypatch.setattr(matmul, "CpuMatmul", lambda weight: lambda x: reference.quantized_matmul(x, weight))
 
     def matches(path, sample):
         ids, expected = reference_of(sample)
@@ -195,9 +198,10 @@ def test_compressed_tensors(sample, asymmetric, check, tmp_path):
 
 def test_weights_stay_quantized_and_three_bits_take_less_than_four():
     def quantized_bytes(sample):
-        model = load(GPTQ_SAMPLES / sample)[1].runner.model
-        assert not any(type(module) is torch.nn.Linear for module in model.modules())
-        return sum(module.quantized.nbytes for module in model.modules() if isinstance(module, layers.QuantizedLinear))
+        stacks = load(GPTQ_SAMPLES / sample)[1].runner.model.weights.stacks
+        weights = [weight for name, stack in stacks.items() if name.startswith("layers.") for weight in stack]
+        assert {type(weight) for weight in weights} == {QuantizedWeight}
+        return sum(weight.nbytes for weight in weights)
 
     assert quantized_bytes("3bit-128g") / quantized_bytes("4bit-128g") == pytest.approx(3.25 / 4.25)
 

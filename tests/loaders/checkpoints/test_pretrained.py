@@ -58,6 +58,8 @@ def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
     oracle.save_pretrained(tmp_path / "saved")
     for file in folder.glob("tokenizer*"):
         shutil.copy(file, tmp_path / "saved")
+    # The CPU computes in 32 bits here, and 8-bit activations magnify any other rounding.
+    oracle = AutoModelForCausalLM.from_pretrained(folder, quantization_config=wanted, device_map="cpu", dtype=torch.float32)
     with torch.no_grad():
         expected = oracle(torch.tensor([IDS])).logits[0].float()
 
@@ -141,7 +143,7 @@ def test_a_models_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
     assert not mark.exists()
     _, backend = load(folder, trust_remote_code=True)
     assert mark.exists()
-    assert type(backend.runner.model).__name__ == "Own"
+    assert type(backend.runner.model.module).__name__ == "Own"
 
 
 def test_a_template_cannot_reach_into_python(tmp_path):

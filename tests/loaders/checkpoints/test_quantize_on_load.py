@@ -2,7 +2,8 @@ import os
 
 import pytest
 import torch
-from modules.engine.model.layers import QuantizedLinear
+from modules.engine.decoder.decoder import Decoder
+from modules.kernels.quantized import QuantizedWeight
 
 from modules.loaders.checkpoints import quantize_on_load
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
@@ -19,13 +20,19 @@ FAMILIES = {
 }
 
 
+def output_weight(model):
+    if isinstance(model, Decoder):
+        return model.weights.stacks["lm_head"][0]
+    return model.module.get_output_embeddings().quantized
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_quantizing_at_load_keeps_the_models_logits(family, tmp_path):
     folder = save_tiny(tmp_path / "m", family, torch.bfloat16, **FAMILIES[family])
     errors = {}
     for precision in ("4-bit", "8-bit"):
         _, backend = load(folder, precision=precision, cache_folder=tmp_path)
-        assert isinstance(backend.runner.model.get_output_embeddings(), QuantizedLinear)
+        assert isinstance(output_weight(backend.runner.model), QuantizedWeight)
         errors[precision] = relative_error(logits_of(backend, IDS), transformers_logits(folder, IDS))
     assert errors["8-bit"] < 0.05 < errors["4-bit"] < 0.35
 
