@@ -7,7 +7,7 @@ for %%P in ("%PYTHON%" py python) do if not defined FOUND if not "%%~P"=="" (
   "%%~P" -c "import sys; sys.exit(sys.version_info < (3, 7))" >nul 2>nul && set "FOUND=%%~P"
 )
 if not defined FOUND (
-  echo Longtalk needs Python, and found none; install Python 3.13 from python.org.
+  echo Longtalk needs Python, and found none; install Python 3.15 from python.org.
   pause
   exit /b 1
 )

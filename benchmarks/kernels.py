@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
+
 from modules.engine.huge_pages import HugePages
 from modules.kernels.batch import Batch, Span
-from modules.kernels.cpu.numba_ops import NumbaOps
-from modules.kernels.program import Program, Replay, Scratch
-from modules.kernels.projection import Projection
-
 from modules.kernels.cpu.jit import match_torch_threads
+from modules.kernels.cpu.numba_ops import NumbaOps
 from modules.kernels.cpu.quantize import GROUP
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
+from modules.kernels.program import Program, Replay, Scratch
+from modules.kernels.projection import Projection
 from modules.kernels.quantized import QuantizedWeight, pack
 
 from .bandwidth import read_bandwidth

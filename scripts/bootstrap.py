@@ -15,14 +15,14 @@ from pathlib import Path
 from computer import Computer
 from installer import pip_install
 from interpreter import Python, working_python
-from torch_builds import CUDA_BUILDS, Gpu, best_build, find_gpus, usable, why_unused
+from torch_builds import CUDA_BUILD, Gpu, best_build, find_gpus, usable, why_unused
 
 ROOT = Path(__file__).resolve().parents[1]
 VENV = ROOT / ".venv"
 PYTHON = str(VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
 TORCH_INDEX = "https://download.pytorch.org/whl/"
-PYPI_BUILD = "cu130" if sys.platform == "linux" else "cpu"  # what torch is where its version names no build
-BUILDS = ("cpu", *CUDA_BUILDS)  # any other is one that the user has chosen
+PYPI_BUILD = CUDA_BUILD if sys.platform == "linux" else "cpu"  # what torch is where its version names no build
+BUILDS = ("cpu", CUDA_BUILD)  # any other is one that the user has chosen
 
 
 def set_up_venv(computer: Computer) -> None:
@@ -70,7 +70,7 @@ def hide_unusable(gpus: list[Gpu]) -> None:
     shown = usable(gpus, build) if build in BUILDS else gpus
     for gpu in gpus:
         if gpu not in shown:
-            print(f"{gpu.name} is not used: {why_unused(gpu, gpus)}.", file=sys.stderr, flush=True)
+            print(f"{gpu.name} is not used: {why_unused(gpu)}.", file=sys.stderr, flush=True)
     if shown != gpus and build != "cpu":
         os.environ.setdefault("CUDA_VISIBLE_DEVICES", ",".join(gpu.number for gpu in shown) or "-1")
 

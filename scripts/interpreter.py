@@ -12,9 +12,9 @@ from typing import Iterator, NamedTuple
 from computer import Computer, dotted, output_of, usual_name
 from installer import pip_install
 
-# Those that every package in requirements.txt has wheels for. The first is downloaded if none is here.
-VERSIONS = ((3, 13), (3, 12), (3, 11), (3, 14))
-UV = "uv==0.14.0"
+# Every package in requirements.txt has wheels for it.
+VERSION = (3, 15)
+UV = "uv==0.14.1"
 PROBE = """
 import importlib.util, json, platform, sys, sysconfig
 print(json.dumps([
@@ -46,8 +46,8 @@ class Python(NamedTuple):
 
     def obstacle(self, computer: Computer) -> str | None:
         name = f"Python {dotted(self.version)}"
-        if self.version not in VERSIONS:
-            return f"{name} is too {'old' if self.version < min(VERSIONS) else 'new'}"
+        if self.version != VERSION:
+            return f"{name} is too {'old' if self.version < VERSION else 'new'}"
         if not self.is_standard:
             return f"this {name} is a 32-bit, free-threaded or other special build"
         if self.machine != computer.python_machine:
@@ -61,14 +61,12 @@ def working_python(computer: Computer, downloads: Path) -> str:
     if found is None:
         own = Python.started_by(_base_python())
         cause = (own and own.obstacle(computer)) or "this Python lacks venv (on Debian or Ubuntu, install python3-venv)"
-        need = f"Longtalk needs Python {dotted(min(VERSIONS))} to {dotted(max(VERSIONS))}, and {cause}."
-        print(f"{need} Downloading Python {dotted(VERSIONS[0])} into {downloads}.", flush=True)
+        need = f"Longtalk needs Python {dotted(VERSION)}, and {cause}."
+        print(f"{need} Downloading Python {dotted(VERSION)} into {downloads}.", flush=True)
         _download(computer, downloads)
         found = _first_that_works(computer, downloads)
         if found is None:
-            sys.exit(
-                f"{need} The download failed; install Python {dotted(VERSIONS[0])} from python.org, and start again."
-            )
+            sys.exit(f"{need} The download failed; install Python {dotted(VERSION)} from python.org, and start again.")
     return found
 
 
@@ -82,8 +80,7 @@ def _first_that_works(computer: Computer, downloads: Path) -> str | None:
 
 def _candidates(downloads: Path) -> Iterator[list[str]]:
     yield [_base_python()]
-    for version in map(dotted, VERSIONS):
-        yield ["py", f"-{version}"] if os.name == "nt" else [f"python{version}"]
+    yield ["py", f"-{dotted(VERSION)}"] if os.name == "nt" else [f"python{dotted(VERSION)}"]
     yield ["python"]
     for pattern in ("cpython-*/bin/python3", "cpython-*/python.exe"):
         yield from ([str(path)] for path in sorted(downloads.glob(pattern)))
@@ -98,7 +95,7 @@ def _download(computer: Computer, downloads: Path) -> None:
     """uv fetches a build that needs no installing, and checks its hash. Nothing outside `downloads` changes."""
     pip_install(sys.executable, "--upgrade", "--only-binary", ":all:", "--target", str(downloads / "uv"), UV)
     system = {"Darwin": "macos"}.get(computer.system, computer.system.lower())
-    build = f"cpython-{dotted(VERSIONS[0])}-{system}-{computer.python_machine}"
+    build = f"cpython-{dotted(VERSION)}-{system}-{computer.python_machine}"
     options = ["--install-dir", str(downloads), "--no-bin", "--no-registry", "--no-cache"]
     for uv in downloads.glob("uv/*/uv.exe" if os.name == "nt" else "uv/*/uv"):
         subprocess.run([str(uv), "python", "install", *options, build])

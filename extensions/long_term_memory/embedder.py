@@ -49,7 +49,7 @@ class Embedder:
             process.stdin.write(pickle.dumps(texts))
             process.stdin.flush()
             answer: Vectors | str = pickle.load(process.stdout)
-        except (OSError, EOFError):
+        except OSError, EOFError:
             is_killed = (status := process.wait()) == -9
             answer = f"its process ended with status {status}" + ", perhaps for lack of memory" * is_killed
         if isinstance(answer, str):

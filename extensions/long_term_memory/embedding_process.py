@@ -30,7 +30,7 @@ def main(name: str) -> None:
     try:
         try:
             tokenizer, model, pooling = load(name, local_files_only=True)
-        except (OSError, ValueError):  # the hub is asked only for a model that is not here
+        except OSError, ValueError:  # the hub is asked only for a model that is not here
             tokenizer, model, pooling = load(name)
     except Exception as error:  # the hub's client, its transport and the readers of weights each have their own
         reason = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..contracts.errors import BadModel
 from ..contracts.gguf.header import Header, joined, read_header
+from ..contracts.models import FP8_SCALES
 from .files import WEIGHT_SUFFIXES, gguf_sets, shards_of, weight_sets
 from .headers import Shapes, check_is_weights, header_reader, read_shapes, read_tensors
 
@@ -17,6 +18,7 @@ TOKENIZER_FILES = ("tokenizer.json", "*.model", "vocab.*", "*.tiktoken", "tekken
 # `llama-13b-4bit-128g.pt` belongs to the folder `llama-13b`, or `llama-13b-hf`, beside it.
 BESIDE = re.compile(r"(?P<folder>.+?)-\d+bit.*")
 FLOAT_TYPES = {"F16", "BF16", "F32", "F64"}
+FP8 = "FP8"
 INTEGER_TYPES = {"BOOL", "U8", "I8", "I16", "I32", "I64"}
 
 _read_gguf = header_reader(read_header)
@@ -127,8 +129,11 @@ def _describe_gguf(file: Path) -> Description:
 
 def _with_known_types(found: Description) -> Description:
     """Cast to 16 bits without their scales, FP8 or integer weights would load and write garbage."""
+    names = {name for file in found.weights for name in read_tensors(file)}
     for file in found.weights:
         for name, tensor in read_tensors(file).items():
+            if found.format == FP8 and tensor.dtype == "F8_E4M3" and any(name + end in names for end in FP8_SCALES):
+                continue
             # Integers are packed codes, masks or positions. Only bitsandbytes keeps its codes under a weight's name.
             must_be_float = found.loader != "bnb" and name.endswith((".weight", "proj"))
             if tensor.dtype not in FLOAT_TYPES and (must_be_float or tensor.dtype not in INTEGER_TYPES):
@@ -158,12 +163,21 @@ def _describe_checkpoint(folder: Path, weights: tuple[Path, ...]) -> Description
         return Description(folder, weights, "bnb", "bitsandbytes", bits, _bnb_parameters(shapes))
     if method in (None, "gptq", "awq", "compressed-tensors") and (quantized := _describe_quantized(shapes, config)):
         return Description(folder, weights, "gptq", *quantized, {"bits": quantized[1]})
-    if method:
+    if method == "mxfp4" and any(name.endswith("_proj_blocks") for name in shapes):
+        sizes = (
+            math.prod(shape) * (2 if name.endswith("_blocks") else name.endswith("weight"))
+            for name, shape in shapes.items()
+        )
+        return Description(folder, weights, "gptq", "MXFP4", 4, sum(sizes), {"bits": "MXFP4"})
+    is_fp8 = method in ("fp8", "fbgemm_fp8") or declared.get("format") == "float-quantized"
+    if method and not is_fp8:
         layout = declared.get("checkpoint_format") or declared.get("format") or method
         raise BadModel(
             f"{folder.name} is quantised as {layout}, which Longtalk cannot read; use a GPTQ, AWQ, GGUF or 16-bit copy."
         )
     parameters = sum(math.prod(shape) for name, shape in shapes.items() if name.endswith(("weight", "proj")))
+    if is_fp8:
+        return Description(folder, weights, "hf", FP8, 8, parameters)
     is_wide = sum(file.stat().st_size for file in weights) > 3.5 * parameters
     return Description(folder, weights, "hf", "", 32 if is_wide else 16, parameters)
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
-from typing import TypeVar
 
 import httpx2
 from huggingface_hub import HfApi, constants, hf_hub_url
@@ -32,7 +31,6 @@ from .hub_file import PARTS, HubFile, Tick
 from .source import HubSource
 
 log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 SMALL_FILES = (".json", ".txt", ".model", ".jinja", ".tiktoken", ".py")
 LISTING_SECONDS = 30  # by itself, the hub's client would wait for ever
@@ -167,7 +165,7 @@ class _Download:
             f"{file.name} of {self.source.repository} arrived damaged twice; try again later, or on another network."
         )
 
-    def _with_retries(self, attempt: Callable[[], T]) -> T:
+    def _with_retries[T](self, attempt: Callable[[], T]) -> T:
         """The hub's client tries again by itself when a connection breaks, but not when a server is in trouble."""
         for seconds in RETRY_SECONDS:
             try:

@@ -68,7 +68,7 @@ def check_fit(
 
     def helps(other_model: Footprint, **changes: Any) -> bool:
         other = plan_for(other_model, replace(options, **changes), free)
-        return other.fits and (not wants_gpus or (all(map(is_gpu, other.blocks)) and not other.cpu_experts))
+        return other.fits and (not wants_gpus or other.is_on_gpus_alone)
 
     remedies = []
     room_tokens = longest_that_fits(model, options, free, on_gpus_alone=wants_gpus) - reply_tokens
@@ -107,8 +107,7 @@ def check_fit(
 
 def _engine_of(model: Footprint, plan: Plan) -> str:
     if model.architecture:
-        uses_cpu = plan.cpu_experts or not all(map(is_gpu, plan.blocks))
-        where = " and ".join(["the GPU"] * is_gpu(plan.outer) + ["the CPU"] * bool(uses_cpu))
+        where = " and ".join(["the GPU"] * is_gpu(plan.outer) + ["the CPU"] * (not plan.is_on_gpus_alone))
         return f"It runs on Longtalk's own engine, on {where}."
     what = "bitsandbytes' weights" if model.loader == "bnb" else "its family"
     return f"It runs in transformers, which is slower, because Longtalk's own engine does not handle {what}."

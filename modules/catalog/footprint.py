@@ -260,7 +260,10 @@ def _footprint(
     has_output = any(OUTPUT.search(name) for name in shapes)
     by_block: Counter[int | None] = Counter()
     experts: Counter[int | None] = Counter()
-    architecture = None if loader == "bnb" or precision.startswith("bnb") else architecture_of(config)
+    found_sizes = {"hidden_size": sizes.hidden, "num_hidden_layers": sizes.blocks}
+    architecture = (
+        None if loader == "bnb" or precision.startswith("bnb") else architecture_of({**config, **found_sizes})
+    )
     key_widths = {}
     for name, shape in shapes.items():
         found = None if NOT_TEXT.search(name) else BLOCK.search(name)
@@ -310,6 +313,8 @@ def _bytes_each(
 ) -> float:
     """What one element of a stored tensor becomes in memory."""
     kind = name.rpartition(".")[2]
+    if kind.endswith(("_proj_blocks", "_proj_scales")):  # MXFP4's bytes
+        return 1
     if kind in ("qzeros", "zeros", "weight_zero_point") or len(shape) == 4:  # GPT-2's files hold attention masks
         return 0
     if kind in ("qweight", "weight_packed", "scales", "weight_scale") or len(shape) < 2:

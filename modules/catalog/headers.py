@@ -6,13 +6,12 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple
 
 from safetensors import SafetensorError, safe_open
 
 from ..contracts.errors import BadModel
 
-T = TypeVar("T")
 Shapes = dict[str, tuple[int, ...]]
 
 GGML_MAGICS = (b"lmgg", b"fmgg", b"tjgg")
@@ -36,7 +35,7 @@ class TensorHeader(NamedTuple):
     dtype: str
 
 
-def header_reader(read: Callable[[Path], T]) -> Callable[[Path], T]:
+def header_reader[T](read: Callable[[Path], T]) -> Callable[[Path], T]:
     """Checks the file first, and reads it again only once it has changed: the Model tab asks often."""
     remembered = lru_cache(maxsize=256)(lambda file, _size, _time: read(file))
 

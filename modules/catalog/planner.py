@@ -41,13 +41,15 @@ def plan_for(model: Footprint, options: MemoryOptions, free: Mapping[str, int]) 
     The result does not fit if nothing does. Precision is never lowered.
     """
     context = min(options.context_tokens or options.reserve_tokens, model.longest_context)
-    count = len(model.block_bytes)
-    plan = _filled(model, options, free, context, cpu_experts=0)
-    if all(map(is_gpu, plan.blocks)) or not any(model.expert_bytes) or options.gpu_layers is not None:
+    empty, count = Plan(context, (), CPU, {}, dict(free)), len(model.block_bytes)
+    if model.architecture and (whole := _filled(model, options, replace(empty, has_long_chunks=True))).is_on_gpus_alone:
+        return whole
+    plan = _filled(model, options, empty)
+    if plan.is_on_gpus_alone or not any(model.expert_bytes) or options.gpu_layers is not None:
         return plan
     # A token reads all of attention and few of the experts, so a small GPU is best spent on the first.
     for cpu_experts in range(count, 0, -1):
-        candidate = _filled(model, options, free, context, cpu_experts)
+        candidate = _filled(model, options, replace(empty, cpu_experts=cpu_experts))
         has_as_many = sum(map(is_gpu, candidate.blocks)) >= max(1, sum(map(is_gpu, plan.blocks)))
         if not (candidate.fits and has_as_many):
             break
@@ -55,11 +57,12 @@ def plan_for(model: Footprint, options: MemoryOptions, free: Mapping[str, int]) 
     return plan
 
 
-def _filled(model: Footprint, options: MemoryOptions, free: Mapping[str, int], context: int, cpu_experts: int) -> Plan:
-    count = len(model.block_bytes)
+def _filled(model: Footprint, options: MemoryOptions, empty: Plan) -> Plan:
+    count, free = len(model.block_bytes), empty.free
 
     def plan_with(blocks: list[str]) -> Plan:
-        return _priced(model, options, free, tuple(blocks), context, cpu_experts)
+        cpu_experts = min(empty.cpu_experts, sum(map(is_gpu, blocks)))
+        return _priced(model, options, replace(empty, blocks=tuple(blocks), cpu_experts=cpu_experts))
 
     blocks: list[str] = []
     on_gpus = count if options.gpu_layers is None else min(count, options.gpu_layers)
@@ -83,9 +86,11 @@ def with_longest_context(plan: Plan, model: Footprint, options: MemoryOptions) -
     room = plan.free | {CPU: used + int((plan.free[CPU] - used) * SPARE_MEMORY_SHARE)}
     lengths = range(plan.context_tokens, model.longest_context + 1)
     too_long = bisect_left(
-        lengths, True, key=lambda length: not _priced(model, options, room, plan.blocks, length, plan.cpu_experts).fits
+        lengths,
+        True,
+        key=lambda length: not _priced(model, options, replace(plan, context_tokens=length, free=room)).fits,
     )
-    return _priced(model, options, plan.free, plan.blocks, lengths[too_long - 1], plan.cpu_experts)
+    return _priced(model, options, replace(plan, context_tokens=lengths[too_long - 1]))
 
 
 def longest_that_fits(
@@ -95,29 +100,22 @@ def longest_that_fits(
 
     def fails(length: int) -> bool:
         plan = plan_for(model, replace(options, context_tokens=length), free)
-        return not plan.fits or (on_gpus_alone and (bool(plan.cpu_experts) or not all(map(is_gpu, plan.blocks))))
+        return not plan.fits or (on_gpus_alone and not plan.is_on_gpus_alone)
 
     lengths = range(256, min(options.context_tokens or options.reserve_tokens, model.longest_context), 256)
     too_long = bisect_left(lengths, True, key=fails)
     return lengths[too_long - 1] if too_long else 0
 
 
-def _priced(
-    model: Footprint,
-    options: MemoryOptions,
-    free: Mapping[str, int],
-    blocks: tuple[str, ...],
-    context: int,
-    cpu_experts: int,
-) -> Plan:
+def _priced(model: Footprint, options: MemoryOptions, plan: Plan) -> Plan:
+    """Fills in its outer device and its usage."""
+    blocks, context, cpu_experts = plan.blocks, plan.context_tokens, plan.cpu_experts
     outer = blocks[0] if is_gpu(blocks[0]) else CPU
     # Each head's 8-bit values have a scale beside them.
     bytes_per_value = 2 if options.cache_bits == 16 else 1 + 1 / 16
     window_tokens = min(context, model.window_tokens + LLAMA_CPP_BATCH_TOKENS)
     state_bytes = model.window_values * window_tokens * bytes_per_value + model.recurrent_bytes
     slid_tokens = sliding_tokens(model.architecture.window_tokens, context) if model.architecture else 0
-    cpu_experts = min(cpu_experts, sum(map(is_gpu, blocks)))
-    is_on_gpus_alone = all(map(is_gpu, blocks)) and not cpu_experts
 
     usage = {}
     for device in dict.fromkeys([*blocks, CPU]):
@@ -135,7 +133,7 @@ def _priced(
         # Its own layers' share of the state; the context checkpoints of all layers are in main memory.
         states = len(held + visiting) / len(model.block_bytes) + LLAMA_CPP_CHECKPOINTS * (device == CPU)
         cache += int(states * state_bytes)
-        scratch = _scratch_bytes(model, device, context, is_on_gpus_alone) if held or visiting or left_behind else 0
+        scratch = _scratch_bytes(model, device, plan) if held or visiting or left_behind else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads
             passes_through = model.loads_whole and is_split(blocks)
@@ -144,13 +142,14 @@ def _priced(
                 scratch, model.loading_bytes + elsewhere - cache, model.passing_bytes * is_gpu(outer) - weights
             )
         usage[device] = Usage(weights, cache, scratch, _runtime_bytes(model, device, uses_gpus=is_gpu(outer)))
-    return Plan(context, blocks, outer, usage, dict(free), cpu_experts)
+    return replace(plan, outer=outer, usage=usage)
 
 
-def _scratch_bytes(model: Footprint, device: str, context: int, is_on_gpus_alone: bool) -> int:
+def _scratch_bytes(model: Footprint, device: str, plan: Plan) -> int:
     """The largest step: one chunk of prefill, at the end of a full cache."""
+    context = plan.context_tokens
     if architecture := model.architecture:
-        chunk = chunk_tokens(architecture.has_experts, is_on_gpus_alone)
+        chunk = chunk_tokens(architecture.has_experts, plan.has_long_chunks)
         logits = SCORED_TOKENS * architecture.output.outputs * (2 if architecture.logit_cap else 1)
         # A GPU also checks its kernels against plain torch, and resizes the cache a layer at a time.
         resized = 2 * max(model.cached_values) * context * is_gpu(device)

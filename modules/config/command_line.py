@@ -34,7 +34,7 @@ def _words_in(file: Path) -> list[str]:
         words.whitespace_split, words.commenters = True, ""
         words.escape = ""  # a backslash is part of a Windows path, or ends a line
         return [word for word in words if word != "\\"]
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return []
     except (OSError, ValueError) as error:
         raise BadInput(f"Cannot read {file} ({error}); save it as UTF-8 text, with every quote closed.") from error

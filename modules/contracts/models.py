@@ -16,6 +16,8 @@ Precision = Literal["as-saved", "4-bit", "8-bit", "bnb-4-bit", "bnb-8-bit"]
 # The loader that runs a GGUF file on our engine. "gguf" runs it on llama.cpp.
 NATIVE_GGUF = "native-gguf"
 
+# What follows the name of an FP8 weight in that of its scales. Both multiply, despite the first.
+FP8_SCALES = ("_scale_inv", "_scale")
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 # A chat template is a program that came with the model, and may never end.
 TEMPLATE_SECONDS = 20

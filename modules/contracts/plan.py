@@ -64,6 +64,8 @@ class Plan:
     free: dict[str, int]
     # The experts of so many of the first blocks are on the CPU, although the rest of each is on a GPU.
     cpu_experts: int = 0
+    # GPUs that hold the whole model have room for the scratch of GPU_CHUNK_TOKENS.
+    has_long_chunks: bool = False
 
     @property
     def fits(self) -> bool:
@@ -72,6 +74,10 @@ class Plan:
     @property
     def is_split(self) -> bool:
         return is_split(self.blocks) or bool(self.cpu_experts)
+
+    @property
+    def is_on_gpus_alone(self) -> bool:
+        return all(map(is_gpu, self.blocks)) and not self.cpu_experts
 
     @property
     def layers(self) -> dict[str, int]:
@@ -83,9 +89,9 @@ def is_split(blocks: Sequence[str]) -> bool:
     return len(set(blocks)) > 1 or DISK in blocks
 
 
-def chunk_tokens(has_experts: bool, is_on_gpus_alone: bool) -> int:
+def chunk_tokens(has_experts: bool, has_long_chunks: bool) -> int:
     """For our own decoder."""
-    return GPU_CHUNK_TOKENS if is_on_gpus_alone else EXPERTS_CHUNK_TOKENS if has_experts else CHUNK_TOKENS
+    return GPU_CHUNK_TOKENS if has_long_chunks else EXPERTS_CHUNK_TOKENS if has_experts else CHUNK_TOKENS
 
 
 def sliding_tokens(window_tokens: int, context_tokens: int) -> int:

@@ -59,7 +59,11 @@ class ChatIndex:
     def _holds(self, stored: Chat, chat: NewChat, may_be_longer: bool = True) -> bool:
         messages = self._store.messages.with_versions(stored.id)
         is_long_enough = len(messages) >= len(chat.messages) if may_be_longer else len(messages) == len(chat.messages)
-        return is_long_enough and stored.note == chat.note and all(map(_says_all_of, messages, chat.messages))
+        return (
+            is_long_enough
+            and stored.note == chat.note
+            and all(map(_says_all_of, messages, chat.messages, strict=False))
+        )
 
     @cached_property
     def _by_last_text(self) -> defaultdict[int, list[Chat]]:

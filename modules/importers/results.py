@@ -28,7 +28,7 @@ class Result:
     character_id: str | None = None
 
     @classmethod
-    def failure(cls, path: Path, cause: str) -> "Result":
+    def failure(cls, path: Path, cause: str) -> Result:
         return cls(path, "error", Outcome.FAILED, cause, {"file": str(path), "error": cause})
 
     @property

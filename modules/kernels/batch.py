@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,8 +12,6 @@ from .kv_format import PAGE_TOKENS
 
 # A mask has a bit for each of a sequence's new rows.
 MASKED_ROWS = 32
-
-T = TypeVar("T")
 
 
 class Span(NamedTuple):
@@ -29,7 +27,7 @@ class Span(NamedTuple):
     parents: Sequence[int] | None = None
 
 
-class Fields(NamedTuple, Generic[T]):
+class Fields[T](NamedTuple):
     rows: T  # [1]: how many are in use
     bounds: T  # [2]: 0, and that again
     sequences: T  # [1]

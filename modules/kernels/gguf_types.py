@@ -97,12 +97,16 @@ GGUF_TYPES = {
     "MXFP4": GgufType(_FP4._replace(has_exponents=True), _nibbles(1), _plane(0, 1, 8)),
 }
 
+# As safetensors have it, with each block's exponent put before it: neighbouring codes share a byte.
+MXFP4_IN_PAIRS = "MXFP4 in pairs"
+_LAYOUTS = GGUF_TYPES | {MXFP4_IN_PAIRS: GGUF_TYPES["MXFP4"]._replace(codes=_plane(1, 32, 4))}
+
 
 def from_gguf(data: Array, kind: str, inputs: int) -> QuantizedWeight:
     """`data` is uint8 [outputs, bytes of a row], and `kind` is one of GGUF_TYPES."""
-    if kind not in GGUF_TYPES:
+    if kind not in _LAYOUTS:
         raise ValueError(f"There is no kernel for {kind} weights, only for {', '.join(GGUF_TYPES)}.")
-    source = GGUF_TYPES[kind]
+    source = _LAYOUTS[kind]
     encoding, (group_size, bits) = source.encoding, source.codes.shape
     groups, rest = divmod(inputs, group_size)
     if rest or data.dtype != np.uint8 or data.shape[1:] != (groups * source.block_bytes,):
@@ -127,7 +131,7 @@ def from_gguf(data: Array, kind: str, inputs: int) -> QuantizedWeight:
 
 @cache
 def _moves(kind: str) -> tuple[Array, ...]:
-    source = GGUF_TYPES[kind]
+    source = _LAYOUTS[kind]
     return tuple(map(moves_for, (_as_words(source.codes), source.scale, source.minimum, _as_bytes(source.subscales))))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import torch
 import torch.nn.functional as F
@@ -18,11 +18,8 @@ from .projection import Projection
 # The most attention scores that exist at one time.
 SLAB_SCORES = 1 << 22
 
-Arguments = ParamSpec("Arguments")
-AnyOps = TypeVar("AnyOps", bound=Ops)
 
-
-def deferred(
+def deferred[AnyOps: Ops, **Arguments](
     method: Callable[Concatenate[AnyOps, Arguments], None],
 ) -> Callable[Concatenate[AnyOps, Arguments], None]:
     """The method's body runs at each replay."""

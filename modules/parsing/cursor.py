@@ -6,10 +6,8 @@ So the parser is written as if it had the whole reply, and gives the same parts 
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Generator, Sequence
-from typing import TypeVar
 
-T = TypeVar("T")
-Waits = Generator[None, None, T]
+type Waits[T] = Generator[None, None, T]
 
 _SPACE = re.compile(r"\s*")
 _BETWEEN_MARKERS = re.compile(r"\s+|(?<=[>\]])(?=[<\[])")

@@ -11,12 +11,9 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import psutil
-
-A = TypeVar("A")
-R = TypeVar("R")
 
 PACKAGE = Path(__file__).resolve().parents[1]
 POLL_SECONDS = 0.02
@@ -26,7 +23,7 @@ class LimitExceeded(Exception):
     """The function took too much time or memory, or its process died."""
 
 
-class LimitedProcess(Generic[A, R]):
+class LimitedProcess[A, R]:
     """Starts when it is needed and serves one call at a time. `function` is one that pickle can name.
 
     Limits are in processor time, so that a busy computer gives the same results as an idle one.
@@ -82,7 +79,7 @@ class LimitedProcess(Generic[A, R]):
                 pickle.dump((message, wall_seconds), outgoing)
                 outgoing.flush()
                 answers.put(pickle.load(incoming))
-            except (EOFError, OSError, ValueError, pickle.UnpicklingError):
+            except EOFError, OSError, ValueError, pickle.UnpicklingError:
                 answers.put(LimitExceeded())
 
         deadline, cpu_deadline = time.monotonic() + wall_seconds, self._usage()[0] + cpu_seconds

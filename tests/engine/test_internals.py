@@ -4,11 +4,11 @@ import numba
 import numpy as np
 import torch
 from bitsandbytes.nn import Int8Params, Linear4bit
-from modules.engine.fallback.weight_names import WeightNames, needs_no_conversion
 from torch import nn
 from transformers import AutoModelForCausalLM, modeling_utils
 
 from modules.engine import internals
+from modules.engine.fallback.weight_names import WeightNames, needs_no_conversion
 from modules.engine.internals import safetensors_backend, unused_tensor_patterns
 from modules.kernels.cpu.jit import processor_features
 from tests.support.torch_models import save_tiny

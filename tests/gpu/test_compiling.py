@@ -41,6 +41,6 @@ def test_the_kernels_compile_for_small_gpus(gpu, capability, family, sizes, tmp_
     monkeypatch.setattr(placement.Device, "fastest_ops", lambda _: TritonOps)
     monkeypatch.setattr(Decoder, "_check_gpu_kernels", lambda *_: None)
     folder = save_tiny(tmp_path, family, torch.float16, **OWN_FAMILIES[family] | sizes)
-    plan = Plan(1024, ("cuda:0",) * OWN_FAMILIES[family]["num_hidden_layers"], "cuda:0", {}, {})
+    plan = Plan(1024, ("cuda:0",) * OWN_FAMILIES[family]["num_hidden_layers"], "cuda:0", {}, {}, has_long_chunks=True)
     load(folder, plan=plan, precision="4-bit", cache_folder=tmp_path / "cache")
     assert max(needs) <= SHARED_BYTES[capability], needs[max(needs)]

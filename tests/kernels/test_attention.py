@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+
 from modules.contracts.architecture import GELU_TANH, SILU, Attention, Linear, Rotary
 from modules.kernels.batch import Span
 from modules.kernels.cpu.attention import MIN_SPLIT_TOKENS
 from modules.kernels.cpu.numba_ops import MAX_SPLITS
+from modules.kernels.kv_format import PAGE_TOKENS, from_stored, to_stored
 from modules.kernels.ops import Pool
 from tests.support.kernels import numba_ops, ops_for_rows
-from modules.kernels.kv_format import PAGE_TOKENS, from_stored, to_stored
 from tests.support.torch_models import relative_error
 
 HEADS, KEY_HEADS, TOKENS = 6, 2, 5
@@ -64,7 +65,9 @@ def test_the_kernel_stores_what_torch_would(bits, size):
     heads[0] = 0
     keys, values = (to_stored(torch.zeros(KEY_HEADS, 9, size), bits) for _ in range(2))
     ops, no_turn = ops_for(TOKENS, 3), torch.tensor([[1.0], [0.0]]).repeat(TOKENS, 1, 8)
-    ops.rope_and_store(heads.split([HEADS, KEY_HEADS, KEY_HEADS], 1), Rotary(None, 16), no_turn, Pool(keys, values), False)
+    ops.rope_and_store(
+        heads.split([HEADS, KEY_HEADS, KEY_HEADS], 1), Rotary(None, 16), no_turn, Pool(keys, values), False
+    )
     ops.program.compile()()
 
     expected = from_stored(to_stored(heads[:, HEADS:].transpose(0, 1), bits), torch.float32)

@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 import torch
-from modules.kernels.cpu.linear import CpuMatmul
-from modules.kernels.projection import Projection
-from tests.support.kernels import multiplied
 
 from modules.kernels import reference
 from modules.kernels.cpu import precompile
+from modules.kernels.cpu.linear import CpuMatmul
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
+from modules.kernels.projection import Projection
 from tests.support.gguf_blocks import dense_of, random_rows
+from tests.support.kernels import multiplied
 from tests.support.torch_models import relative_error
 
 ACTIVATION_ERROR = 0.01
@@ -53,12 +53,17 @@ def test_the_largest_codes_and_activations_do_not_overflow(kind):
     assert relative_error(CpuMatmul(from_gguf(data, kind, 768))(x), x @ dense_of(data, kind).T) < 1e-5
 
 
-@pytest.mark.parametrize(("first", "second", "runs"), [("Q4_K", "Q4_K", 1), ("Q4_K", "IQ4_XS", 2), ("Q4_0", "IQ4_NL", 2)])
+@pytest.mark.parametrize(
+    ("first", "second", "runs"), [("Q4_K", "Q4_K", 1), ("Q4_K", "IQ4_XS", 2), ("Q4_0", "IQ4_NL", 2)]
+)
 def test_only_weights_of_one_type_are_multiplied_as_one(first, second, runs):
-    weights = [from_gguf(random_rows(kind, 768, 70)[rows], kind, 768) for kind, rows in ((first, slice(32)), (second, slice(32, 70)))]
+    weights = [
+        from_gguf(random_rows(kind, 768, 70)[rows], kind, 768)
+        for kind, rows in ((first, slice(32)), (second, slice(32, 70)))
+    ]
     projection, x = Projection([[weight] for weight in weights]), torch.randn(5, 768)
     assert len(projection.runs) == runs
-    assert all(map(torch.equal, multiplied(x, projection), (CpuMatmul(weight)(x) for weight in weights)))
+    assert all(map(torch.equal, multiplied(x, projection), (CpuMatmul(weight)(x) for weight in weights), strict=False))
 
 
 @pytest.mark.parametrize(

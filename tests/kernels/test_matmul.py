@@ -6,17 +6,17 @@ import llvmlite.binding as llvm
 import pytest
 import torch
 from llvmlite import ir
-from modules.kernels.cpu.linear import CpuMatmul
-from modules.kernels.projection import Projection
-from tests.support.kernels import multiplied
 
 from modules.kernels import reference
 from modules.kernels.cpu.instructions import INSTRUCTION_SETS, best_for
+from modules.kernels.cpu.linear import CpuMatmul
 from modules.kernels.cpu.quantize import quantize_weight
 from modules.kernels.cpu.tile import Operands, TileWriter
 from modules.kernels.gguf_types import GGUF_TYPES
+from modules.kernels.projection import Projection
 from modules.kernels.quantized import PLANE_WIDTHS, pack
 from tests.support.files import GPTQ_SAMPLES, ROOT
+from tests.support.kernels import multiplied
 from tests.support.torch_models import load, logits_of, reference_of, relative_error
 
 # What quantizing the activations to 8 bits costs one matmul.
@@ -62,7 +62,9 @@ def test_weights_that_read_their_inputs_alike_are_multiplied_as_one():
         for weights in ((wide, other), (other, wide)):
             projection = Projection([[each] for each in weights])
             assert len(projection.runs) == runs
-            assert all(map(torch.equal, multiplied(x, projection), (CpuMatmul(each)(x) for each in weights)))
+            assert all(
+                map(torch.equal, multiplied(x, projection), (CpuMatmul(each)(x) for each in weights), strict=False)
+            )
 
 
 @pytest.mark.parametrize("bits", [4, 5, 6, 8])

@@ -16,7 +16,7 @@ ONES = np.ones(256, np.float32)
 IQ2_XXS = (np.zeros((256, 66), np.uint8), gguf.GGMLQuantizationType.IQ2_XXS)
 UNSUPPORTED = {
     "family olmo": {"keys": {"general.architecture": "olmo"}},
-    "expert_count to 8": {"keys": {"llama.expert_count": 8}},
+    "lacks expert_used_count": {"keys": {"llama.expert_count": 8}},
     "attention.scale": {"keys": {"llama.attention.scale": 0.5}},
     "prism.hadamard.version": {"keys": {"prism.hadamard.version": 1}},
     "rope.dimension_count": {"keys": {"llama.rope.dimension_count": 32}},
@@ -24,7 +24,7 @@ UNSUPPORTED = {
     "yarn_beta_fast": {"keys": {"llama.rope.scaling.yarn_beta_fast": 16.0}},
     "head_count_kv": {"keys": {"llama.attention.head_count_kv": [2, 1]}},
     "lacks attention.layer_norm": {"keys": {"llama.attention.layer_norm_rms_epsilon": None}},
-    "has the tensor blk.0.attn_output.bias": {"tensors": {"blk.0.attn_output.bias": ONES}},
+    "has the tensor blk.0.attn_norm.bias": {"tensors": {"blk.0.attn_norm.bias": ONES}},
     "lacks the tensor blk.1.ffn_up": {"tensors": {"blk.1.ffn_up.weight": None}},
     "output_norm.weight has an unexpected size": {"tensors": {"output_norm.weight": ONES[:128]}},
     "IQ2_XXS": {"tensors": {"blk.1.ffn_up.weight": IQ2_XXS}},

@@ -44,7 +44,7 @@ elif words[:2] == ["-m", "pip"]:
         (info := root / f".venv/lib/python/site-packages/{pin.replace('==', '-')}.dist-info").mkdir(parents=True)
         (info / "RECORD").touch()
 elif words[:2] == ["python", "install"]:
-    copy_to(pathlib.Path(words[3], words[-1], "bin/python3"), version=[3, 13], modules=["pip", "ensurepip"])
+    copy_to(pathlib.Path(words[3], words[-1], "bin/python3"), version=[3, 15], modules=["pip", "ensurepip"])
 else:
     print("Running on {}.{}".format(*facts["version"]), "with GPUs", os.environ.get("CUDA_VISIBLE_DEVICES", "all"))
 """
@@ -84,41 +84,41 @@ class Checkout:
 
 @pytest.fixture
 def checkout(tmp_path):
-    (checkout := Checkout(tmp_path / "my checkout")).python("bin/python3", 12)
+    (checkout := Checkout(tmp_path / "my checkout")).python("bin/python3", 15)
     return checkout
 
 
 def test_a_second_start_installs_nothing(checkout):
     assert "+cpu" in checkout.start()
-    assert checkout.start() == "Running on 3.12 with GPUs all\n"
+    assert checkout.start() == "Running on 3.15 with GPUs all\n"
 
 
-@pytest.mark.parametrize("minor", [9, 15])
+@pytest.mark.parametrize("minor", [9, 16])
 def test_another_python_is_found(checkout, minor):
     checkout.python("bin/python3", minor)
-    checkout.python("bin/python3.13", 13, modules=["pip"])
-    checkout.python("bin/python3.11", 11)
-    assert "Running on 3.11" in checkout.start()
+    checkout.python("bin/python3.15", 15, modules=["pip"])
+    checkout.python("bin/python", 15)
+    assert "Running on 3.15" in checkout.start()
     assert not (checkout.root / ".python").exists()
 
 
 @pytest.mark.parametrize(
-    ("minor", "modules", "cause"), [(15, ["pip", "ensurepip"], "Python 3.15 is too new"), (12, ["pip"], "python3-venv")]
+    ("minor", "modules", "cause"), [(14, ["pip", "ensurepip"], "Python 3.14 is too old"), (15, ["pip"], "python3-venv")]
 )
 def test_a_python_is_downloaded_once_or_the_cause_is_named(checkout, minor, modules, cause):
     checkout.python("bin/python3", minor, modules)
     assert cause in checkout.start(PIP_FAILS_ON="uv==", PIP_SAYS=NO_NETWORK).splitlines()[-1]
-    assert "Running on 3.13" in checkout.start()
+    assert "Running on 3.15" in checkout.start()
     shutil.rmtree(checkout.root / ".venv")
-    assert "Downloading" not in (again := checkout.start()) and "Running on 3.13" in again
+    assert "Downloading" not in (again := checkout.start()) and "Running on 3.15" in again
 
 
-@pytest.mark.parametrize(("minor", "modules"), [(15, ["pip"]), (13, [])], ids=["too new", "upgraded"])
+@pytest.mark.parametrize(("minor", "modules"), [(13, ["pip"]), (15, [])], ids=["too old", "upgraded"])
 def test_a_wrong_venv_is_made_again(checkout, minor, modules):
     checkout.start()
     checkout.python(".venv/bin/python", minor, modules)
     said = checkout.start()
-    assert all(words in said for words in ("Making .venv again", "pip -r", "torch==", "Running on 3.12"))
+    assert all(words in said for words in ("Making .venv again", "pip -r", "torch==", "Running on 3.15"))
 
 
 def test_without_any_python(checkout):
@@ -144,14 +144,10 @@ def test_a_failed_installation_names_its_cause_and_is_tried_again(checkout, comp
 @pytest.mark.parametrize(
     ("driver", "capabilities", "build", "visible", "remark"),
     [
-        (580, [8.6], "cu130", "all", None),
-        (581, [12.0], "cu130", "all", None),
-        (550, [8.9], "cu126", "all", None),
-        (580, [8.6, 6.1], "cu126", "all", None),
-        (576, [12.0], "cpu", "all", "Card 12.0 is not used: it needs NVIDIA's driver 580"),
-        (576, [12.0, 8.6], "cu126", "1", "Card 12.0 is not used: it needs NVIDIA's driver 580"),
-        (580, [6.1, 12.0], "cu130", "1", "Card 6.1 is not used: no build"),
-        (515, [8.6], "cpu", "all", "driver 525"),
+        (580, [8.6], "cu132", "all", None),
+        (581, [12.0], "cu132", "all", None),
+        (550, [8.9], "cpu", "all", "Card 8.9 is not used: it needs NVIDIA's driver 580"),
+        (580, [6.1, 12.0], "cu132", "1", "Card 6.1 is not used: it is too old"),
         (515, [3.7], "cpu", "all", "too old"),
     ],
 )
@@ -159,18 +155,19 @@ def test_torch_is_given_only_the_gpus_that_it_runs_on(checkout, driver, capabili
     checkout.gpus(driver, *capabilities)
     said = checkout.start()
     assert f"+{build} " in said and f"with GPUs {visible}\n" in said
+    assert "torch==" not in checkout.start()
     assert remark in said if remark else "not used" not in said
 
 
-def test_a_new_gpu_waits_for_its_driver(checkout):
-    checkout.gpus(576, 8.6)
+def test_the_cuda_build_outlasts_a_driver_that_is_old_or_fails(checkout):
+    checkout.gpus(580, 8.6)
     checkout.start()
     checkout.gpus(576, 12.0)
     assert "with GPUs -1" in (said := checkout.start()) and "pip" not in said
     checkout.program("bin/nvidia-smi", "#!/bin/sh\necho NVIDIA-SMI has failed; exit 9")
     assert "pip" not in checkout.start()
     checkout.gpus(580, 12.0)
-    assert "+cu130" in (said := checkout.start()) and "with GPUs all" in said
+    assert checkout.start() == "Running on 3.15 with GPUs all\n"
 
 
 def test_a_build_of_the_users_choice_is_left_alone(checkout):
@@ -178,13 +175,13 @@ def test_a_build_of_the_users_choice_is_left_alone(checkout):
     (info,) = checkout.root.glob(".venv/lib/*/*/torch-*")
     info.rename(info.with_name(info.name.replace("+cpu", "+cu129")))
     checkout.gpus(576, 12.0)
-    assert checkout.start() == "Running on 3.12 with GPUs all\n"
+    assert checkout.start() == "Running on 3.15 with GPUs all\n"
 
 
-def test_pypis_torch_stands_in_until_the_right_one_arrives(checkout):
-    checkout.gpus(550, 8.6)
-    assert "with GPUs -1" in checkout.start(PIP_FAILS_ON="+cu126", PIP_SAYS=NO_NETWORK)
-    assert "+cu126" in (said := checkout.start()) and "with GPUs all" in said
+def test_pypis_torch_stands_in_when_pytorchs_index_cannot_be_reached(checkout):
+    checkout.gpus(580, 8.6)
+    assert "with GPUs all" in checkout.start(PIP_FAILS_ON="+cu132", PIP_SAYS=NO_NETWORK)
+    assert "pip" not in checkout.start()
 
 
 @pytest.mark.parametrize(

@@ -65,27 +65,48 @@ CONFIGURATIONS = {
     "glm4": ({}, {"rope.dimension_count": 32}),
     "gemma": (TIED, {}),
     "gemma2": (
-        TIED | {"sliding_window": 24, "query_pre_attn_scalar": 64, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+        TIED
+        | {
+            "sliding_window": 24,
+            "query_pre_attn_scalar": 64,
+            "attn_logit_softcapping": 2.0,
+            "final_logit_softcapping": 3.0,
+        },
         {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
     ),
     "gemma3": (
-        TIED | {
+        TIED
+        | {
             "num_hidden_layers": 6,
             "sliding_window": 24,
             "query_pre_attn_scalar": 64,
-            "rope_parameters": {"full_attention": ROPE | {"rope_type": "linear", "factor": 8.0}, "sliding_attention": LOCAL_ROPE},
+            "rope_parameters": {
+                "full_attention": ROPE | {"rope_type": "linear", "factor": 8.0},
+                "sliding_attention": LOCAL_ROPE,
+            },
         },
         {"rope.scaling.type": "linear", "rope.scaling.factor": 8.0},
     ),
     "gemma4": (
         GEMMA_4 | {"num_kv_shared_layers": 2, "use_double_wide_mlp": True, "hidden_size_per_layer_input": 256},
-        GEMMA_4_KEYS | {"attention.shared_kv_layers": 2, "feed_forward_length": [256, 256, 512, 512], "embedding_length_per_layer_input": 256},
+        GEMMA_4_KEYS
+        | {
+            "attention.shared_kv_layers": 2,
+            "feed_forward_length": [256, 256, 512, 512],
+            "embedding_length_per_layer_input": 256,
+        },
     ),
     "gemma4/experts": (
         GEMMA_4
         | {"enable_moe_block": True, "num_experts": EXPERTS, "top_k_experts": USED, "moe_intermediate_size": 256}
         | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "hidden_size_per_layer_input": 0},
-        GEMMA_4_KEYS | EXPERT_KEYS | {"attention.head_count_kv": [2, 1, 2, 1], "attention.shared_kv_layers": 0, "embedding_length_per_layer_input": 0},
+        GEMMA_4_KEYS
+        | EXPERT_KEYS
+        | {
+            "attention.head_count_kv": [2, 1, 2, 1],
+            "attention.shared_kv_layers": 0,
+            "embedding_length_per_layer_input": 0,
+        },
     ),
     "qwen3moe": (
         {"num_experts": EXPERTS, "num_experts_per_tok": USED, "moe_intermediate_size": 256, "norm_topk_prob": True},
@@ -97,11 +118,24 @@ CONFIGURATIONS = {
         DELTA_KEYS | {"attention.recurrent_layers": [True, False, True], "full_attention_interval": 4},
     ),
     "qwen35moe": (
-        DELTA | {"num_experts": EXPERTS, "num_experts_per_tok": USED, "moe_intermediate_size": 256, "shared_expert_intermediate_size": 512},
+        DELTA
+        | {
+            "num_experts": EXPERTS,
+            "num_experts_per_tok": USED,
+            "num_hidden_layers": 2,
+            "layer_types": DELTA["layer_types"][:2],
+            "moe_intermediate_size": 256,
+            "shared_expert_intermediate_size": 512,
+        },
         DELTA_KEYS | EXPERT_KEYS | {"expert_shared_feed_forward_length": 512},
     ),
     "gpt-oss": (
-        {"num_local_experts": EXPERTS, "num_experts_per_tok": USED, "sliding_window": 24, "rope_parameters": YARN | {"truncate": False}},
+        {
+            "num_local_experts": EXPERTS,
+            "num_experts_per_tok": USED,
+            "sliding_window": 24,
+            "rope_parameters": YARN | {"truncate": False},
+        },
         EXPERT_KEYS | YARN_KEYS,
     ),
     "lfm2": (

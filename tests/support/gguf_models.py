@@ -64,11 +64,13 @@ STORED_NAMES = {
 ALWAYS_F32 = ("conv1d", "shortconv.conv", "ffn_gate_inp", ".bias")
 
 
-def save_gguf(file, family="llama", types=MIXED, *, keys=None, tensors=None, tokenizer=None, shard=0, merged=None, **settings):
+def save_gguf(
+    file, family="llama", types=MIXED, *, keys=None, tensors=None, tokenizer=None, shard=0, merged=None, **settings
+):
     """Returns transformers' model with the weights that the file holds.
 
     `types` go by a part of a tensor's name, and the last that matches counts. `keys` and `tensors` are written over the
-    usual ones, and None leaves one out. `shard` is the most tensors in a file. `merged` names pairs of a block's tensors
+    usual ones, and None leaves one out. `shard` is the most tensors in a file. `merged` names pairs of tensors
     that are stored as one. `settings` are config.json's.
     """
     tokenizer = tokenizer or BYTE_TOKENIZER

@@ -5,8 +5,8 @@ import torch
 
 from modules.engine.placement import Device
 from modules.kernels.batch import Batch, Span
-from modules.kernels.kv_format import PAGE_TOKENS
 from modules.kernels.cpu.numba_ops import NumbaOps
+from modules.kernels.kv_format import PAGE_TOKENS
 from modules.kernels.program import Program, Scratch
 from modules.kernels.torch_ops import TorchOps
 

@@ -6,7 +6,8 @@ import torch
 from modules.kernels.batch import Span
 from tests.support.torch_models import transformers_logits
 
-FIRST, SECOND = torch.randint(2, 320, (2, 50), generator=torch.Generator().manual_seed(2)).tolist()
+# With these, no router of a tiny model all but ties, which would leave the choice of an expert to rounding.
+FIRST, SECOND = torch.randint(2, 320, (2, 50), generator=torch.Generator().manual_seed(5)).tolist()
 
 
 def row_errors(actual, expected):

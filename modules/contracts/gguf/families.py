@@ -240,6 +240,8 @@ def config_of(header: Header) -> Config:
         "rope_parameters": _rope(keys, context),
         "tie_word_embeddings": OUTPUT not in header.tensors,
     }
+    if name not in ("gemma4", "lfm2"):  # in the others, all blocks are alike
+        keys.size("attention.head_count_kv", heads)
     config |= own_config(keys, config)
     usual = {
         "attention.value_length": head_size,

@@ -42,7 +42,7 @@ class Character:
         """What {{char}} stands for."""
         return self.nickname or self.name
 
-    def renamed(self, name: str) -> "Character":
+    def renamed(self, name: str) -> Character:
         """The nickname stood for the old name, and would hide the new one from the model."""
         return replace(self, name=name, nickname=self.nickname if name.strip() == self.name.strip() else "")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from ...config.paths import as_disks_compare, inside, numbered, safe_stem
 from ...config.storage import write_whole
@@ -24,17 +24,14 @@ class Named(Protocol):
     def id(self) -> str: ...
 
 
-Item = TypeVar("Item", bound=Named)
-
-
 @dataclass(frozen=True)
-class _Reading(Generic[Item]):
+class _Reading[Item: Named]:
     stamp: object
     item: Item | None = None
     problem: str | None = None
 
 
-class Folder(Generic[Item]):
+class Folder[Item: Named]:
     def __init__(self, path: Path, suffixes: Sequence[str], read: Callable[[Sequence[Path]], Item]) -> None:
         """`read` is given the files of one stem, in the order of `suffixes`."""
         self.path = path

@@ -193,7 +193,7 @@ class _Text:
         options = sum(option for letter, option in _PATTERN_FLAGS.items() if letter in flags)
         try:
             return bool(regex.search(pattern, self._text, options, timeout=PATTERN_SECONDS))
-        except (regex.error, TimeoutError, RecursionError, MemoryError):
+        except regex.error, TimeoutError, RecursionError, MemoryError:
             return False
 
 

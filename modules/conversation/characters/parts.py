@@ -6,17 +6,14 @@ Items are numbered in the order in which they were added, and a character notes 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Generic, TypeVar
 
 from ...contracts.errors import BadInput
 from .character import Character
 from .lorebook import LoreEntry
 
-Part = TypeVar("Part")
-
 
 @dataclass(frozen=True)
-class Parts(Generic[Part]):
+class Parts[Part]:
     """One of the lists. Each change returns a changed character, for `Characters.edit`."""
 
     noun: str

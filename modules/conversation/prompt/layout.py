@@ -7,13 +7,11 @@ the chat; what extensions recall, triggered lore and the author's note; the newe
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeVar
 
 from ...contracts.messages import Message
 from .participants import PromptSections
 from .window import Count, Encode, History, Limits, find_cut, prompt_tokens
 
-T = TypeVar("T")
 # (the cut, the tokens that are free for it) -> lines
 Recall = Callable[[int, int], list[str]]
 
@@ -63,11 +61,11 @@ class PromptInputs:
         }
         return {name: sum(count([*filter(None, texts)])) for name, texts in parts.items() if any(texts)}
 
-    def with_examples(self, examples: Sequence[str]) -> "PromptInputs":
+    def with_examples(self, examples: Sequence[str]) -> PromptInputs:
         return replace(self, sections=replace(self.sections, examples=examples))
 
     @property
-    def essential(self) -> "PromptInputs":
+    def essential(self) -> PromptInputs:
         return replace(self.with_examples(()), lore=())
 
 
@@ -149,7 +147,7 @@ def lay_out(wanted: PromptInputs, budget: Budget, encode: Encode, count: Count, 
     return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, inputs.recalled)
 
 
-def as_many_as_fit(items: Sequence[T], sizes: Sequence[int], room_tokens: int) -> list[T]:
+def as_many_as_fit[T](items: Sequence[T], sizes: Sequence[int], room_tokens: int) -> list[T]:
     """Earlier ones come first."""
     chosen = []
     for item, size in zip(items, sizes, strict=True):

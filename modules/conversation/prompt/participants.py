@@ -33,7 +33,7 @@ class Participants:
     seed: str = ""  # of the macros' random choices, which hold for the whole chat
 
     @classmethod
-    def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> "Participants":
+    def of(cls, chat: Chat | None, characters: Characters, settings: Settings) -> Participants:
         character = characters.get(chat.character_id) if chat and chat.character_id else None
         last_known = chat and (chat.character_nickname or chat.character_name)
         name = character.called if character else last_known or Speakers.assistant

@@ -108,7 +108,7 @@ class Damaged(sqlite3.DatabaseError):
 
 def check(db: sqlite3.Connection) -> None:
     """Reads every page, and raises an error for which `is_damage` holds."""
-    if db.execute("SELECT CAST(quick_check AS BLOB) FROM pragma_quick_check(1)").fetchone() != (b"ok",):
+    if db.execute("SELECT CAST(quick_check AS BLOB) FROM pragma_quick_check").fetchone() != (b"ok",):
         raise Damaged("database disk image is malformed")
 
 

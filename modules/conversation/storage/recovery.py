@@ -119,7 +119,7 @@ def _readable_rows(source: Connection, table: str, names: str) -> Iterator[list[
     while misses < MAX_MISSES:
         try:
             row = source.execute(query, [wanted]).fetchone()
-        except (sqlite3.Error, UnicodeError, OverflowError):
+        except sqlite3.Error, UnicodeError, OverflowError:
             wanted, misses = wanted + 1, misses + 1
             continue
         if row is None or row[0] < wanted:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,8 +10,6 @@ import torch.nn.functional as F
 from ...contracts.architecture import Attention, DeltaRule, Linear, MixtureOfExperts, Norm, Parameter
 from ...kernels.projection import Projection, Stack
 from ..lora import Delta
-
-T = TypeVar("T")
 
 
 class Weights:
@@ -91,7 +89,7 @@ class Weights:
 
         return self._once((parameter, size, value, device), make)
 
-    def _once(self, key: Hashable, make: Callable[[], T]) -> T:
+    def _once[T](self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._prepared:
             self._prepared[key] = make()
         prepared: T = self._prepared[key]

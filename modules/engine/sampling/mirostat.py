@@ -19,7 +19,7 @@ class Mirostat:
         if self._sampling.mirostat_mode == 1:
             return top_k(candidates, self._count_for_limit(candidates, vocabulary_size))
         probabilities = candidates.probabilities
-        return candidates.only(probabilities >= min(2 ** -max(self._limit_bits, 0), probabilities.max()))
+        return candidates.only(probabilities >= min(2.0 ** -max(self._limit_bits, 0), float(probabilities.max())))
 
     def learn(self, probability: float) -> None:
         """From the probability, after the cut, of the token that was drawn."""

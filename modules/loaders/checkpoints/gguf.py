@@ -62,10 +62,8 @@ def _rows_of(tensor: Tensor, targets: list[Target]) -> Iterator[tuple[Target, Ar
     experts = int(np.prod(first.shape[: -2 if first.linear else -1]))
     parts = np.split(_mapped(tensor).reshape(experts, sum(outputs), -1), np.cumsum(outputs)[:-1], axis=1)
     for target, rows in zip(targets, parts, strict=True):
-        width = rows.shape[-1]
-        if target.permuted_heads:
-            rows = rows.reshape(target.permuted_heads, -1, 2, width).swapaxes(1, 2)
-        yield target, rows.reshape(-1, width)
+        width, heads = rows.shape[-1], target.permuted_heads
+        yield target, (rows.reshape(heads, -1, 2, width).swapaxes(1, 2) if heads else rows).reshape(-1, width)
 
 
 def _mapped(tensor: Tensor) -> Array:

@@ -1,13 +1,15 @@
-"""Checkpoints that are already quantized: GPTQ, AWQ and compressed-tensors."""
+"""Checkpoints that are already quantized: GPTQ, AWQ, compressed-tensors and MXFP4."""
 
 import json
 from pathlib import Path
 from typing import Any
 
+import torch
 from transformers import PreTrainedConfig
 
 from ...contracts.errors import BadModel
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
+from ...kernels.gguf_types import MXFP4_IN_PAIRS, from_gguf
 from .architecture import mismatch
 from .gptq_layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
 from .meta_model import MetaModel
@@ -19,7 +21,7 @@ FUSED = {
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),
     "gate_up_proj": ("gate_proj", "up_proj"),
 }
-READABLE_LAYOUTS = frozenset({"gptq", "gptq_v2", "gemm", "pack-quantized"})
+READABLE_LAYOUTS = frozenset({"gptq", "gptq_v2", "gemm", "pack-quantized", "float-quantized"})
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -62,9 +64,30 @@ def build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
             for layer, bias in zip(layers, tensors["bias"].split(widths), strict=True):
                 meta_model.put_tensor(f"{layer}.bias", bias)
 
+    for stored in reporting([name for name in unread if name.endswith("_proj_blocks")], "Reading the weights", report):
+        scales = stored.removesuffix("blocks") + "scales"
+        try:
+            _put_mxfp4(meta_model, stored.removesuffix("_blocks"), checkpoint[stored], checkpoint[scales])
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise mismatch(spec, stored) from error
+        del unread[stored], unread[scales]
+
     for name, read in meta_model.sources(checkpoint, unread).items():
         meta_model.put_tensor(name, read())
     return meta_model.finish()
+
+
+def _put_mxfp4(meta_model: MetaModel, stored: str, codes: torch.Tensor, exponents: torch.Tensor) -> None:
+    """gpt-oss's experts: [experts, outputs, blocks, 16] and [experts, outputs, blocks]. Gate and up take turns."""
+    owner, _, fused = stored.rpartition(".")
+    parts = FUSED.get(fused, (fused,))
+    for expert, blocks in enumerate(map(torch.dstack, zip(exponents, codes, strict=True))):
+        for turn, part in enumerate(parts):
+            layer, rows = f"{owner}.{expert}.{part}", blocks[turn :: len(parts)].flatten(1).contiguous()
+            inputs, outputs = meta_model.features(layer) or (0, 0)
+            if outputs != len(rows):
+                raise ValueError(layer)
+            meta_model.put_quantized(layer, from_gguf(rows.numpy(), MXFP4_IN_PAIRS, inputs))
 
 
 def _layers_for(stored: str, meta_model: MetaModel) -> list[str]:

@@ -19,7 +19,8 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Built:
     if spec.precision != "as-saved":
         return build_quantized(spec, config, report)
     has_experts = (architecture := architecture_of(config.to_dict())) and architecture.has_experts
-    if (spec.is_split or has_experts) and needs_no_conversion(config.model_type):
+    is_fp8 = hasattr(config, "quantization_config")  # which transformers multiplies only on the newest GPUs
+    if is_fp8 or ((spec.is_split or has_experts) and needs_no_conversion(config.model_type)):
         return gptq.build(spec, config, report)  # straight to its device, a tensor at a time
     first = spec.weights[0]
     index = "model.safetensors.index.json" if first.suffix == ".safetensors" else "pytorch_model.bin.index.json"

@@ -123,7 +123,7 @@ def _runnable(built: Described | Built, capacity: int, cache_bits: int) -> Model
         return TransformersModel(*built, capacity, cache_bits)
     architecture, weights, ropes, placement = built
     devices = [placement.device_of(f"layers.{index}").where for index in range(len(architecture.layers))]
-    chunk = chunk_tokens(architecture.has_experts, all(device.is_gpu for device in placement.devices))
+    chunk = chunk_tokens(architecture.has_experts, placement.plan.has_long_chunks)
     storage = PagedStorage(architecture, devices, capacity, cache_bits)
     return Decoder(architecture, weights, ropes, placement, storage, chunk)
 
@@ -143,7 +143,7 @@ def _load_draft(spec: ModelSpec, target: ModelRunner, target_tokenizer: Tokenize
 def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
     if spec.precision in ("4-bit", "8-bit"):
         yield from ("quantize", *{"4-bit": ("matmul-4", "matmul-6"), "8-bit": ("matmul-8",)}[spec.precision])
-    if spec.plan and all(map(is_gpu, spec.plan.blocks)) and not spec.plan.cpu_experts:
+    if spec.plan and spec.plan.is_on_gpus_alone:
         return
     if architecture := _architecture_for(spec, config):
         yield from ("pointwise", *["experts"] * architecture.has_experts)

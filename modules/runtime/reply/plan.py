@@ -14,7 +14,7 @@ class TokenBudget:
     reasoning: int = 0
 
     @classmethod
-    def within(cls, total: int, answer: int, reasoning: int, markup: int) -> "TokenBudget":
+    def within(cls, total: int, answer: int, reasoning: int, markup: int) -> TokenBudget:
         """However small the total, reasoning leaves some of it to the answer, and to the `markup` between them."""
         room = total - markup - min(answer, max(1, total // 4))
         return cls(total, min(answer, total), max(0, min(reasoning, room)))

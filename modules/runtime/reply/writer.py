@@ -5,7 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from ...contracts.generation import Cancel, Done, FinishReason, ScoredPrompt, Started, Token
 from ...contracts.messages import Part
@@ -16,8 +16,7 @@ from .events import Delta, Finished, ReplyEvent
 from .plan import ReplyPlan
 from .written import Written
 
-T = TypeVar("T")
-Stage = Generator[ReplyEvent, None, T]
+type Stage[T] = Generator[ReplyEvent, None, T]
 
 
 class Over(Exception):

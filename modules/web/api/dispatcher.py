@@ -5,7 +5,6 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ...config.paths import is_plain_name
 from ...contracts.errors import BadInput
@@ -14,8 +13,6 @@ from ...conversation.generation.generation import Generation, GenerationEvent, R
 from ...runtime.models import LoadedModel
 from ...runtime.reply import Finished
 from ..services import Services
-
-T = TypeVar("T")
 
 MAX_WAITING = 64
 
@@ -39,7 +36,7 @@ class Dispatcher:
         finally:
             del self._requests[cancel]
 
-    async def without_queueing(self, tokenize: Callable[[LoadedModel], T]) -> T:
+    async def without_queueing[T](self, tokenize: Callable[[LoadedModel], T]) -> T:
         """It may wait for a model to load, so it takes none of the threads that the page needs."""
         return await asyncio.wrap_future(self._tokenizing.submit(lambda: tokenize(self._services.models.require())))
 

@@ -46,7 +46,7 @@ async def respond(
     return StreamingResponse(events(), media_type="text/event-stream")
 
 
-async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any, None]:
+async def _relay(produce: Produce, connection: Request) -> AsyncGenerator[Any]:
     """Each stream has a thread of its own, so those that wait in the queue starve nothing."""
     # A request that is only stopped still gets the end of its answer.
     loop, cancel, hung_up = asyncio.get_running_loop(), threading.Event(), threading.Event()

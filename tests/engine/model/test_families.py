@@ -50,7 +50,7 @@ IDS = torch.randint(2, 320, (150,), generator=torch.Generator().manual_seed(1)).
 
 @torch.inference_mode()
 def clearly_routed(folder, ids):
-    """Leaves out the rows where Gemma 4's last router all but ties, since the cache's rounding then picks the expert."""
+    """Leaves out the rows where Gemma 4's last router all but ties, so that rounding picks the expert."""
     model, logits = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), []
     model.model.layers[-1].router.proj.register_forward_hook(lambda _layer, _inputs, out: logits.append(out))
     model(torch.tensor([ids]))

@@ -8,10 +8,10 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from modules.contracts.errors import BadModel
 from modules.contracts.models import Adapter
-from tests.support.kernels import use_exact_kernels
 from modules.kernels import reference
 from modules.kernels.quantized import QuantizedWeight
 from tests.support.files import GPTQ_SAMPLES
+from tests.support.kernels import use_exact_kernels
 from tests.support.torch_models import events_of, load, logits_of, relative_error, save_tiny, text_of
 
 IDS = list(range(5, 45))

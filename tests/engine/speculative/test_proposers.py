@@ -59,7 +59,7 @@ def test_every_seed_gives_the_text_that_it_gives_without_speculation(tiny, sampl
 
 def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are_proposed(tiny):
     _, backend = load(tiny, draft=spec_of(tiny))
-    sampling, runs, steps = Sampling(temperature=0.5, top_k=3), 400, steps_of(backend)
+    sampling, runs, steps = Sampling(temperature=0.5, top_k=3), 800, steps_of(backend)
     backend._draft.runner.costs.of = lambda tokens: 0.01
     seen = Counter()
     for seed in range(runs):

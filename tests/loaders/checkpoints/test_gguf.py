@@ -11,13 +11,13 @@ from modules.catalog.describe import describe
 from modules.catalog.gguf_engine import FLOAT_TYPES, QUANTIZED_TYPES, why_unsupported
 from modules.contracts.gguf.families import FAMILIES
 from modules.contracts.models import NATIVE_GGUF, Adapter, Rope
-from tests.support.kernels import use_exact_kernels
 from modules.engine.model_runner import SNAPSHOT_MARGIN_TOKENS
 from modules.loaders.servers.gguf import GgufModel
 from tests.engine.model.test_families import LLAMA_3_ROPE, OWN_ROPE
 from tests.loaders.checkpoints.test_gptq import TOLERANCES
 from tests.support.gguf_families import CONFIGURATIONS, arguments_for
 from tests.support.gguf_models import save_gguf
+from tests.support.kernels import use_exact_kernels
 from tests.support.torch_models import events_of, load, logits_of, relative_error, spec_of, text_of
 
 IDS = torch.randint(257, (150,), generator=torch.Generator().manual_seed(1)).tolist()
@@ -108,7 +108,9 @@ def test_each_family_in_16_bits_and_on_llama_cpp(name, file):
     assert_matches(loaded(file), model, EXACT)
     if name == "gpt-oss":  # llama.cpp rounds the ends of YaRN's ramp, which this family does not
         rope = model.config.rope_parameters | {"truncate": True}
-        model = save_gguf(file.with_name("other.gguf"), types=F16, **arguments_for(name, True) | {"rope_parameters": rope})
+        model = save_gguf(
+            file.with_name("other.gguf"), types=F16, **arguments_for(name, True) | {"rope_parameters": rope}
+        )
     if name != "qwen35/merged":  # the llama.cpp that we ship does not know these names
         assert_llama_cpp_agrees(file, model)
 
@@ -149,7 +151,10 @@ def test_a_tied_embedding_is_held_once_and_no_weight_grows(file):
 
 @pytest.mark.parametrize(
     ("name", "targets"),
-    [("llama", ["q_proj", "k_proj", "down_proj"]), ("qwen35", ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"])],
+    [
+        ("llama", ["q_proj", "k_proj", "down_proj"]),
+        ("qwen35", ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]),
+    ],
 )
 def test_a_lora_applies_and_goes(name, targets, file, tmp_path, tolerance):
     model, backend = save_gguf(file, **arguments_for(name)), loaded(file)

@@ -11,9 +11,9 @@ from modules.catalog.describe import describe
 from modules.contracts.errors import BadModel
 from modules.engine.fallback import matmul
 from modules.kernels import reference
-from tests.support.kernels import use_exact_kernels
 from modules.kernels.quantized import QuantizedWeight
 from tests.support.files import GPTQ_SAMPLES
+from tests.support.kernels import use_exact_kernels
 from tests.support.torch_models import copy_sample, events_of, load, logits_of, reference_of, relative_error
 
 SAMPLES = sorted(folder.name for folder in GPTQ_SAMPLES.iterdir())

@@ -59,7 +59,9 @@ def test_bitsandbytes_matches_transformers_at_load_and_as_saved(bits, tmp_path):
     for file in folder.glob("tokenizer*"):
         shutil.copy(file, tmp_path / "saved")
     # The CPU computes in 32 bits here, and 8-bit activations magnify any other rounding.
-    oracle = AutoModelForCausalLM.from_pretrained(folder, quantization_config=wanted, device_map="cpu", dtype=torch.float32)
+    oracle = AutoModelForCausalLM.from_pretrained(
+        folder, quantization_config=wanted, device_map="cpu", dtype=torch.float32
+    )
     with torch.no_grad():
         expected = oracle(torch.tensor([IDS])).logits[0].float()
 

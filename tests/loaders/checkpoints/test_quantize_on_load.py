@@ -2,9 +2,9 @@ import os
 
 import pytest
 import torch
+
 from modules.engine.decoder.decoder import Decoder
 from modules.kernels.quantized import QuantizedWeight
-
 from modules.loaders.checkpoints import quantize_on_load
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 

@@ -62,7 +62,7 @@ class Fields:
     def numbers(self, name: str) -> tuple[int, ...]:
         return tuple(Fields({name: word}, self.what).number(name) or 0 for word in self.words(name))
 
-    def part(self, name: str) -> "Fields":
+    def part(self, name: str) -> Fields:
         return Fields(self.take(name), f"{self.what}: `{name}`")
 
     def unread(self) -> list[str]:

@@ -32,7 +32,7 @@ class Widget:
 def _number(typed: Any) -> float:
     try:
         return int(number) if (number := float(typed)).is_integer() else number
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise BadInput("Type a number.") from None
 
 

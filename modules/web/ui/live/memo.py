@@ -2,22 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
 
 from ....contracts.errors import LongtalkError
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
-class Memo(Generic[T]):
+class Memo[T]:
     """A value, or the reason why there can be none."""
 
     value: T | None = None
     problem: str | None = None
     inputs: tuple[object, ...] | None = field(default=None, compare=False)
 
-    def updated(self, inputs: tuple[object, ...], compute: Callable[[], T | None]) -> "Memo[T]":
+    def updated(self, inputs: tuple[object, ...], compute: Callable[[], T | None]) -> Memo[T]:
         if inputs == self.inputs:
             return self
         try:

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from pydantic import ValidationError, validate_call
 
@@ -14,10 +14,8 @@ from .templates import Slots
 
 OUT_OF_DATE = "This page is out of date; reload it."
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def command(method: Method) -> Method:
+def command[Method: Callable[..., Any]](method: Method) -> Method:
     """The page may call it, with arguments of the annotated types. An iterator is sent piece by piece."""
     checked = validate_call(method)
     vars(checked)["parameters"] = frozenset(inspect.signature(method).parameters)

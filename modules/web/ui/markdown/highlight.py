@@ -35,7 +35,7 @@ def highlighted(blocks: list[Code]) -> dict[Code, str]:
 def _within_limits(blocks: tuple[Code, ...]) -> dict[Code, str]:
     try:
         return _PROCESS.call(blocks, BASE_SECONDS + SECONDS_PER_CHARACTER * sum(len(block.text) for block in blocks))
-    except (LimitExceeded, OSError):
+    except LimitExceeded, OSError:
         return {}
 
 

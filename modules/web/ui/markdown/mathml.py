@@ -57,7 +57,7 @@ def typeset(formulas: tuple[Formula, ...]) -> dict[Formula, str]:
         return {}
     try:
         return _PROCESS.call(wanted, BASE_SECONDS + SECONDS_PER_CHARACTER * sum(len(each.latex) for each in wanted))
-    except (LimitExceeded, OSError):
+    except LimitExceeded, OSError:
         return {}
 
 
