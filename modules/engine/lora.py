@@ -11,7 +11,6 @@ import torch
 
 from ..contracts.errors import BadModel
 from ..contracts.models import ADAPTER_FILES, Adapter
-from .internals import load_state_dict
 from .placement import Placement
 
 BLOCK_NUMBER = re.compile(r"\.\d+(?=\.)")
@@ -63,6 +62,8 @@ def kind_of(name: str) -> str:
 
 def _read_files(adapter: Adapter) -> tuple[dict[str, Any], dict[str, tuple[torch.Tensor, torch.Tensor]]]:
     """The adapter's configuration, and the two factors for each layer."""
+    from .internals import load_state_dict  # it takes two seconds, which a GGUF file without LoRAs is spared
+
     try:
         config = dict(json.loads((adapter.folder / "adapter_config.json").read_bytes()))
         weights = next(file for name in ADAPTER_FILES if (file := adapter.folder / name).is_file())

@@ -44,9 +44,12 @@ def test_an_outlier_coarsens_no_more_than_its_own_block(kind):
 
 
 @pytest.mark.parametrize("kind", GGUF_TYPES)
-def test_the_largest_codes_and_activations_do_not_overflow(kind):
+@pytest.mark.parametrize("is_lowest", [False, True])
+def test_the_largest_codes_and_activations_do_not_overflow(kind, is_lowest):
     source = GGUF_TYPES[kind]
     largest = np.argmax(source.encoding.table) if source.encoding.table else 127 if kind == "Q8_0" else 255
+    if is_lowest:
+        largest = np.argmin(source.encoding.table) if source.encoding.table else 128 if kind == "Q8_0" else 0
     bits = np.unpackbits(random_rows(kind, 768, 70).reshape(-1, source.block_bytes), axis=1, bitorder="little")
     bits[:, source.codes] = largest >> np.arange(source.codes.shape[1]) & 1
     data, x = np.packbits(bits, bitorder="little").reshape(70, -1), torch.tensor([[1.0], [-1.0]]).expand(2, 768)

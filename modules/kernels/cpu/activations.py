@@ -7,8 +7,8 @@ import numpy as np
 from llvmlite import ir
 
 from ..quantized import BLOCK, QUADS, QuantizedWeight
-from .instructions import F32, I8, I32, call, constant, splat
-from .jit import Array, contiguous, intrinsic, kernel
+from .instructions import F32, I8, I32, best_for, call, constant, splat
+from .jit import Array, contiguous, intrinsic, kernel, processor_features
 
 # Enough independent sums to hide a dot product's latency, and few enough to stay in registers.
 TILE_ROWS = 6
@@ -19,8 +19,9 @@ ROUNDED_BLOCK = np.dtype(
 )
 STEP_WORD, TOTALS_WORD, OFFSETS_WORD, ROUNDED_WORDS = QUADS, QUADS + 1, QUADS + 3, QUADS + 5
 
-# The blocks in a total, the inputs in a subgroup, and the fixed zero.
-Summing = tuple[int, int, int]
+# The blocks in a total, the inputs in a subgroup, and the fixed zero. Then whether an offset is two of 16 bits, for the
+# first two inputs of each quad and for the last two, as AVX2 sums them.
+Summing = tuple[int, int, int, bool]
 # For each row of a matmul its row of x and its expert; and where each expert's rows start. Dense is one expert.
 Groups = tuple[Array, Array, Array]
 FLOAT_BLOCK = np.dtype([("values", np.float32, (BLOCK,))])
@@ -28,26 +29,30 @@ FLOAT_BLOCK = np.dtype([("values", np.float32, (BLOCK,))])
 
 def summing_for(weight: QuantizedWeight) -> Summing:
     encoding = weight.encoding
-    return 1 if encoding.subscale_bits else weight.blocks_per_group, encoding.subgroup, encoding.zero or 0
+    in_pairs = best_for(processor_features()).starts_sums_at_offset(encoding, weight.bits)
+    return 1 if encoding.subscale_bits else weight.blocks_per_group, encoding.subgroup, encoding.zero or 0, in_pairs
 
 
 @kernel()
 def round_rows(
     job: int, x: Array, groups: Groups, orders: Array, blocks: int, summing: Summing, activations: Array
 ) -> None:
-    blocks_per_total, subgroup, zero = summing
+    blocks_per_total, subgroup, zero, in_pairs = summing
     for row in _rows_of(job, groups):
         values, start, stride = _locate(row, x, groups, orders, blocks)
         for leader in range(0, blocks, blocks_per_total):
             total = np.float32(0)
             for block in range(leader, min(leader + blocks_per_total, blocks)):
                 target = activations[start + block * stride]
-                step, low, high = _round_block(values[block * BLOCK :], target)
+                step, low, high, low_first, high_first = _round_block(values[block * BLOCK :], target)
                 if subgroup == BLOCK:
-                    low += high
+                    low, low_first = low + high, low_first + high_first
                 total += step * np.float32(low)
                 target.step, target.totals[1] = step, step * np.float32(high)
                 target.offsets[0], target.offsets[1] = -zero * low, -zero * high
+                if in_pairs:
+                    target.offsets[0] = -zero * low_first & 0xFFFF | -zero * (low - low_first) << 16
+                    target.offsets[1] = -zero * high_first & 0xFFFF | -zero * (high - high_first) << 16
             activations[start + leader * stride].totals[0] = total
 
 
@@ -88,8 +93,8 @@ def _locate(row: int, x: Array, groups: Groups, orders: Array, blocks: int) -> t
 
 @intrinsic
 def _round_block(_: Any, values: Any, target: Any) -> Any:
-    """Writes the codes, and returns the step and the sum of each half of the codes."""
-    floats, integers, half = ir.VectorType(F32, BLOCK), ir.VectorType(I32, BLOCK), ir.VectorType(I32, BLOCK // 2)
+    """Writes the codes, and returns the step, the sum of each half of them, and that of each half's first pairs."""
+    floats, integers = ir.VectorType(F32, BLOCK), ir.VectorType(I32, BLOCK)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
         first = context.make_array(values)(context, builder, arguments[0]).data
@@ -104,9 +109,10 @@ def _round_block(_: Any, values: Any, target: Any) -> Any:
         builder.store(narrow, builder.bitcast(arguments[1], narrow.type.as_pointer()), align=1)
 
         results = [builder.fmul(largest, F32(1 / 127))]
-        for lanes in (range(half.count), range(half.count, BLOCK)):
-            part = builder.shuffle_vector(codes, codes, ir.Constant(half, list(lanes)))
-            results.append(call(builder, f"llvm.vector.reduce.add.v{half.count}i32", I32, part))
+        halves = [list(range(start, start + BLOCK // 2)) for start in (0, BLOCK // 2)]
+        for lanes in (*halves, *([lane for lane in half if lane % 4 < 2] for half in halves)):
+            part = builder.shuffle_vector(codes, codes, ir.Constant(ir.VectorType(I32, len(lanes)), lanes))
+            results.append(call(builder, f"llvm.vector.reduce.add.v{len(lanes)}i32", I32, part))
         return context.make_tuple(builder, signature.return_type, results)
 
-    return numba.types.Tuple((numba.float32, numba.int32, numba.int32))(values, target), emit
+    return numba.types.Tuple((numba.float32, *[numba.int32] * 4))(values, target), emit

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from llvmlite import ir
 
+from ..quantized import Encoding
 from .jit import cgutils
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -53,6 +54,12 @@ class InstructionSet:
     sum_type: ir.IntType = I32
     finish: Callable[[ir.IRBuilder, ir.Value], ir.Value] = lambda builder, sums: sums
 
+    def starts_sums_at_offset(self, encoding: Encoding, bits: int) -> bool:
+        """Whether a 16-bit sum that starts at a fixed zero's share ends in range. On the way it may wrap around."""
+        largest, zero = max(encoding.table, default=(1 << bits) - 1), encoding.zero or 0
+        fits = largest <= self.largest_code and self.dots_per_sum(max(zero, largest - zero)) >= encoding.subgroup // 4
+        return self.sum_type == I16 and zero > 0 and fits
+
     def dots_per_sum(self, largest_code: int) -> int:
         """How often `dot` may add to a sum before it could overflow."""
         products: int = 4 * self.sum_type.width // 32
@@ -68,7 +75,9 @@ def _vnni(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -
 
 
 def _avx2(builder: ir.IRBuilder, sums: ir.Value, codes: ir.Value, x: ir.Value) -> ir.Value:
-    return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.ub.sw", sums.type, codes, x))
+    total = builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.ub.sw", sums.type, codes, x))
+    # An empty instruction, which keeps LLVM from putting the additions off until the products overflow the registers.
+    return builder.asm(ir.FunctionType(total.type, [total.type]), "", "=x,0", [total], side_effect=True)
 
 
 def _avx2_finish(builder: ir.IRBuilder, sums: ir.Value) -> ir.Value:
@@ -103,7 +112,7 @@ INSTRUCTION_SETS = (
     InstructionSet(
         "avx2",
         lanes=8,
-        accumulators=8,
+        accumulators=12,
         dot=_avx2,
         lookup=_shuffle("llvm.x86.avx2.pshuf.b"),
         largest_code=127,

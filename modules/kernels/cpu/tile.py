@@ -134,9 +134,13 @@ class TileWriter:
         dots = dict.fromkeys(product(range(self.rows), columns), constant(self.words, 0))
         if self.encoding.zero:
             dots = {(row, column): self._load_x(I32, block, row, OFFSETS_WORD + part) for row, column in dots}
+        starts = dict.fromkeys(dots, nothing)
+        if isa.starts_sums_at_offset(self.encoding, self.bits):
+            starts = {cell: builder.bitcast(offset, nothing.type) for cell, offset in dots.items()}
+            dots, run = dict.fromkeys(dots, constant(self.words, 0)), len(quads)
         for digit, first in product(digits, range(0, len(quads), run)):
             in_place = isa.sum_type == I32 and not digit
-            sums = dots if in_place else dict.fromkeys(dots, nothing)
+            sums = dots if in_place else dict(starts)
             for quad in quads[first : first + run]:
                 codes = {column: self._load_codes(block, quad, column, digit) for column in columns}
                 for row in range(self.rows):

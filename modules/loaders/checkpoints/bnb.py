@@ -13,8 +13,9 @@ from ...engine.internals import configure_bnb_4bit
 from ...engine.lora import BLOCK_NUMBER
 from .architecture import mismatch
 from .from_pretrained import from_pretrained
+from .loading import reporting
 from .meta_model import MetaModel
-from .pretrained import Built, load_with, reporting
+from .pretrained import Built, load_with
 from .weight_files import Checkpoint
 
 

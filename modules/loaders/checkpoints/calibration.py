@@ -20,8 +20,8 @@ from ...kernels.cpu.linear import CpuMatmul
 from ...kernels.cpu.quantize import GROUP, quantize_weight
 from ...kernels.quantized import QuantizedWeight
 from .architecture import mismatch
+from .loading import CALIBRATION_TEXT
 from .meta_model import MetaModel
-from .pretrained import CALIBRATION_TEXT
 from .tokenizer import auto_tokenizer
 from .weight_files import Checkpoint
 

@@ -1,12 +1,10 @@
 """What can be found wrong with a torch model without reading a weight, while the earlier model still runs."""
 
 import torch
-from accelerate import init_empty_weights
 from safetensors import safe_open
 from transformers import PreTrainedConfig
 
 from ...contracts.models import ModelSpec
-from ...engine.fallback.weight_names import WeightNames, needs_no_conversion
 from ...engine.lora import BLOCK_NUMBER, kind_of
 from .architecture import auto_class, mismatch, read_config
 from .tokenizer import read_tokenizer
@@ -15,8 +13,7 @@ from .tokenizer import read_tokenizer
 def check(spec: ModelSpec) -> None:
     config = read_config(spec)
     read_tokenizer(spec, config)
-    # Pickles have no header, and tensors that transformers converts may change their shapes on the way.
-    if spec.weights[0].suffix == ".safetensors" and needs_no_conversion(config.model_type):
+    if spec.weights[0].suffix == ".safetensors":  # pickles have no header
         _check_sizes(spec, config)
     if spec.draft:
         check(spec.draft)
@@ -24,6 +21,13 @@ def check(spec: ModelSpec) -> None:
 
 def _check_sizes(spec: ModelSpec, config: PreTrainedConfig) -> None:
     """Its width, vocabulary and depth, as the norms and the embedding show them: no quantization changes those."""
+    # Imported here, because a GGUF file does without the two seconds that transformers' models take.
+    from accelerate import init_empty_weights
+
+    from ...engine.fallback.weight_names import WeightNames, needs_no_conversion
+
+    if not needs_no_conversion(config.model_type):  # its tensors may change their shapes on the way
+        return
     with init_empty_weights(include_buffers=False):
         model = auto_class(config).from_config(config, dtype=torch.float32, trust_remote_code=spec.trust_remote_code)
     names = WeightNames(model)

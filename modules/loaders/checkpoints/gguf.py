@@ -10,13 +10,14 @@ from ...contracts.gguf.families import architecture_in
 from ...contracts.gguf.header import Tensor
 from ...contracts.gguf.tensors import ROPE_FACTORS, Target, targets_of
 from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
+from ...engine.decoder.decoder import Decoder
 from ...engine.decoder.weights import Weights
 from ...engine.placement import Placement
 from ...engine.rope import Ropes
 from ...kernels.cpu.jit import Array
 from ...kernels.gguf_types import from_gguf
 from ...kernels.projection import Stack
-from .pretrained import Described, load_model, reporting
+from .loading import decoder_for, load_model, reporting
 from .weight_files import GGUF_DTYPES, gguf_header
 
 
@@ -24,7 +25,7 @@ def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
     return load_model(_build, spec, report)
 
 
-def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Described:
+def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report, capacity: int) -> Decoder:
     header, placement = gguf_header(spec.weights), Placement(config, spec.plan, spec.cache_folder)
     architecture, targets = architecture_in(header), targets_of(header)
     stacks: dict[str, Stack] = {}
@@ -44,7 +45,8 @@ def _build(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Describ
     stacks.setdefault(architecture.output.name, stacks[architecture.embedding.name])
     factors = header.tensors.get(ROPE_FACTORS)
     divisors = _as_floats(_mapped(factors), factors).float() if factors else None
-    return Described(architecture, Weights(stacks, tensors), Ropes(config, divisors), placement)
+    weights, cache_bits = Weights(stacks, tensors), spec.memory_options.cache_bits
+    return decoder_for(architecture, weights, Ropes(config, divisors), placement, capacity, cache_bits)
 
 
 def _stack(rows: Array, tensor: Tensor, target: Target, placement: Placement) -> Stack:

@@ -12,8 +12,9 @@ from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ...kernels.gguf_types import MXFP4_IN_PAIRS, from_gguf
 from .architecture import mismatch
 from .gptq_layouts import MAIN_TENSORS, OTHER_TENSORS, WrongShape, read_layer
+from .loading import reporting
 from .meta_model import MetaModel
-from .pretrained import Built, load_with, reporting
+from .pretrained import Built, load_with
 from .weight_files import Checkpoint
 
 # Projections that some files store as one layer although the model has them apart.

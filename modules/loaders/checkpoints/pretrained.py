@@ -1,165 +1,34 @@
-"""What the loaders of checkpoints share: everything but the way in which the torch model is built."""
+"""Loads a checkpoint by way of a transformers model. Our own decoder takes its weights, if it knows the family."""
 
-import gc
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
 
-import torch
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from ...contracts.architecture import Architecture, Attention, DeltaRule
 from ...contracts.errors import BadModel
-from ...contracts.families import architecture_of
-from ...contracts.models import (
-    NATIVE_GGUF,
-    Backend,
-    ModelInfo,
-    ModelSpec,
-    Progress,
-    Report,
-    Tokenizer,
-    context_tokens_of,
-)
-from ...contracts.plan import CPU, DISK, chunk_tokens, is_gpu
-from ...engine.backend import TorchBackend
-from ...engine.cache.paged_storage import PagedStorage
-from ...engine.decoder.decoder import Decoder
-from ...engine.decoder.weights import Weights
+from ...contracts.models import Backend, ModelSpec, Report, Tokenizer
 from ...engine.fallback.model import TransformersModel
 from ...engine.fallback.placement import ModulePlacement
 from ...engine.model import Model
-from ...engine.model_runner import ModelRunner
-from ...engine.placement import Placement
 from ...engine.rope import Ropes
-from ...engine.speculative.draft_model import DraftModel
-from ...kernels.cpu.jit import match_torch_threads
-from ...kernels.cpu.precompile import precompile
-from ..registry import find_loader
-from .allocator import returning_freed_memory, stop_reusing_large_buffers
-from .architecture import read_config
 from .decoder_weights import weights_of
-from .tokenizer import read_tokenizer
-from .weight_files import GGUF_DTYPES, gguf_header
-
-# Prose, code and several languages.
-CALIBRATION_TEXT = Path(__file__).with_name("calibration.txt")
+from .loading import architecture_for, decoder_for, load_model
 
 Built = tuple[PreTrainedModel, ModulePlacement]
 Build = Callable[[ModelSpec, PreTrainedConfig, Report], Built]
 
 
-class Described(NamedTuple):
-    """A model for our own decoder."""
-
-    architecture: Architecture
-    weights: Weights
-    ropes: Ropes
-    placement: Placement
-
-
 def load_with(build: Build, spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
-    """`build` fills a transformers model. Our own decoder takes its weights, if it knows the family."""
-
-    def build_and_describe(spec: ModelSpec, config: PreTrainedConfig, report: Report) -> Described | Built:
-        architecture = _architecture_for(spec, config)
-        model, placement = build(spec, config, report)
-        model.eval().requires_grad_(False)
-        if architecture and (weights := weights_of(model, placement, architecture)):
-            return Described(architecture, weights, Ropes(config), placement.without_modules())
-        if spec.plan and spec.plan.cpu_experts:
-            raise BadModel(
-                f"The experts of {spec.name} cannot be kept apart from their layers; start with --gpu-layers."
-            )
-        placement.finish()
-        return model, placement
-
-    return load_model(build_and_describe, spec, report)
+    return load_model(partial(_model_from, build), spec, report)
 
 
-def load_model(
-    build: Callable[[ModelSpec, PreTrainedConfig, Report], Described | Built], spec: ModelSpec, report: Report
-) -> tuple[Tokenizer, Backend]:
-    config = read_config(spec)
-    tokenizer = read_tokenizer(spec, config)
-    compiling = Progress("Compiling for this processor (only the first time)")
-    precompile(_kernels_for(spec, config), announce=lambda: report(compiling))
-    report(Progress("Reading the weights"))
-    match_torch_threads()
-    text = config.get_text_config(decoder=True)
-    context_tokens = context_tokens_of(lambda key: getattr(text, key, None))
-    context_tokens = min(context_tokens, spec.plan.context_tokens) if spec.plan else context_tokens
-    reserved_tokens = min(spec.memory_options.reserve_tokens, context_tokens)
-    with returning_freed_memory():
-        model = _runnable(build(spec, config, report), reserved_tokens, spec.memory_options.cache_bits)
-        gc.collect()  # what is left of a transformers model whose weights were taken
-    if spec.loader == "bnb":
-        stop_reusing_large_buffers()
-
-    report(Progress("Warming up"))
-    runner = ModelRunner(model, reserved_tokens, context_tokens)
-    runner.warm_up()
-    devices = spec.plan.layers if spec.plan else {CPU: 0}
-    device = " and ".join(name.upper() if name != DISK else name for name in devices)
-    info = ModelInfo(context_tokens, device, tokenizer.has_template, template=tokenizer.template.sources)
-    draft = _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
-    uses_gpu = any(map(is_gpu, devices))
-    return tokenizer, TorchBackend(runner, tokenizer, info, uses_gpu=uses_gpu, speculate=spec.speculate, draft=draft)
-
-
-def reporting(names: Sequence[str], step: str, report: Report) -> Iterator[str]:
-    for done, name in enumerate(names):
-        report(Progress(step, done / len(names)))
-        yield name
-
-
-def _architecture_for(spec: ModelSpec, config: PreTrainedConfig) -> Architecture | None:
-    return None if spec.loader == "bnb" else architecture_of(config.to_dict())
-
-
-def _runnable(built: Described | Built, capacity: int, cache_bits: int) -> Model:
-    if not isinstance(built, Described):
-        return TransformersModel(*built, capacity, cache_bits)
-    architecture, weights, ropes, placement = built
-    devices = [placement.device_of(f"layers.{index}").where for index in range(len(architecture.layers))]
-    chunk = chunk_tokens(architecture.has_experts, placement.plan.has_long_chunks)
-    storage = PagedStorage(architecture, devices, capacity, cache_bits)
-    return Decoder(architecture, weights, ropes, placement, storage, chunk)
-
-
-def _load_draft(spec: ModelSpec, target: ModelRunner, target_tokenizer: Tokenizer, report: Report) -> DraftModel:
-    text = CALIBRATION_TEXT.read_text(encoding="utf-8")
-    if read_tokenizer(spec, read_config(spec)).encode(text) != target_tokenizer.encode(text):
-        raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
-    _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
-    if not (isinstance(backend, TorchBackend) and backend.runner.can_rewind and target.can_rewind):
-        raise BadModel(
-            f"{spec.name} or this model is recurrent, and cannot take a rejected token back; clear the draft model."
-        )
-    return DraftModel(backend.runner, target)
-
-
-def _kernels_for(spec: ModelSpec, config: PreTrainedConfig) -> Iterator[str]:
-    if spec.precision in ("4-bit", "8-bit"):
-        yield from ("quantize", *{"4-bit": ("matmul-4", "matmul-6"), "8-bit": ("matmul-8",)}[spec.precision])
-    if spec.plan and spec.plan.is_on_gpus_alone:
-        return
-    if architecture := _architecture_for(spec, config):
-        yield from ("pointwise", *["experts"] * architecture.has_experts)
-        for layer in architecture.layers:
-            yield from ["convolve"] * bool(layer.states)
-            if isinstance(mixer := layer.mixer.part, Attention):
-                yield f"attention-{spec.memory_options.cache_bits}-{mixer.head_size}"
-            elif isinstance(mixer, DeltaRule):
-                yield f"delta-{mixer.value_size}"
-    if spec.loader == NATIVE_GGUF:
-        for kind in {tensor.type for tensor in gguf_header(spec.weights).tensors.values() if tensor.shape[1:]}:
-            if kind.is_quantized:
-                yield f"matmul-{kind.name}"
-            elif kind.name in GGUF_DTYPES:
-                yield f"matmul-{str(GGUF_DTYPES[kind.name]).removeprefix('torch.')}"
-    elif spec.loader == "gptq":
-        yield from ("matmul-float16", f"matmul-{spec.metadata.get('bits') or 4}")
-    elif config.dtype in (torch.float16, torch.bfloat16):
-        yield f"matmul-{str(config.dtype).removeprefix('torch.')}"
+def _model_from(build: Build, spec: ModelSpec, config: PreTrainedConfig, report: Report, capacity: int) -> Model:
+    architecture, cache_bits = architecture_for(spec, config), spec.memory_options.cache_bits
+    module, placement = build(spec, config, report)
+    module.eval().requires_grad_(False)
+    if architecture and (weights := weights_of(module, placement, architecture)):
+        return decoder_for(architecture, weights, Ropes(config), placement.without_modules(), capacity, cache_bits)
+    if placement.plan.cpu_experts:
+        raise BadModel(f"The experts of {spec.name} cannot be kept apart from their layers; start with --gpu-layers.")
+    placement.finish()
+    return TransformersModel(module, placement, capacity, cache_bits)
