@@ -8,7 +8,7 @@ import torch
 from modules.contracts.plan import Plan
 from modules.engine import placement
 from modules.engine.decoder.decoder import Decoder
-from tests.support.families import OWN_FAMILIES
+from tests.support.configurations import OWN_FAMILIES
 from tests.support.torch_models import load, save_tiny
 
 triton = pytest.importorskip("triton", reason="Triton exists only for Linux")

@@ -5,7 +5,7 @@ from modules.contracts.plan import Plan
 from modules.engine import placement
 from modules.engine.decoder import decoder
 from modules.kernels.torch_ops import TorchOps
-from tests.support.families import OWN_FAMILIES, SLIDING
+from tests.support.configurations import OWN_FAMILIES, SLIDING
 from tests.support.steps import mixed_steps
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from modules.contracts.plan import Plan
-from tests.support.families import OWN_FAMILIES
+from tests.support.configurations import OWN_FAMILIES
 from tests.support.files import GPTQ_SAMPLES
 from tests.support.steps import row_errors
 from tests.support.torch_models import load, logits_of, reference_of, relative_error, save_tiny, transformers_logits

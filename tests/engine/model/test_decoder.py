@@ -7,7 +7,7 @@ from modules.contracts import plan
 from modules.kernels.cpu.numba_ops import NumbaOps
 from modules.kernels.torch_ops import TorchOps
 from tests.engine.model.test_families import TOLERANCE
-from tests.support.families import OWN_FAMILIES
+from tests.support.configurations import OWN_FAMILIES
 from tests.support.kernels import use_exact_kernels
 from tests.support.steps import mixed_steps, row_errors
 from tests.support.torch_models import load, save_tiny, transformers_logits

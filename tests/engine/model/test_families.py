@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 from modules.contracts.generation import Request
 from modules.contracts.models import Rope
 from modules.engine.decoder.decoder import Decoder
-from tests.support.families import GROUPED, OWN_FAMILIES, SLIDING
+from tests.support.configurations import GROUPED, OWN_FAMILIES, SLIDING
 from tests.support.torch_models import (
     events_of,
     load,

@@ -13,7 +13,7 @@ from modules.catalog.footprint import footprint_of
 from modules.contracts.errors import BadModel
 from modules.engine.placement import Device
 from modules.kernels.torch_ops import TorchOps
-from tests.support.families import OWN_FAMILIES
+from tests.support.configurations import OWN_FAMILIES
 from tests.support.steps import row_errors
 from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
 
