@@ -22,9 +22,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from modules.catalog.describe import describe
-from modules.catalog.footprint import Footprint, footprint_of
+from modules.catalog.footprint import footprint_of
 from modules.catalog.planner import plan_for
-from modules.contracts.architecture import MixtureOfExperts
 from modules.contracts.generation import Request, Token
 from modules.contracts.models import NATIVE_GGUF, ModelSpec
 from modules.contracts.plan import CPU, DISK, MemoryOptions
@@ -32,7 +31,7 @@ from modules.contracts.sampling import Sampling
 from modules.loaders.checkpoints import gguf
 from modules.loaders.checkpoints.architecture import read_config
 
-from .bandwidth import read_bandwidth
+from .bandwidth import bytes_for_a_token, read_bandwidth
 from .random_gguf import SHAPES, write_gguf
 
 ROOT = Path(__file__).parents[1]
@@ -86,17 +85,6 @@ def peer_speeds(spec: ModelSpec) -> tuple[float, float]:
     return best_speeds(arrivals)
 
 
-def bytes_for_a_token(model: Footprint) -> float:
-    """The weights of the blocks, with only the experts that are used, and the output layer at 6.6 bits."""
-    assert model.architecture
-    mixtures = [branch.part for layer in model.architecture.layers for branch in layer.feed_forward]
-    unused = max(
-        (1 - part.used / part.router.outputs for part in mixtures if isinstance(part, MixtureOfExperts)), default=0
-    )
-    output = model.architecture.output
-    return sum(model.block_bytes) - unused * sum(model.expert_bytes) + output.inputs * output.outputs * 6.6 / 8
-
-
 def cap_vram(cap_bytes: int | None) -> None:
     gc.collect()
     torch.cuda.empty_cache()
@@ -107,6 +95,7 @@ def cap_vram(cap_bytes: int | None) -> None:
 
 def measure(shape: str, file: Path, bytes_a_second: float) -> None:
     found = replace(describe(file), loader=NATIVE_GGUF)
+    assert found.gguf
     model = footprint_of(found, "as-saved")
     spec = ModelSpec(
         shape, NATIVE_GGUF, str(file.parent), found.weights, found.metadata, memory_options=OPTIONS, speculate=False
@@ -133,7 +122,7 @@ def measure(shape: str, file: Path, bytes_a_second: float) -> None:
             "the peer's": peer and [round(peer[0]), round(peer[1], 1)],
             "share of bandwidth": None
             if plan.is_split
-            else round(write * bytes_for_a_token(model) / bytes_a_second, 2),
+            else round(write * bytes_for_a_token(model, found.gguf, PROMPT_TOKENS) / bytes_a_second, 2),
         }
         print(json.dumps(result), flush=True)
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
+import torch
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.catalog.gguf_engine import why_unsupported
+from modules.catalog.memory import CUDA_LIBRARY_BYTES
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request
 from modules.contracts.models import NATIVE_GGUF
@@ -49,6 +51,8 @@ def main() -> None:
                 peak, usage = peak_bytes(psutil.Process().children()[0].pid), plan.usage[CPU]
             finally:
                 worker.close()
+        if torch.version.cuda:  # the planner takes this off the free memory instead
+            usage = replace(usage, runtime=usage.runtime + CUDA_LIBRARY_BYTES)
         parts = ", ".join(f"{size / 1e6:.0f}" for size in (usage.weights, usage.cache, usage.scratch, usage.runtime))
         print_row(
             f"{spec.name} {precision}".strip(),

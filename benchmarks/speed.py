@@ -17,11 +17,10 @@ import torch
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.config.paths import Paths
-from modules.contracts.gguf.families import OUTPUT
 from modules.contracts.models import NATIVE_GGUF
 
 from . import quality
-from .bandwidth import read_bandwidth
+from .bandwidth import bytes_for_a_token, read_bandwidth
 from .common import add_folder_option, print_row, spec_for
 from .files import gguf_files, seven_b_like
 from .servers import Program, Server, serve
@@ -185,9 +184,8 @@ def compare_gguf(file: Path, setting: Setting) -> None:
     )
     print(f"\n{file.name}\n")
     model = footprint_of(replace(describe(file), loader=NATIVE_GGUF), "as-saved")
-    # Of an embedding that is not also the output layer, a token reads one row.
-    weights = model.weight_bytes - header.tensors["token_embd.weight"].nbytes * (OUTPUT in header.tensors)
-    table.show({WRITE_EMPTY: weights, WRITE_LONG: weights + 2 * sum(model.cached_values) * LONG_PROMPT_TOKENS})
+    contexts = {WRITE_EMPTY: 0, WRITE_LONG: LONG_PROMPT_TOKENS}
+    table.show({row: int(bytes_for_a_token(model, header, tokens)) for row, tokens in contexts.items()})
 
 
 def _longtalk(files: Path, model: Path, *flags: object) -> Program:

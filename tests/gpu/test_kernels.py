@@ -10,6 +10,7 @@ from modules.engine import placement
 from modules.engine.fallback import matmul as fallback
 from modules.kernels import reference
 from modules.kernels.batch import Batch, Span
+from modules.kernels.cpu.numba_ops import NumbaOps
 from modules.kernels.gguf_types import GGUF_TYPES, from_gguf
 from modules.kernels.program import Program, Scratch
 from modules.kernels.projection import Projection
@@ -53,6 +54,16 @@ def test_each_format_is_multiplied_and_looked_up(gpu, kind):
         ops.program.compile()()
         assert relative_error(out[:rows].cpu(), x[:rows] @ dense.T) < 0.003
         assert relative_error(looked_up[:rows].cpu(), 2 * dense[tokens]) < 1e-5
+
+
+@pytest.mark.parametrize("kind", [*PLANE_WIDTHS, *GGUF_TYPES])
+def test_the_cpu_looks_each_format_up_too(kind):
+    weight, tokens, cpu = weight_of(kind), [69, 0, 33, 31, 33], torch.device("cpu")
+    (batch := Batch(8, 1, 0, cpu)).fill([Span(tokens, 0, np.empty((2, 0), np.int32))])
+    ops = NumbaOps(batch, Program(), Scratch(cpu), torch.float32)
+    ops.embed(Projection([[weight]]), 2.0, out := ops.empty(weight.inputs))
+    ops.program.compile()()
+    assert relative_error(out[:5], 2 * reference.dequantize(weight)[tokens]) < 1e-6
 
 
 def test_the_triton_kernels_in_the_interpreter(gpu):

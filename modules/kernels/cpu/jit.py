@@ -77,3 +77,13 @@ def contiguous(_: Any, row: Any) -> Any:
         return arguments[0]
 
     return row.copy(layout="C")(row), emit
+
+
+@intrinsic
+def half_to_float(_: Any, bits: Any) -> Any:
+    """Numba has no 16-bit floats."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+        return builder.fpext(builder.bitcast(arguments[0], ir.HalfType()), ir.FloatType())
+
+    return numba.float32(numba.uint16), emit

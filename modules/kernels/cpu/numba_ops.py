@@ -1,5 +1,6 @@
 """The decoder's operations as tasks for Numba's kernels, on a tape."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,10 @@ from torch import Tensor
 from ...contracts.architecture import Activation, Attention, DeltaRule, Rotary
 from ..ops import Pool, Routes
 from ..projection import Projection
+from ..quantized import QuantizedWeight
 from ..torch_ops import TorchOps
 from . import attention as attention_kernels
-from . import experts, paging, pointwise, recurrent
+from . import embedding, experts, paging, pointwise, recurrent
 from .jit import Array
 from .matmul import activation_bytes, matmul_tasks
 from .prefill_attention import query_lanes
@@ -26,7 +28,12 @@ NO_WINDOW = 1 << 30
 
 
 class NumbaOps(TorchOps):
-    """Embeddings are looked up in torch, before the tape begins."""
+    def embed(self, table: Projection, scale: float, out: Tensor) -> None:
+        (weight,) = table.weights_of(0)
+        if not isinstance(weight, QuantizedWeight):  # torch takes one call for it, before the tape begins
+            return super().embed(table, scale, out)
+        operands = (self.batch.arrays.tokens, *embedding.operands_of(weight), float(scale), out.numpy())
+        return self._by_rows(embedding.embed, *operands)
 
     def select(self, x: Tensor, out: Tensor) -> None:
         self._by_rows(pointwise.add, self.batch.arrays.sources, x.numpy(), 1.0, x.numpy(), 0.0, out.numpy())
@@ -102,8 +109,11 @@ class NumbaOps(TorchOps):
     ) -> None:
         queries_and_keys, values = inputs[0].tensor_split([2 * rule.key_heads * rule.key_size], dim=1)
         arrays = (queries_and_keys.numpy(), inputs[1].numpy(), inputs[2].numpy())
-        operands = (arrays, rows_of(values.view(out.shape)), rule.is_tiled, constants.numpy(), rows_of(states))
-        self._by_sequences(recurrent.delta_rule, rule.value_heads, *operands, rows_of(out))
+        width = math.gcd(rule.value_size, recurrent.COLUMNS_PER_JOB)
+        values, out = (part.view(len(part), -1, width) for part in (values, out))
+        by_columns = rows_of(states.view(len(states), -1, rule.key_size, width))  # no one else reads a state
+        operands = (arrays, rows_of(values), rule.is_tiled, constants.numpy(), by_columns, rows_of(out))
+        self._by_sequences(recurrent.delta_rule, out.shape[1], *operands)
 
     @cached_property
     def _in_order(self) -> Array:

@@ -15,6 +15,7 @@ from ..gguf_types import GGUF_TYPES, from_gguf
 from ..kv_format import to_stored
 from ..ops import Pool
 from ..program import Program, Scratch
+from ..projection import Projection
 from ..quantized import pack
 from .jit import CACHE_FOLDER, can_run_kernels
 from .linear import CpuMatmul
@@ -63,6 +64,8 @@ def _record(ops: NumbaOps, words: list[str]) -> None:
     x, heads, linear = ops.empty(size), ops.empty(1, size), Linear("", 2, 2)
     match words:
         case ["pointwise"]:
+            weight = from_gguf(np.zeros((1, 34), np.uint8), "Q8_0", 32)
+            ops.embed(Projection([[weight]]), 1.0, x)
             ops.norm(heads, x[0], 1.0, heads)
             ops.add(x, 1.0, x, 1.0, x)
             ops.gate(heads, heads, SILU, heads)
@@ -79,7 +82,7 @@ def _record(ops: NumbaOps, words: list[str]) -> None:
         case ["delta", _]:
             unread = Parameter("", ())
             rule = DeltaRule((), linear, unread, unread, unread, Norm("", 0, 0), 1, 1, 1, size)
-            ops.delta_rule((ops.empty(2 + size), x, x), rule, x, heads[None], heads)
+            ops.delta_rule((ops.empty(2 + size), x, x), rule, x[:, :1], heads[None], heads)
 
 
 if __name__ == "__main__":

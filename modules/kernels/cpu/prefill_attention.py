@@ -27,7 +27,8 @@ OUT_OF_SIGHT = np.float32(-1e30)
 def query_lanes() -> Array:
     """Its type tells the kernel how many queries go together."""
     isa = best_for(processor_features())
-    return np.empty(0, row_type(torch.float32, isa.lanes * isa.accumulators // SUMS))
+    vectors = 1 << (isa.accumulators // SUMS).bit_length() - 1  # LLVM splits only powers of two well
+    return np.empty(0, row_type(torch.float32, isa.lanes * vectors))
 
 
 @kernel()

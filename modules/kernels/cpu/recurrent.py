@@ -7,6 +7,7 @@ from .pointwise import exp, sigmoid
 from .vectors import add_scaled, fetch, load, store, zeros_like
 
 CHANNELS_PER_JOB = 2048
+COLUMNS_PER_JOB = 32
 FETCH_AHEAD_ROWS = 16
 
 
@@ -48,30 +49,34 @@ def delta_rule(
     states: Array,
     out: Array,
 ) -> None:
-    """One head of one sequence. `values`, `states` and `out` hold `vectors.rows_of`."""
+    """Some columns of one head of one sequence: few enough for their state to stay in the core's nearest cache.
+
+    `values` and `out` are [rows, heads * parts], and `states` [slots, heads * parts, key], of `vectors.rows_of`.
+    """
     queries_and_keys, betas, steps = inputs
-    heads, size = out.shape[1], states.shape[2]
-    sequence, head = divmod(job, heads)
+    heads, size = constants.shape[1], states.shape[2]
+    sequence, part = divmod(job, out.shape[1])
+    head = part * heads // out.shape[1]
     key_heads = queries_and_keys.shape[1] // (2 * size)
     key_head = head % key_heads if is_tiled else head // (heads // key_heads)
-    state = contiguous(states[slots[sequence], head])
+    state = contiguous(states[slots[sequence], part])
     for row in range(starts[sequence], starts[sequence + 1]):
         query = contiguous(queries_and_keys[row, key_head * size :])[:size]
         key = contiguous(queries_and_keys[row, (key_heads + key_head) * size :])[:size]
         time, key_factor = steps[row, head] + constants[1, head], _inverse_length(key)
         decay = exp(-constants[0, head] * (time if time > 20 else np.log1p(np.exp(time))))
 
-        recalled = nothing = zeros_like(load(values[row, head]))
+        recalled = nothing = zeros_like(load(values[row, part]))
         for i in range(size):
             fetch(state[i], FETCH_AHEAD_ROWS)
             recalled = add_scaled(recalled, load(state[i]), key[i])
-        surprise = add_scaled(load(values[row, head]), recalled, -decay * key_factor)
+        surprise = add_scaled(load(values[row, part]), recalled, -decay * key_factor)
         change, result = add_scaled(nothing, surprise, sigmoid(betas[row, head]) * key_factor), nothing
         for i in range(size):
             updated = add_scaled(add_scaled(nothing, change, key[i]), load(state[i]), decay)
             store(state[i], updated)
             result = add_scaled(result, updated, query[i])
-        store(out[row, head], add_scaled(nothing, result, _inverse_length(query) / np.sqrt(np.float32(size))))
+        store(out[row, part], add_scaled(nothing, result, _inverse_length(query) / np.sqrt(np.float32(size))))
 
 
 @kernel(inline=True)
