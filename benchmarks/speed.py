@@ -174,7 +174,7 @@ def compare_gguf(file: Path, setting: Setting) -> None:
     tuned = _llama_server(setting, TUNED, file, BEST_FLAGS["read"])
     table, work = Table(), Work.for_gguf(describe(file).weights[0])
     programs = [_longtalk(files, file), _llama_server(setting, DEFAULT, file), tuned]
-    if setting.ik_server:
+    if setting.ik_server and "attn_qkv_gate" not in " ".join(header.tensors):  # it cannot open those
         ik = _llama_server(setting, IK, file, IK_FLAGS)
         programs.append(replace(ik, command=[setting.ik_server, *ik.command[1:]]))
     table.measure(

@@ -7,7 +7,9 @@ from tests.support.families import save_family
 from tests.support.servers import serving
 
 
-@pytest.mark.parametrize(("kind", "flags"), [("gguf", ["--loader", "llama.cpp"]), ("folder", [])])
+@pytest.mark.parametrize(
+    ("kind", "flags"), [("gguf", ["--loader", "llama.cpp"]), pytest.param("folder", [], marks=pytest.mark.soak)]
+)
 def test_reasoning_in_control_tokens_and_channels_is_folded_away(start_app, open_tab, tmp_path, kind, flags):
     with start_app(*flags, load=False, launch=WorkerProcess) as app, serving(app) as url:
         app.settings.update(temperature=0, thinking="high")

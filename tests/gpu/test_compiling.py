@@ -19,7 +19,8 @@ LARGEST_HEADS = {"head_dim": 256, "global_head_dim": 512, "hidden_size": 256, "i
 
 
 @pytest.mark.parametrize(
-    ("capability", "family", "sizes"), [(86, "qwen3_5_moe_text", {}), (75, "gemma4_text", LARGEST_HEADS)]
+    ("capability", "family", "sizes"),
+    [(86, "qwen3_5_moe_text", {}), pytest.param(75, "gemma4_text", LARGEST_HEADS, marks=pytest.mark.soak)],
 )
 def test_the_kernels_compile_for_small_gpus(gpu, capability, family, sizes, tmp_path, monkeypatch):
     if gpu.type == "cuda":

@@ -66,23 +66,20 @@ def test_the_cpu_looks_each_format_up_too(kind):
     assert relative_error(out[:5], 2 * reference.dequantize(weight)[tokens]) < 1e-6
 
 
-def test_the_triton_kernels_in_the_interpreter(gpu):
+@pytest.mark.parametrize(
+    "chosen",
+    [
+        "each_format_is and (Q4_K or [3]) or each_family and gpt_oss",
+        pytest.param("each_format_is or each_family or 8_bit_cache or quantized_layers", marks=pytest.mark.soak),
+    ],
+    ids=["a few", "all"],
+)
+def test_the_triton_kernels_in_the_interpreter(gpu, chosen):
     """In a process of its own, because Triton chooses between compiling and interpreting when it is imported."""
     pytest.importorskip("triton", reason="Triton exists only for Linux")
     if gpu.type == "cuda":
         pytest.skip("the other tests run them on the GPU")
-    formats = "each_format and (Q4_K or Q6_K or MXFP4 or [3])"
-    families = "each_family and (gpt_oss or qwen3_5_text)"
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "--confcutdir",
-        "tests/gpu",
-        "tests/gpu",
-        "-k",
-        f"{formats} or {families}",
-    ]
+    command = [sys.executable, "-m", "pytest", "--confcutdir", "tests/gpu", "tests/gpu", "-k", chosen]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"TRITON_INTERPRET": "1"}, check=True)
 
 

@@ -4,6 +4,7 @@ import copy
 import json
 import shutil
 import threading
+from unittest.mock import patch
 
 import torch
 from safetensors.torch import load_file, save_file
@@ -61,7 +62,9 @@ def spec_of(path, loader=None, reserve_tokens=2048, cache_bits=16, **options):
 def load(path, *arguments, **options):
     """Returns the tokenizer and the backend."""
     spec = spec_of(path, *arguments, **options)
-    return find_loader(spec.loader)(spec, lambda progress: None)
+    # A process for each new kernel would spend longer importing torch than compiling.
+    with patch("modules.loaders.checkpoints.loading.precompile"):
+        return find_loader(spec.loader)(spec, lambda progress: None)
 
 
 @torch.inference_mode()
