@@ -79,5 +79,7 @@ def serve(program: Program) -> Iterator[Server]:
 
 def _answers(url: str) -> bool:
     with suppress(httpx2.TransportError):
-        return httpx2.post(url + "completions", json={"prompt": [5], "max_tokens": 2}, timeout=None).is_success
+        # A server's first stream starts late, which would make the rest of it look fast.
+        request = {"prompt": [5], "max_tokens": 2, "stream": True}
+        return httpx2.post(url + "completions", json=request, timeout=None).is_success
     return False
