@@ -36,9 +36,9 @@ WITH_A_TEXT_MODEL = frozenset({"gemma3", "gemma4", "mistral3", "qwen3_5", "qwen3
 
 def architecture_of(stored: Mapping[str, Any]) -> Architecture | None:
     """None for a model that is left to transformers."""
-    if stored.get("model_type") in WITH_A_TEXT_MODEL:
+    if str(stored.get("model_type")) in WITH_A_TEXT_MODEL:
         shared = {key: stored[key] for key in ("tie_word_embeddings",) if key in stored}
-        stored = (stored.get("text_config") or {}) | shared
+        stored = (text if isinstance(text := stored.get("text_config"), dict) else {}) | shared
     describe = FAMILIES.get(str(stored.get("model_type")))
     try:
         return describe(Config(stored)) if describe else None

@@ -1,5 +1,6 @@
 """Reading a config.json, whose keys may be missing or have any value."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -33,9 +34,14 @@ class Config:
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
-        if type(value := self.get(key, default)) not in (int, float):
+        if type(value := self.get(key, default)) not in (int, float) or not math.isfinite(value):
             raise self.odd(key)
         return float(value)
+
+    def listed(self, key: str, default: list[int]) -> list[Any]:
+        if not isinstance(values := self.get(key, default), list):
+            raise self.odd(key)
+        return values
 
     def section(self, key: str) -> "Config":
         if not isinstance(value := self.get(key, {}), Mapping):
@@ -74,7 +80,7 @@ class Config:
         return activation
 
     def per_block(self, key: str, usual: list[Any]) -> list[Any]:
-        if not isinstance(values := self.get(key, usual), list) or len(values) < len(self.blocks):
+        if len(values := self.listed(key, usual)) < len(self.blocks):
             raise self.odd(key)
         return values[: len(self.blocks)]
 

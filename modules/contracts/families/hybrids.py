@@ -52,7 +52,7 @@ def _delta_rule(block: Parts) -> DeltaRule:
 def lfm2(config: Config) -> Architecture:
     if config.get("conv_bias"):
         raise config.odd("conv_bias")
-    attending = config.get("full_attn_idxs", config.blocks)
+    attending = config.listed("full_attn_idxs", list(config.blocks))
     config = config.with_values(rms_norm_eps=config.number("norm_eps", 1e-5), hidden_act="silu").with_defaults(
         tie_word_embeddings=config.get("tie_embedding", True),
         layer_types=[FULL if block in attending else "conv" for block in config.blocks],

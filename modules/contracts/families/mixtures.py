@@ -16,7 +16,7 @@ def qwen3_moe(config: Config) -> Architecture:
     window = config.size("sliding_window", 0) if config.get("use_sliding_window") else 0
 
     def layer(index: int, block: Parts) -> Layer:
-        is_dense = index in config.get("mlp_only_layers", ()) or (index + 1) % config.size("decoder_sparse_step", 1)
+        is_dense = index in config.listed("mlp_only_layers", []) or (index + 1) % config.size("decoder_sparse_step", 1)
         mixture = block.mixture("mlp.gate", normalizes=bool(config.get("norm_topk_prob")))
         return block.layer(block.attention(window, has_norms=True), block.mlp() if is_dense else mixture)
 

@@ -51,7 +51,10 @@ class Parts:
         )._replace(**own)
 
     def partial_rotary(self, **own: Any) -> Rotary:
-        return Rotary(None, int(self.config.head_size * self.config.rope.number("partial_rotary_factor")), **own)
+        size = int(self.config.head_size * self.config.rope.number("partial_rotary_factor"))
+        if not 0 < size <= self.config.head_size or size % 2:
+            raise self.config.odd("partial_rotary_factor")
+        return Rotary(None, size, **own)
 
     def mlp(self, name: str = "mlp", inner: int | None = None, *, is_fused: bool = False, experts: int = 0) -> Mlp:
         inner = inner or self.config.size("intermediate_size")
