@@ -19,7 +19,7 @@ ELEMENT_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4}
 
 def write_float_tile(builder: ir.IRBuilder, isa: InstructionSet, dtype: str, rows: int, operands: Operands) -> None:
     """`rows` rows of x times one panel, a few outputs at a time. `codes` is its address and `scales` its row count."""
-    outputs, floats = 4 if isa.accumulators >= 16 else 2, ir.VectorType(F32, isa.lanes)
+    outputs, floats = 4 if isa.accumulators >= min(16, 4 * rows) else 2, ir.VectorType(F32, isa.lanes)
     row_bytes = builder.mul(operands.blocks, I64(BLOCK * ELEMENT_BYTES[dtype]))
     cells = list(product(range(rows), range(outputs)))
     sums = {cell: cgutils.alloca_once(builder, floats) for cell in cells}
