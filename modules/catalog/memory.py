@@ -18,7 +18,7 @@ from ..contracts.plan import CPU, DISK, MemoryOptions
 
 # --cpu-memory is for all of Longtalk, and this much of it is the server's.
 SERVER_BYTES = 250 << 20
-# What a CUDA build of torch takes of main memory beyond the CPU build, used or not.
+# What a CUDA build of torch takes of main memory beyond the CPU build, used or not. Not measured.
 CUDA_LIBRARY_BYTES = 300 << 20
 # How much of the free main memory a GPU with unified memory may have. The processes need the rest.
 UNIFIED_SHARE = 0.75
