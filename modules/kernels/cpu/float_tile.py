@@ -9,7 +9,7 @@ from itertools import product
 from llvmlite import ir
 
 from ..quantized import BLOCK, PANEL
-from .instructions import F16, F32, I16, I32, I64, InstructionSet, call, constant, prefetch
+from .instructions import F16, F32, I16, I32, I64, InstructionSet, call, constant, fold_lanes, prefetch
 from .jit import cgutils
 from .tile import Operands, store_result
 
@@ -54,13 +54,5 @@ def write_float_tile(builder: ir.IRBuilder, isa: InstructionSet, dtype: str, row
                         total = call(builder, f"llvm.fmuladd.v{isa.lanes}f32", floats, x, weight, total)
                         builder.store(total, sums[row, output])
         for row, output in cells:
-            total = _sum_of_lanes(builder, builder.load(sums[row, output]))
+            total = fold_lanes(builder, builder.load(sums[row, output]), builder.fadd)
             store_result(builder, operands, row, builder.add(first, I64(output)), total)
-
-
-def _sum_of_lanes(builder: ir.IRBuilder, vector: ir.Value) -> ir.Value:
-    """In one fixed order, so that a row's result does not depend on its tile."""
-    while half := vector.type.count // 2:
-        halves = (ir.Constant(ir.VectorType(I32, half), list(range(start, start + half))) for start in (0, half))
-        vector = builder.fadd(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
-    return builder.extract_element(vector, I32(0))

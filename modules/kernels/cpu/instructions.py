@@ -33,6 +33,14 @@ def splat(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
     return builder.shuffle_vector(builder.insert_element(empty, value, I32(0)), empty, first_lane)
 
 
+def fold_lanes(builder: ir.IRBuilder, vector: ir.Value, join: Callable[[ir.Value, ir.Value], ir.Value]) -> ir.Value:
+    """In one fixed order, so that a row's result does not depend on its tile."""
+    while half := vector.type.count // 2:
+        halves = (ir.Constant(ir.VectorType(I32, half), list(range(start, start + half))) for start in (0, half))
+        vector = join(*(builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+    return builder.extract_element(vector, I32(0))
+
+
 def prefetch(builder: ir.IRBuilder, address: ir.Value, size: int) -> None:
     for offset in range(0, size, CACHE_LINE_BYTES):
         line = builder.gep(builder.bitcast(address, I8.as_pointer()), [I64(offset)])

@@ -18,12 +18,11 @@ from . import attention as attention_kernels
 from . import embedding, experts, paging, pointwise, recurrent
 from .jit import Array
 from .matmul import activation_bytes, matmul_tasks
-from .prefill_attention import query_lanes
 from .tape import Tape, Task
 from .vectors import rows_of
 
 # A row's keys are split until there are about this many jobs. It is the same on every machine, and so are the sums.
-ENOUGH_JOBS, MAX_SPLITS = 32, 8
+ENOUGH_JOBS, MAX_SPLITS = 16, 8
 NO_WINDOW = 1 << 30
 
 
@@ -80,25 +79,27 @@ class NumbaOps(TorchOps):
         all_heads = tuple(map(rows_of, (*heads, no_heads, no_heads)[:3]))
         rows = (batch.positions, batch.indices, batch.sequence_of)
         turning = (rotary.size, rotary.is_interleaved, float(rotary.growth), rotary.growth_tokens)
-        stored = tuple(map(rows_of, pool))
+        stored = paging.cache_of(pool)
         self._by_rows(paging.rope_and_store, rows, batch.pages[int(slides)], all_heads, turning, angles.numpy(), stored)
 
     def attention(self, queries: Tensor, pool: Pool, attention: Attention, sinks: Tensor, out: Tensor) -> None:
-        batch, (_, heads, size), lanes = self.batch.arrays, queries.shape, query_lanes()
-        splits = min(MAX_SPLITS, -(-ENOUGH_JOBS // attention.key_heads))
-        operands = (
-            (batch.positions, batch.indices, batch.masks, batch.sequence_of, batch.starts, batch.pasts),
-            batch.pages[int(bool(attention.window))],
-            rows_of(queries),
-            tuple(map(rows_of, pool)),
-            (attention.window or NO_WINDOW, float(attention.scaling), float(attention.soft_cap)),
-            (rows_of(self.empty(heads, splits, size)), self.empty(heads, splits, 2).numpy()),
-        )
-        self.program.add(
-            Task(attention_kernels.attend_splits, operands, batch.rows, 1, attention.key_heads * splits), Tape
-        )
-        finishing = (batch.rows, *operands, sinks.numpy(), rows_of(out), lanes)
-        self.program.add(Task(attention_kernels.finish, finishing, batch.rows, lanes.itemsize // 4, heads), Tape)
+        batch, (rows, heads, size), key_heads = self.batch.arrays, queries.shape, attention.key_heads
+        splits = min(MAX_SPLITS, -(-ENOUGH_JOBS // key_heads))
+        with self.scratch.frame():
+            shape = (key_heads, splits, rows * heads // key_heads)
+            mixed, sums = (self.scratch.take((*shape, width), torch.float32) for width in (size, 2))
+            partial = (rows_of(mixed), sums.numpy())
+            operands = (
+                (batch.rows, batch.positions, batch.indices, batch.masks, batch.sequence_of, batch.pasts),
+                batch.pages[int(bool(attention.window))],
+                rows_of(queries),
+                paging.cache_of(pool),
+                (attention.window or NO_WINDOW, float(attention.scaling), float(attention.soft_cap)),
+                partial,
+            )
+            jobs = (batch.rows, attention_kernels.BLOCK_ROWS, key_heads * splits)
+            self.program.add(Task(attention_kernels.attend, operands, *jobs), Tape)
+            self._by_rows(attention_kernels.join_splits, partial, sinks.numpy(), rows_of(out))
 
     def convolve(self, x: Tensor, weight: Tensor, history: Tensor, out: Tensor) -> None:
         jobs = -(-x.shape[1] // recurrent.CHANNELS_PER_JOB)

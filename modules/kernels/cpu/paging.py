@@ -1,16 +1,25 @@
-"""Writing to the paged KV cache on the CPU. Arrays of heads hold `vectors.rows_of`."""
+"""Writing to the paged KV cache on the CPU. Arrays of heads hold `vectors.rows_of`.
+
+Each page of keys is held transposed, so that one vector of attention's scores is for all of its tokens.
+"""
 
 import numpy as np
+import torch
 
 from ..kv_format import PAGE_TOKENS
+from ..ops import Pool
 from .jit import Array, contiguous, kernel
 from .pointwise import rows_of_job
-from .vectors import load, store
+from .vectors import load, rows_of, store
 
-# One head's keys and values [slots], and one sequence's block table.
+# For each head: keys [pages, stored size, tokens], values [pages, tokens, stored size], and those again as rows.
 Cache = tuple[Array, Array, Array]
-# The window, the scaling and any soft cap.
-Options = tuple[int, float, float]
+
+
+def cache_of(pool: Pool) -> Cache:
+    heads, _, size = pool.keys.shape
+    keys, values = (part.view(torch.int16 if part.itemsize == 2 else torch.int8).numpy() for part in pool)
+    return keys.reshape(heads, -1, size, PAGE_TOKENS), values.reshape(heads, -1, PAGE_TOKENS, size), rows_of(pool.values)
 
 
 @kernel(inline=True)
@@ -28,7 +37,7 @@ def rope_and_store(
     heads: tuple[Array, Array, Array],
     rotary: tuple[int, int, float, int],
     angles: Array,
-    pool: tuple[Array, Array],
+    cache: Cache,
 ) -> None:
     """A layer that borrows its keys and values has no heads of those."""
     positions, indices, sequence_of = batch
@@ -43,10 +52,13 @@ def rope_and_store(
                 for i in range(len(query)):
                     query[i] *= factor
         slot = slot_of(tables[sequence_of[row]], indices[row])
+        page, token = divmod(slot, np.uint64(PAGE_TOKENS))
         for head in range(keys.shape[1]):
             _turn(keys[row, head].values, cos, sin, is_interleaved)
-            store(pool[0][head, slot], load(keys[row, head]))
-            store(pool[1][head, slot], load(values[row, head]))
+            store(cache[2][head, slot], load(keys[row, head]))  # rounded in the value's place
+            for i in range(cache[0].shape[2]):
+                cache[0][head, page, i, token] = cache[1][head, page, token, i]
+            store(cache[2][head, slot], load(values[row, head]))
 
 
 @kernel(inline=True)

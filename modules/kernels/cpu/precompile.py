@@ -12,7 +12,7 @@ import torch
 from ...contracts.architecture import SILU, Attention, DeltaRule, Linear, Norm, Parameter, Rotary
 from ..batch import Batch
 from ..gguf_types import GGUF_TYPES, from_gguf
-from ..kv_format import to_stored
+from ..kv_format import PAGE_TOKENS, to_stored
 from ..ops import Pool
 from ..program import Program, Scratch
 from ..projection import Projection
@@ -74,7 +74,7 @@ def _record(ops: NumbaOps, words: list[str]) -> None:
             ops.route(x, True, x[0], routes := ops.empty_routes(experts=2, used=1))
             ops.combine(x, routes, x)
         case ["attention", bits, _]:
-            pool = Pool(*[to_stored(heads.zero_(), int(bits))] * 2)
+            pool = Pool(*[to_stored(torch.zeros(1, PAGE_TOKENS, size), int(bits))] * 2)
             ops.rope_and_store((heads, heads, heads), Rotary(None, size), heads, pool, False)
             ops.attention(heads, pool, Attention((), linear, 1, 1, size, 1.0, None), x[0], heads)
         case ["convolve"]:

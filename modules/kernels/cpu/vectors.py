@@ -11,9 +11,9 @@ import torch
 from llvmlite import ir
 from numba.extending import models, register_model
 
-from ..kv_format import PAGE_TOKENS, SCALE_BYTES
+from ..kv_format import SCALE_BYTES
 from .instructions import F16, F32, I8, I32, call, constant, prefetch, splat
-from .jit import Array, cgutils, intrinsic
+from .jit import Array, intrinsic
 
 Arguments = list[ir.Value]
 
@@ -41,7 +41,7 @@ class _InRegisters(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, ir.VectorType(F32, kind.lanes))
 
 
-class _Row:
+class Row:
     """How a record of `row_type` is laid out."""
 
     def __init__(self, record: Any) -> None:
@@ -60,7 +60,7 @@ class _Row:
 
 @intrinsic
 def load(_: Any, record: Any) -> Any:
-    row = _Row(record)
+    row = Row(record)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Arguments) -> ir.Value:
         values = builder.load(row.values_at(builder, arguments[0]), align=1)
@@ -75,7 +75,7 @@ def load(_: Any, record: Any) -> Any:
 @intrinsic
 def store(_: Any, record: Any, vector: Any) -> Any:
     """Rounds as `kv_format.to_stored` does."""
-    row = _Row(record)
+    row = Row(record)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Arguments) -> None:
         target, values = arguments
@@ -110,22 +110,8 @@ def zeros_like(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def dot(_: Any, one: Any, other: Any) -> Any:
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Arguments) -> ir.Value:
-        return call(builder, f"llvm.vector.reduce.fadd.v{one.lanes}f32", F32, F32(-0.0), builder.fmul(*arguments))
-
-    return numba.float32(one, other), emit
-
-
-@intrinsic
 def add_scaled(_: Any, total: Any, vector: Any, factor: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Arguments) -> ir.Value:
         return builder.fadd(arguments[0], builder.fmul(arguments[1], splat(builder, arguments[2], total.lanes)))
 
     return total(total, vector, numba.float32), emit
-
-
-@intrinsic
-def page_of_floats(_: Any) -> Any:
-    """A pointer to room for a float for each token of a page, on the caller's stack."""
-    return numba.types.CPointer(numba.float32)(), lambda _, builder, *__: cgutils.alloca_once(builder, F32, PAGE_TOKENS)
