@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import psutil
-import torch
 
 from modules.catalog.describe import describe
 from modules.catalog.footprint import footprint_of
 from modules.catalog.gguf_engine import why_unsupported
-from modules.catalog.memory import CUDA_LIBRARY_BYTES
+from modules.catalog.memory import library_bytes
 from modules.catalog.planner import plan_for
 from modules.contracts.generation import Request
 from modules.contracts.models import NATIVE_GGUF
@@ -42,6 +41,7 @@ def main() -> None:
             if found.gguf and (cause := why_unsupported(found.gguf)):
                 raise SystemExit(f"{name} runs only on llama.cpp: {cause}.")
             model = footprint_of(replace(found, loader=NATIVE_GGUF) if found.gguf else found, spec.precision)
+            model = replace(model, library_bytes=library_bytes())
             plan = plan_for(model, memory_options, {CPU: psutil.virtual_memory().available, DISK: 0})
             worker, never = WorkerProcess(on_death=print), threading.Event()
             try:
@@ -51,8 +51,6 @@ def main() -> None:
                 peak, usage = peak_bytes(psutil.Process().children()[0].pid), plan.usage[CPU]
             finally:
                 worker.close()
-        if torch.version.cuda:  # the planner takes this off the free memory instead
-            usage = replace(usage, runtime=usage.runtime + CUDA_LIBRARY_BYTES)
         parts = ", ".join(f"{size / 1e6:.0f}" for size in (usage.weights, usage.cache, usage.scratch, usage.runtime))
         print_row(
             f"{spec.name} {precision}".strip(),

@@ -66,8 +66,9 @@ def compare(
 
 @torch.inference_mode()
 def _our_logits(backend: TorchBackend, passage: list[int]) -> torch.Tensor:
-    backend.runner.cache.clear()
-    return torch.cat(list(backend.runner.prefill(passage, every_position=True)))
+    backend.runner.blocks.clear()
+    table = backend.runner.blocks.open([], len(passage))
+    return torch.cat(list(backend.runner.prefill(table, passage, every_position=True)))
 
 
 def main() -> None:

@@ -26,6 +26,7 @@ from .conversation.storage.database import Database
 from .conversation.storage.drafts import DraftStore
 from .conversation.storage.maintenance import Maintenance
 from .conversation.storage.pages import PageStore
+from .conversation.storage.saved_caches import SavedCaches
 from .importers.command import run_import
 from .importers.importer import Importer
 from .importers.settings import foreign_settings
@@ -84,10 +85,12 @@ def open_services(flags: Flags, launch: Launch) -> Iterator[Services]:
 
         Facade(flags, paths, settings, models).install()
         extensions = stack.enter_context(closing(Extensions(paths, settings, host_for, changed)))
-        store.on_erase.append(extensions.erase)
+        saved_caches = SavedCaches(paths.saved_caches)
+        store.on_erase += [extensions.erase, saved_caches.erase]
         stack.enter_context(closing(Maintenance(database, store.messages)))
         hooks = ExtensionHooks(extensions)
-        chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, changed)))
+        models.queue.must_take_turns = lambda: hooks.steer_replies
+        chats = stack.enter_context(closing(Chats(store, characters, models, settings, hooks, saved_caches, changed)))
         outbox = stack.enter_context(closing(Outbox(DraftStore(database, changed), chats, models, changed)))
         notebook = stack.enter_context(
             closing(Notebook(PageStore(database, changed), models, settings, hooks, changed))

@@ -11,16 +11,21 @@ import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn
 
 import psutil
 
 from .contracts.errors import BadModel, GpuOutOfMemory, LongtalkError, OutOfMemory, WorkerFault
-from .contracts.generation import Request
-from .contracts.models import Backend, ModelInfo, ModelSpec, Tokenizer
+from .contracts.generation import Done, Event, Priority, Request
+from .contracts.models import Backend, BatchingBackend, ModelInfo, ModelSpec, Tokenizer
 from .contracts.plan import is_gpu
 from .contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .loaders.registry import check, find_loader
+
+WRITING_METHODS = ("generate", "prefill")
+# In place of the result of a call that the backend will finish in later steps.
+UNDER_WAY = object()
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,11 @@ class Task:
     call: Call
     abandoned: threading.Event
     responses: queue.SimpleQueue[Any] = field(default_factory=queue.SimpleQueue)
+
+    @property
+    def is_background(self) -> bool:
+        method, arguments = self.call.method, self.call.arguments
+        return method == "prefill" or (method == "generate" and arguments[0].priority == Priority.BACKGROUND)
 
 
 class Worker:
@@ -38,11 +48,22 @@ class Worker:
         self._wire = wire
         self._tasks: dict[int, Task] = {}
         self._model_queue: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        self._batching: BatchingBackend | None = None
 
     def serve(self) -> NoReturn:
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
-            self._run(self._model_queue.get())
+            if self._has_news() or not (self._batching and self._batching.step(self._has_news)):
+                self._start(self._model_queue.get())
+
+    def _has_news(self) -> bool:
+        return not self._model_queue.empty()
+
+    def _start(self, task: Task) -> None:
+        if task.call.method in WRITING_METHODS and not self._batching and self.backend.info.parallel > 1:
+            threading.Thread(target=self._run, args=(task,), daemon=True).start()
+        else:
+            self._run(task)
 
     def _listen(self) -> NoReturn:
         tokenizer_thread = ThreadPoolExecutor(max_workers=1)
@@ -67,21 +88,26 @@ class Worker:
         os._exit(0)  # the model's thread may be deep in a computation
 
     def _put_real_work_first(self) -> None:
-        """A read-ahead prefill ends when anything else wants the model, and never waits its turn."""
+        """Background work ends when anything more urgent wants the model, unless the backend can set it aside."""
         tasks = [task for task in self._tasks.copy().values() if task.call.method not in TOKENIZER_METHODS]
-        if any(task.call.method != "prefill" and not task.abandoned.is_set() for task in tasks):
+        if any(not (task.is_background or task.abandoned.is_set()) for task in tasks):
             for task in tasks:
-                if task.call.method == "prefill":
+                if task.is_background and not (self._batching and task.call.method == "generate"):
                     task.abandoned.set()
 
     def _run(self, task: Task) -> None:
         try:
-            result = None if task.abandoned.is_set() else self._perform(task)
-        except LongtalkError as error:
-            result = error
+            unstarted = Done("cancelled") if task.call.method == "generate" else None
+            result = unstarted if task.abandoned.is_set() else self._perform(task)
         except Exception as error:
-            traceback.print_exc()
-            result = explain(error)
+            result = error
+        if result is not UNDER_WAY:
+            self._finish(task, result)
+
+    def _finish(self, task: Task, result: object) -> None:
+        if isinstance(result, Exception) and not isinstance(result, LongtalkError):
+            traceback.print_exception(result)
+            result = explain(result)
         del self._tasks[task.call.id]
         self._wire.send(Answer(task.call.id, result, last=True))
 
@@ -94,6 +120,9 @@ class Worker:
             return self._load(task, *arguments)
         if method == "prefill":
             ids, only_if_room = arguments
+            if self._batching:
+                self._batching.submit_prefill(ids, task.abandoned, only_if_room, partial(self._finish, task))
+                return UNDER_WAY
             return self.backend.prefill(ids, task.abandoned, only_if_room)
         if method == "generate":
             return self._generate(task, *arguments)
@@ -102,16 +131,24 @@ class Worker:
     def _load(self, task: Task, spec: ModelSpec) -> ModelInfo:
         prepare_libraries(spec)
         self.tokenizer, self.backend = find_loader(spec.loader)(spec, lambda progress: self._emit(task, progress))
+        self._batching = self.backend if isinstance(self.backend, BatchingBackend) else None
         return self.backend.info
 
-    def _generate(self, task: Task, request: Request, caller_adjusts_logits: bool) -> None:
+    def _generate(self, task: Task, request: Request, caller_adjusts_logits: bool) -> object:
         def ask_caller(history: Sequence[int], logits: bytes) -> bytes:
             self._emit(task, Question((history, logits)))
             return logits if task.abandoned.is_set() else task.responses.get() or logits
 
         request = replace(request, adjust_logits=ask_caller if caller_adjusts_logits else None)
+        if self._batching:
+            self._batching.submit(request, task.abandoned, partial(self._relay, task))
+            return UNDER_WAY
         for event in self.backend.generate(request, task.abandoned):
             self._emit(task, event)
+        return None
+
+    def _relay(self, task: Task, event: Event | Exception) -> None:
+        (self._finish if isinstance(event, Done | Exception) else self._emit)(task, event)
 
     def _emit(self, task: Task, event: object) -> None:
         self._wire.send(Answer(task.call.id, event, last=False))

@@ -16,7 +16,7 @@ from ..contracts.families.config import MAX_BLOCKS
 from ..contracts.gguf.families import architecture_in, config_of
 from ..contracts.gguf.header import Header
 from ..contracts.models import NATIVE_GGUF, Precision, context_tokens_of
-from ..contracts.plan import NOT_TEXT
+from ..contracts.plan import NOT_TEXT, SNAPSHOTS, STATE_SLOTS
 from .describe import Description, read_json
 from .files import WEIGHT_SUFFIXES
 from .headers import Shapes, read_shapes
@@ -54,10 +54,13 @@ class Footprint:
     recurrent_bytes: int = 0
     # The size of a vocabulary that our engine builds from a GGUF header.
     gguf_tokens: int = 0
+    library_bytes: int = 0  # see memory.library_bytes
     # If our own decoder runs it. Its sliding layers and recurrent states are then priced from this.
     architecture: Architecture | None = None
     # The part of each block that may stay on the CPU while the rest is on a GPU.
     expert_bytes: tuple[int, ...] = ()
+    # One sequence's recurrent state in each block, on our engine.
+    state_bytes: tuple[int, ...] = ()
 
     @property
     def weight_bytes(self) -> int:
@@ -83,11 +86,10 @@ class Footprint:
         return widest + 4 * self.hidden_size + (3 * per_layer.table.inputs if per_layer else 0)
 
     def described_by(self, architecture: Architecture, expert_bytes: Mapping[int | None, int]) -> "Footprint":
-        # A recurrent state is float32, and has a snapshot.
-        states = (2 * 4 * sum(map(math.prod, layer.states)) for layer in architecture.layers)
+        states = tuple(4 * sum(map(math.prod, layer.states)) for layer in architecture.layers)  # float32
         return replace(
             self,
-            block_bytes=tuple(map(sum, zip(self.block_bytes, states, strict=True))),
+            state_bytes=states,
             cached_values=_values_cached(architecture, slides=False),
             architecture=architecture,
             expert_bytes=tuple(expert_bytes.get(block, 0) for block in range(len(self.block_bytes))),
@@ -98,7 +100,7 @@ class Footprint:
         first, *others = self.cached_values
         return replace(
             self,
-            outer_bytes=self.outer_bytes + draft.weight_bytes,
+            outer_bytes=self.outer_bytes + draft.weight_bytes + (STATE_SLOTS + SNAPSHOTS) * sum(draft.state_bytes),
             cached_values=(first + sum(draft.cached_values) + sum(draft.sliding_values), *others),
             loading_bytes=max(self.loading_bytes, draft.loading_bytes),
             gguf_tokens=self.gguf_tokens + draft.gguf_tokens,
@@ -282,11 +284,11 @@ def _footprint(
     recurrent = {block for block, kind in enumerate(kinds) if kind in RECURRENT_LAYERS}
     if "mamba" in str(sizes.text.get("model_type")):
         recurrent = set(range(sizes.blocks))
-    # A recurrent state, its snapshot and the copy being made, at a size that covers today's models.
-    state_bytes = 0 if architecture else 3 * 4 * 256 * sizes.hidden
+    state_bytes = 4 * 256 * sizes.hidden  # a size that covers today's models
     blocks = range(sizes.blocks)
     footprint = Footprint(
-        block_bytes=tuple(by_block[b] + more_bytes // sizes.blocks + state_bytes * (b in recurrent) for b in blocks),
+        block_bytes=tuple(by_block[b] + more_bytes // sizes.blocks for b in blocks),
+        state_bytes=tuple(state_bytes * (b in recurrent) for b in blocks),
         outer_bytes=by_block[None],
         cached_values=tuple(
             0 if b in recurrent else latent or 2 * key_widths.get(b, sizes.key_heads * sizes.head_size) for b in blocks

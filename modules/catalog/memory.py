@@ -18,7 +18,7 @@ from ..contracts.plan import CPU, DISK, MemoryOptions
 
 # --cpu-memory is for all of Longtalk, and this much of it is the server's.
 SERVER_BYTES = 250 << 20
-# What a CUDA build of torch takes of main memory beyond the CPU build, used or not. Not measured.
+# What a CUDA build of torch takes of main memory beyond the CPU build, used or not.
 CUDA_LIBRARY_BYTES = 300 << 20
 # How much of the free main memory a GPU with unified memory may have. The processes need the rest.
 UNIFIED_SHARE = 0.75
@@ -32,15 +32,17 @@ CGROUP_FILES = (
 def free_memory(disk_folder: Path, loader: str, options: MemoryOptions) -> dict[str, int]:
     """Bytes by device that this loader can use, GPUs first."""
     main = min([psutil.virtual_memory().available, *container_room(Path("/"))])
-    if loader == "gguf":  # the llama.cpp that comes with Longtalk is built without CUDA
-        can_use_gpus = has_own_llama_server()
-    else:
-        can_use_gpus = _torch_has_cuda()
-        main -= CUDA_LIBRARY_BYTES * can_use_gpus
+    # The llama.cpp that comes with Longtalk is built without CUDA.
+    can_use_gpus = has_own_llama_server() if loader == "gguf" else _torch_has_cuda()
     return {
         **_divided(main, _gpus() if can_use_gpus else {}, options),
         DISK: shutil.disk_usage(disk_folder).free,
     }
+
+
+def library_bytes() -> int:
+    """What this computer's torch takes of main memory, beyond what the planner knows of."""
+    return CUDA_LIBRARY_BYTES * _torch_has_cuda()
 
 
 def has_own_llama_server() -> bool:

@@ -10,7 +10,10 @@ from ..contracts.plan import (
     DISK,
     LLAMA_CPP_BATCH_TOKENS,
     LLAMA_CPP_CHECKPOINTS,
+    LLAMA_CPP_SLOTS,
     SCORED_TOKENS,
+    SNAPSHOTS,
+    STATE_SLOTS,
     MemoryOptions,
     Plan,
     Usage,
@@ -41,9 +44,12 @@ def plan_for(model: Footprint, options: MemoryOptions, free: Mapping[str, int]) 
     The result does not fit if nothing does. Precision is never lowered.
     """
     context = min(options.context_tokens or options.reserve_tokens, model.longest_context)
-    empty, count = Plan(context, (), CPU, {}, dict(free)), len(model.block_bytes)
-    if model.architecture and (whole := _filled(model, options, replace(empty, has_long_chunks=True))).is_on_gpus_alone:
-        return whole
+    slots = 1 if model.window_values or model.recurrent_bytes else LLAMA_CPP_SLOTS
+    empty, count = Plan(context, (), CPU, {}, dict(free), slots=slots), len(model.block_bytes)
+    if model.architecture and any(map(is_gpu, free)):
+        whole = _filled(model, options, replace(empty, has_long_chunks=True))
+        if whole.is_on_gpus_alone:
+            return whole
     plan = _filled(model, options, empty)
     if plan.is_on_gpus_alone or not any(model.expert_bytes) or options.gpu_layers is not None:
         return plan
@@ -133,6 +139,11 @@ def _priced(model: Footprint, options: MemoryOptions, plan: Plan) -> Plan:
         # Its own layers' share of the state; the context checkpoints of all layers are in main memory.
         states = len(held + visiting) / len(model.block_bytes) + LLAMA_CPP_CHECKPOINTS * (device == CPU)
         cache += int(states * state_bytes)
+        if own_states := model.state_bytes:
+            # transformers keeps its snapshots where the layer is, and copies one whole before it lets go of another.
+            here = sum(own_states[index] for index in held + visiting)
+            snapshots = sum(own_states) * SNAPSHOTS * (device == CPU) if model.architecture else here * (SNAPSHOTS + 1)
+            cache += here * STATE_SLOTS + snapshots
         scratch = _scratch_bytes(model, device, plan) if held or visiting or left_behind else 0
         scratch += max((model.block_bytes[index] for index in visiting), default=0)
         if device == CPU:  # the cache is still empty while the model loads
@@ -170,5 +181,5 @@ def _runtime_bytes(model: Footprint, device: str, *, uses_gpus: bool) -> int:
         return GPU_RUNTIME_BYTES
     if model.loader == "gguf":
         return LLAMA_CPP_RUNTIME_BYTES + GPU_HOST_BYTES * uses_gpus
-    libraries = CPU_RUNTIME_BYTES + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb")
+    libraries = CPU_RUNTIME_BYTES + model.library_bytes + BITSANDBYTES_RUNTIME_BYTES * (model.loader == "bnb")
     return libraries + TOKEN_BYTES * model.gguf_tokens + GPU_HOST_BYTES * uses_gpus

@@ -68,6 +68,24 @@ class ChatSettings(Schema):
             "The model reads the prompt ahead, so replies start sooner. The computer works between them too.",
         ),
     ] = True
+    write_ahead: Annotated[
+        bool,
+        Control(
+            "Context",
+            "Write the next version ahead",
+            "Once you have used Regenerate in a chat, the next version is written while you read. Not on battery.",
+        ),
+    ] = True
+    saved_cache_gb: Annotated[
+        float,
+        Field(ge=0, le=1000),
+        Control(
+            "Context",
+            "KV cache on disk, in GB",
+            "After a restart or a change of model, recent chats need not be read again. 0 saves none.",
+            step=1,
+        ),
+    ] = 4
     system_prompt: Annotated[
         str,
         Control(

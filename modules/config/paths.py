@@ -73,11 +73,16 @@ class Paths:
         return self.cache / "derived"
 
     @property
+    def saved_caches(self) -> Path:
+        """Chats' KV caches."""
+        return self.cache / "kv"
+
+    @property
     def private(self) -> list[Path]:
         """Whatever holds the user's words, pictures or passwords."""
         chats = [*self.root.glob("chats.sqlite3*"), self.root / "chats-backups", self.root / "chats-erased.txt"]
         folders = [self.characters, self.presets, self.extension_data, self.derived, self.cache / "thumbnails"]
-        return [*chats, *folders, self.settings, self.root / "CMD_FLAGS.txt"]
+        return [*chats, *folders, self.saved_caches, self.settings, self.root / "CMD_FLAGS.txt"]
 
     def create(self) -> None:
         try:

@@ -1,7 +1,9 @@
 """What a backend is asked for, and the events that it answers with."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import Path
 from typing import Literal, Protocol
 
 from .sampling import Sampling
@@ -13,6 +15,18 @@ class Cancel(Protocol):
 
 # (the prompt and the reply so far, the next token's logits) -> other logits. Both are float32.
 AdjustLogits = Callable[[Sequence[int], bytes], bytes]
+
+
+class Priority(IntEnum):
+    PAGE, API, BACKGROUND = range(3)
+
+
+@dataclass(frozen=True)
+class SavedCache:
+    """Where a chat's KV cache is kept on disk: ALL/CHAT/REPLY. A reply writes in its own folder, and reads them all."""
+
+    folder: Path
+    most_bytes: int  # for all chats
 
 
 @dataclass(frozen=True)
@@ -34,6 +48,10 @@ class Request:
     choices: tuple[str, ...] = ()
     # Only the torch loaders have the logits to offer.
     adjust_logits: AdjustLogits | None = None
+    priority: Priority = Priority.PAGE
+    # What follows so many tokens, such as lore, will not be in the chat's next prompt. None if all of it may be.
+    stable_tokens: int | None = None
+    saved_cache: SavedCache | None = None
 
 
 @dataclass(frozen=True)
@@ -71,3 +89,6 @@ class Done:
 
 
 Event = Started | ScoredPrompt | Token | Done
+Generate = Callable[[Request, Cancel], Iterator[Event]]
+# Is given a request's events, the last of which is a Done or an error.
+Emit = Callable[[Event | Exception], None]

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
-from .generation import Cancel, Event, Request
+from .generation import Cancel, Emit, Event, Request
 from .messages import NO_OPTIONS, TemplateOptions
 from .messages import Message as Message  # extensions' loaders import it from here
 from .plan import MemoryOptions, Plan
@@ -88,6 +88,8 @@ class ModelInfo:
     samplers: frozenset[str] = ALL_SAMPLERS
     # The chat template's source, or "" if a server keeps it. None where `render` takes roles and texts alone.
     template: str | None = None
+    # How many requests it can write at once. With more than one, `generate` may be called from that many threads.
+    parallel: int = 1
 
 
 def context_tokens_of(setting: Callable[[str], Any], unstated: int | None = None) -> int:
@@ -122,7 +124,7 @@ class Tokenizer(Protocol):
 
 
 class Backend(Protocol):
-    """A loaded model, driven by one thread."""
+    """A loaded model, driven by one thread unless its info says otherwise."""
 
     @property
     def info(self) -> ModelInfo: ...
@@ -138,6 +140,20 @@ class Backend(Protocol):
 
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         """Make these the only adapters in effect. If one is refused, nothing changes."""
+
+
+@runtime_checkable
+class BatchingBackend(Protocol):
+    """Writes all of its requests in one thread, a step at a time. The worker uses these in place of the above."""
+
+    def submit(self, request: Request, cancel: Cancel, emit: Emit) -> None: ...
+
+    def submit_prefill(
+        self, ids: list[int], cancel: Cancel, only_if_room: bool, end: Callable[[bool], None]
+    ) -> None: ...
+
+    def step(self, has_news: Callable[[], bool]) -> bool:
+        """Returns whether there was anything to do. It cuts long work short when there is news."""
 
 
 Loader = Callable[[ModelSpec, Report], tuple[Tokenizer, Backend]]

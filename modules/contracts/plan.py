@@ -16,12 +16,18 @@ CHUNK_TOKENS = 256
 EXPERTS_CHUNK_TOKENS, GPU_CHUNK_TOKENS = 512, 1024
 # The most positions of one step that have logits of their own.
 SCORED_TOKENS = 32
-# Sliding layers keep this many tokens before their window, so that Regenerate and edits need not start over.
+# The most sequences in one step: eight of the API's, and one of the page's.
+MAX_SEQUENCES = 9
+# Recurrent layers have a state for each of so many sequences, and so many snapshots in main memory.
+STATE_SLOTS, SNAPSHOTS = 4, 8
+# Sliding layers keep the reply's window, the prompt's, and this many tokens, so that edits need not start over.
 REWIND_TOKENS = 2048
 
 # Sliding-window and recurrent layers cannot rewind in llama.cpp, so it copies their state at a few positions near the
 # end of each prompt. Left to itself it keeps 32 such context checkpoints, in main memory.
 LLAMA_CPP_CHECKPOINTS = 3
+# They share one KV cache. A model with such layers gets one slot, since each would have its own state and checkpoints.
+LLAMA_CPP_SLOTS = 4
 # It notices a closed connection between batches, so this bounds the wait after Stop.
 LLAMA_CPP_BATCH_TOKENS = 512
 
@@ -66,6 +72,8 @@ class Plan:
     cpu_experts: int = 0
     # GPUs that hold the whole model have room for the scratch of GPU_CHUNK_TOKENS.
     has_long_chunks: bool = False
+    # How many requests llama.cpp writes at once.
+    slots: int = 1
 
     @property
     def fits(self) -> bool:
@@ -96,7 +104,7 @@ def chunk_tokens(has_experts: bool, has_long_chunks: bool) -> int:
 
 def sliding_tokens(window_tokens: int, context_tokens: int) -> int:
     """What a sliding layer of our own decoder keeps."""
-    return min(context_tokens, window_tokens + REWIND_TOKENS)
+    return min(context_tokens, 2 * window_tokens + REWIND_TOKENS)
 
 
 def is_gpu(device: str) -> bool:

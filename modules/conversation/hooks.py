@@ -93,6 +93,11 @@ class Hooks:
         return False
 
     @property
+    def steer_replies(self) -> bool:
+        """Whether an extension has a hand in the writing itself. Such scripts count on one reply at a time."""
+        return False
+
+    @property
     def sources(self) -> Sequence[ContextSource]:
         return ()
 

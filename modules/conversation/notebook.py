@@ -76,7 +76,7 @@ class Notebook:
                 lambda parts, _: self.store.rewrite_passage(page_id, text_of(parts)),
                 lambda _, problem, stats: self.store.finish_passage(page_id, problem),
             )
-            self._tasks.start(page_id, generation, save)
+            self._tasks.start(page_id, (generation, save))
 
     def take_back(self, page_id: str) -> None:
         """Remove the last passage."""

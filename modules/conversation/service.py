@@ -1,6 +1,6 @@
 """Everything that can be done in a chat. Commands name messages by id, so a stale tab cannot hit the wrong one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -16,6 +16,7 @@ from .characters import Characters
 from .generation.generation import Generation
 from .generation.replies import plan_reply, prefill_next_prompt
 from .generation.tasks import GenerationTasks, SaveCallbacks
+from .generation.versions_ahead import VersionsAhead
 from .hooks import HookContext, Hooks, ReplyHooks
 from .prompt.beginning import typed_beginning
 from .prompt.builder import Prompt, PromptBuilder
@@ -24,6 +25,7 @@ from .prompt.participants import Participants
 from .records import Attachment, Chat, NewChat, StoredMessage, check_length, with_attachments
 from .role_play import RolePlayChats
 from .storage.chats import ChatStore
+from .storage.saved_caches import SavedCaches
 from .storage.titles import branch_title
 
 
@@ -35,12 +37,17 @@ class Chats:
         models: Models,
         settings: SettingsStore,
         hooks: Hooks,
+        saved_caches: SavedCaches,
         changed: Signal,
     ) -> None:
         self.store, self._messages = store, store.messages
         self._characters, self._models, self._settings = characters, models, settings
         self._hooks, self._tasks = hooks, GenerationTasks(changed)
         self.role_play = RolePlayChats(store, characters, settings, hooks, self._tasks)
+        self.versions_ahead, self._saved_caches = VersionsAhead(models, settings, hooks), saved_caches
+        store.on_erase.append(lambda _: self.versions_ahead.drop())
+        # The position in each chat at which several versions are being written.
+        self._side_by_side: dict[str, int] = {}
         # What extensions made of a prompt cannot be worked out again, so the newest is kept, with its reply's id.
         self._last_sent: tuple[int, Prompt] | None = None
 
@@ -81,19 +88,35 @@ class Chats:
             chat_id = chat.id if chat else self.store.create(NewChat(""))
             with self._tasks.lock(chat_id):  # a new chat's, which other tabs can now see
                 self.wait(chat_id)
-                self._start(chat_id, self._messages.add_turn(chat_id, plan.question, plan.reply), plan.generation)
+                self._start(chat_id, {self._messages.add_turn(chat_id, plan.question, plan.reply): plan.generation})
         return chat_id
 
-    def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "") -> None:
-        """Write another version of a reply: the newest, unless one is named. If the user spoke last, answer that."""
+    def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "", count: int = 1) -> None:
+        """Write more versions of a reply: the newest, unless one is named. If the user spoke last, answer that."""
         model = self._models.require()
         with self._tasks.lock(chat_id):
             self._tasks.end(chat_id)
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
             position = old.position if old and old.role == "assistant" else None
-            plan = plan_reply(self._builder(chat, model), self._hooks, position=position, beginning=_begun(beginning))
-            self._start(chat_id, self._messages.start_reply(chat_id, position, plan.reply), plan.generation)
+            builder, written_ahead = (
+                self._builder(chat, model),
+                None if position is None else self.versions_ahead.take(chat_id),
+            )
+            plans = [
+                plan_reply(builder, self._hooks, position=position, beginning=_begun(beginning)) for _ in range(count)
+            ]
+            generations: dict[int, Generation] = {}
+            try:
+                for index, plan in enumerate(plans):
+                    first = self.message(min(generations)) if generations else None
+                    new_id = self._messages.start_reply(chat_id, first.position if first else position, plan.reply)
+                    generations[new_id] = plan.generation.as_version(index, None if index else written_ahead)
+                    if first:
+                        self._messages.choose(self.message(new_id), first.version)
+            finally:  # what is in the store must be ended too
+                if generations:
+                    self._start(chat_id, generations)
 
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
@@ -109,7 +132,7 @@ class Chats:
                 self._builder(chat, model), self._hooks, position=reply.position, beginning=reply.model_parts
             )
             self._messages.reopen_reply(reply)
-            return self._start(chat_id, reply.id, plan.generation)
+            return self._start(chat_id, {reply.id: plan.generation}, is_new=False)
 
     def impersonate(self, chat_id: str | None, typed: str, cancel: Cancel) -> Iterator[str]:
         """The user's next message, piece by piece, going on from `typed`. Nothing is saved."""
@@ -135,7 +158,7 @@ class Chats:
                 self._messages.edit(message, *hooks.modify_input(text) if message.role == "user" else [text])
 
     def choose_version(self, message_id: int, version: int) -> None:
-        with self._when_idle(message_id) as message:
+        with self._when_idle(message_id, only_to_look=True) as message:
             self._messages.choose(message, version)
 
     def set_deleted(self, message_id: int, deleted: bool) -> None:
@@ -177,6 +200,7 @@ class Chats:
 
     def close(self) -> None:
         self._tasks.close()
+        self.versions_ahead.drop()
 
     def participants_of(self, chat: Chat | None) -> Participants:
         return Participants.of(chat, self._characters, self._settings.current)
@@ -198,26 +222,41 @@ class Chats:
         names = self.participants_of(self.store.chat(chat_id)).names
         return self._hooks.outside_a_reply(HookContext(self._settings.current, True, names, chat_id=chat_id))
 
-    def _start(self, chat_id: str, reply_id: int, generation: Generation) -> None:
-        self._last_sent = (
-            (reply_id, generation.prompt) if self._hooks.shape_prompts or generation.prompt.recalled else None
-        )
-        messages = self._messages
-        save = SaveCallbacks(
-            partial(messages.extend_reply, reply_id),
-            partial(messages.rewrite_reply, reply_id),
-            partial(messages.finish_reply, chat_id, reply_id),
-        )
-        self._tasks.start(chat_id, generation, save)
+    def _start(self, chat_id: str, generations: Mapping[int, Generation], is_new: bool = True) -> None:
+        """Each by its reply's id."""
+        messages, (first_id, first) = self._messages, next(iter(generations.items()))
+        self._last_sent = (first_id, first.prompt) if self._hooks.shape_prompts or first.prompt.recalled else None
+        self._side_by_side.pop(chat_id, None)
+        if len(generations) > 1:
+            self._side_by_side[chat_id] = self.message(first_id).position
+        self.versions_ahead.drop()
+        most_bytes = int(self._settings.current.saved_cache_gb * 1e9)
+        saved_cache = self._saved_caches.for_reply(chat_id, messages.newest_id(), most_bytes)
+        replies = [
+            (
+                replace(generation, saved_cache=saved_cache),
+                SaveCallbacks(
+                    partial(messages.extend_reply, reply_id),
+                    partial(messages.rewrite_reply, reply_id),
+                    partial(messages.finish_reply, chat_id, reply_id),
+                ),
+            )
+            for reply_id, generation in generations.items()
+        ]
+        write_ahead = partial(self.versions_ahead.write_after, chat_id, first)
+        self._tasks.start(chat_id, *replies, then=write_ahead if is_new else None)
 
     @contextmanager
-    def _when_idle(self, message_id: int) -> Iterator[StoredMessage]:
-        """The message, once no version of it is being written."""
+    def _when_idle(self, message_id: int, only_to_look: bool = False) -> Iterator[StoredMessage]:
+        """The message, once no version of it is being written. Those that are side by side may be looked through."""
         message = self.message(message_id)
         with self._tasks.lock(message.chat_id):
             shown = self._messages.shown(message.chat_id, start=message.position, end=message.position + 1)
-            if shown and shown[0].ending is None:
+            has_several = self._side_by_side.get(message.chat_id) == message.position
+            if not only_to_look if has_several else shown and shown[0].ending is None:
                 self._tasks.end(message.chat_id)
+            if not only_to_look:
+                self.versions_ahead.drop()
             yield self.message(message_id)
 
 

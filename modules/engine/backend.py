@@ -1,25 +1,29 @@
-"""The decode loop that the loaders of checkpoints share."""
+"""The backend that the loaders of checkpoints share."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import chain, islice
+from collections import deque
+from collections.abc import Callable, Iterator
+from collections.abc import Sequence as Items
+from functools import partial
 
 import torch
 
-from ..contracts.errors import BadInput, BadModel
-from ..contracts.generation import Cancel, Done, Event, Request, ScoredPrompt, Started, Token
+from ..contracts.errors import BadModel
+from ..contracts.generation import Cancel, Done, Emit, Event, Priority, Request
 from ..contracts.models import Adapter, ModelInfo
+from .cache.disk_cache import DiskCache
+from .model import ShouldStop
 from .model_runner import ModelRunner
-from .sampling.banned_words import sampling_for
-from .sampling.detokenizer import Detokenizer, Vocabulary
-from .sampling.logits_processors import Grammars, LogitsProcessors
-from .sampling.sampler import Sampler
+from .sampling.detokenizer import Vocabulary
+from .sampling.logits_processors import Grammars
+from .scheduler import Scheduler
+from .sequence import NotFinite, Sequence
 from .speculative.draft_model import DraftModel
-from .speculative.proposers import Speculator
+from .speculative.speculator import Speculator
 
 
 class TorchBackend:
+    """A `BatchingBackend`. Its `generate` and `prefill` step the batch themselves, for whoever has no loop."""
+
     def __init__(
         self,
         runner: ModelRunner,
@@ -29,111 +33,96 @@ class TorchBackend:
         uses_gpu: bool,
         speculate: bool,
         draft: DraftModel | None,
+        disk: DiskCache | None,
     ) -> None:
         self.info, self.runner = info, runner
         self._vocabulary, self._grammars = vocabulary, Grammars(vocabulary)
-        self._speculates, self._draft = speculate and runner.can_rewind, draft
-        self._uses_gpu = uses_gpu
-        self._has_adapters = False
+        self._speculates, self._draft, self._disk = speculate, draft, disk
+        self._uses_gpu, self._has_adapters = uses_gpu, False
+        self._scheduler = Scheduler(runner, vocabulary.end_ids, disk)
+        self._for_the_draft: Iterator[object] | None = None  # what was read ahead
 
     @torch.inference_mode()
-    def set_adapters(self, adapters: Sequence[Adapter]) -> None:
+    def set_adapters(self, adapters: Items[Adapter]) -> None:
+        """Replies that are under way are finished first."""
+        for sequence in self._scheduler.sequences:
+            if sequence.is_background:
+                sequence.finish("cancelled")
+        while self._scheduler.sequences:
+            self._scheduler.step(lambda: False)
         self.runner.model.set_adapters(adapters)
         self._has_adapters = bool(adapters)
-        self.runner.cache.clear()
+        self._scheduler.clear()
+        if self._disk:
+            self._disk.note_adapters(adapters)
 
-    @torch.inference_mode()
-    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        if not (ids and self.runner.has_cache and max(ids) < self.runner.vocabulary_size):
-            return False
-        steps = self.runner.prefill_ahead(ids, only_if_room)
-        if self._draft and self._draft.can_propose_after(ids):
-            steps = chain(steps, self._draft.runner.prefill_ahead(ids, only_if_room))
-        is_cached = False
-        for is_cached in steps:  # noqa: B007 (the last step's)
-            if cancel.is_set():
-                return False
-        return is_cached
-
-    @torch.inference_mode()
-    def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
-        ids = request.ids
-        if not 0 <= min(ids) <= max(ids) < self.runner.vocabulary_size:
-            raise BadInput(f"Token ids must be from 0 to {self.runner.vocabulary_size - 1} for this model.")
-        processors = LogitsProcessors(request, self._grammars, self.runner.vocabulary_size)
-        # The last token is always computed, because its logits are not kept.
-        reusable = [] if request.score_prompt else ids[:-1]
-        yield Started(self.runner.prepare(reusable, len(ids) + request.max_new_tokens, request.reserve_tokens))
-
-        prompt_text = Detokenizer(self._vocabulary.decode)
-        scored = [Token(prompt_text.add(ids[0]), id=ids[0])]
-        for logits in self.runner.prefill(ids, every_position=request.score_prompt):
-            if cancel.is_set():
-                yield Done("cancelled")
-                return
-            if request.score_prompt:
-                for row, token in zip(logits, ids[len(scored) :], strict=False):
-                    scored.append(self._describe(token, prompt_text.add(token), row, request))
-        if request.score_prompt:
-            yield ScoredPrompt(tuple(scored))
-        yield from self._decode(request, processors, logits[-1:], cancel)
-
-    def _decode(
-        self, request: Request, processors: LogitsProcessors, logits: torch.Tensor, cancel: Cancel
-    ) -> Iterator[Event]:
-        text = Detokenizer(self._vocabulary.decode_visible, before=request.ids)
-        for token, row in islice(self._tokens(request, processors, logits, cancel), request.max_new_tokens):
-            if token in self._vocabulary.end_ids:
-                if request.score_prompt:  # clients that score count on an entry for the token after the prompt
-                    yield replace(self._describe(token, "", row, request), control="")
-                yield Done("stop")
-                return
-            yield self._describe(token, text.add(token), row, request)
-            if cancel.is_set():
-                yield Done("cancelled")
-                return
-        yield Done("length")
-
-    def _tokens(
-        self, request: Request, processors: LogitsProcessors, logits: torch.Tensor, cancel: Cancel
-    ) -> Iterator[tuple[int, torch.Tensor]]:
-        """Each token of the reply, with the logits that it was picked from."""
-        history, last_length = list(request.ids), len(request.ids) + request.max_new_tokens - 1
-        sampler = Sampler(sampling_for(request), request.seed, self._vocabulary)
-        speculator, proposals = Speculator(history, self.runner.costs, self._draft), list[int]()
+    def submit(self, request: Request, cancel: Cancel, emit: Emit) -> None:
         # A GPU rounds differently in steps of different sizes, and those sizes depend on the clock.
-        speculates = self._speculates and not (request.must_repeat and self._uses_gpu)
-        while True:
-            for row, proposal in zip(logits, [*proposals, None], strict=True):
-                self._check_finite(row)
-                history.append(token := sampler.pick(processors.apply(row.numpy(), history), history))
-                yield token, row
-                processors.add(token)
-                speculator.add(token)
-                if token != proposal:
-                    break
-            if proposals:  # those after the first that was rejected
-                self.runner.cache.rewind(len(history) - 1)
-            proposals = speculator.propose(history, last_length - len(history), cancel) if speculates else []
-            logits = self.runner.forward([token, *proposals], every_position=True)
+        speculates = self._speculates and request.max_new_tokens and not (request.must_repeat and self._uses_gpu)
+        speculator_for = partial(Speculator, request.ids, self.runner, self._draft) if speculates else None
+        vocabulary = (self._vocabulary, self._grammars, self.runner.vocabulary_size)
+        self._scheduler.add(Sequence(request, cancel, partial(self._relay, emit), *vocabulary, speculator_for))
 
-    def _describe(self, token: int, text: str, logits: torch.Tensor, request: Request) -> Token:
-        control = "" if text else self._vocabulary.controls.get(token, "")
-        if request.top_logprobs is None:
-            return Token(text, control=control, id=token)
-        self._check_finite(logits)
-        logprobs = logits.log_softmax(-1)
-        best = logprobs.topk(request.top_logprobs)
-        names = [text if other == token else self._vocabulary.decode([other]) for other in best.indices.tolist()]
-        return Token(text, float(logprobs[token]), tuple(zip(names, best.values.tolist(), strict=True)), control, token)
+    def submit_prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool, end: Callable[[bool], None]) -> None:
+        blocks, request = self.runner.blocks, Request(ids, 0, priority=Priority.BACKGROUND)
+        if not (ids and self.runner.model.has_cache and max(ids) < self.runner.vocabulary_size):
+            return end(False)
+        if only_if_room and not blocks.has_room_beside_the_limits(len(ids)):
+            return end(blocks.match(ids).cached_tokens == len(ids))
 
-    def _check_finite(self, logits: torch.Tensor) -> None:
-        # Some models rule tokens out with minus infinity, so only the highest logit must be finite.
-        if math.isfinite(logits.numpy().max()):
-            return
-        self.runner.cache.clear()
-        if self._has_adapters:
-            cause = "a LoRA that is damaged or weighted too highly, so lower its weight or remove it"
-        else:
-            cause = "a wrong rope setting or damaged weights, so clear the rope settings or download the model again"
-        raise BadModel(f"The model computed values that are not numbers; the likely cause is {cause}.")
+        def emit(event: Event | Exception) -> None:
+            if isinstance(event, Done | Exception):
+                if (is_cached := event == Done("length")) and self._draft:
+                    self._for_the_draft = self._draft.prefill(ids)
+                end(is_cached)
+
+        return self.submit(request, cancel, emit)
+
+    @torch.inference_mode()
+    def step(self, has_news: ShouldStop) -> bool:
+        if self._scheduler.sequences:
+            self._for_the_draft = None
+            self._scheduler.step(has_news)
+            return True
+        if self._for_the_draft and next(self._for_the_draft, None) is not None:
+            return True
+        return bool(self._disk and self._disk.save_more())
+
+    def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
+        events, dropped = deque[Event | Exception](), _Either(cancel)
+        self.submit(request, dropped, events.append)
+        try:
+            event: Event | Exception | None = None
+            while not isinstance(event, Done):
+                while not events:
+                    self.step(lambda: False)
+                if isinstance(event := events.popleft(), Exception):
+                    raise event
+                yield event
+        finally:
+            dropped.is_dropped = True
+
+    def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
+        results: list[bool] = []
+        self.submit_prefill(ids, cancel, only_if_room, results.append)
+        while not results:
+            self.step(lambda: False)
+        return results[0]
+
+    def _relay(self, emit: Emit, event: Event | Exception) -> None:
+        if isinstance(event, NotFinite):
+            cause = (
+                "a LoRA that is damaged or weighted too highly, so lower its weight or remove it"
+                if self._has_adapters
+                else "a wrong rope setting or damaged weights, so clear the rope settings or download the model again"
+            )
+            event = BadModel(f"The model computed values that are not numbers; the likely cause is {cause}.")
+        emit(event)
+
+
+class _Either:
+    def __init__(self, cancel: Cancel) -> None:
+        self._cancel, self.is_dropped = cancel, False
+
+    def is_set(self) -> bool:
+        return self.is_dropped or self._cancel.is_set()

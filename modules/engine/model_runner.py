@@ -1,4 +1,4 @@
-"""Feeds tokens to a model, and keeps its cache in step with them."""
+"""Feeds sequences' tokens to a model, and keeps their block tables in step with them."""
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
@@ -6,104 +6,69 @@ from time import perf_counter
 import torch
 
 from ..contracts.plan import SCORED_TOKENS
-from ..contracts.tokens import shared_length
-from ..kernels.kv_format import PAGE_TOKENS
-from .cache.kv_cache import KVCache
-from .model import Model
+from ..kernels.batch import Span
+from .cache.block_manager import BlockManager
+from .cache.blocks import BlockTable
+from .model import Model, ShouldStop
 from .step_costs import StepCosts
 
-# A real request waits for the chunk that is being read ahead.
-AHEAD_CHUNK_TOKENS = 128
-# The next prompt may differ from this one in the template's last few tokens.
-SNAPSHOT_MARGIN_TOKENS = 16
-GROWTH_TOKENS = 1024
 WARMUP_TOKENS = (5, 6, 7)
 
 
 class ModelRunner:
     def __init__(self, model: Model, reserved_tokens: int, context_tokens: int) -> None:
         self.model, self.context_tokens, self.costs = model, context_tokens, StepCosts()
-        self.vocabulary_size, self.has_cache = model.vocabulary_size, model.has_cache
-        self._reserved_tokens = reserved_tokens
-        self.cache = KVCache(model.storage, reserved_tokens)
+        self.vocabulary_size = model.vocabulary_size
+        self.blocks = BlockManager(model.storage, reserved_tokens, context_tokens)
+        self.is_rope_long = False
 
     @property
-    def can_rewind(self) -> bool:
-        return self.has_cache and not self.cache.is_recurrent
+    def can_check_guesses(self) -> bool:
+        return self.model.has_cache and self.model.resumes_in_chunks
 
     @torch.inference_mode()
     def warm_up(self) -> None:
-        self.model.warm_up(self.cache.capacity)
-        self.cache.clear()
+        self.model.warm_up(self.blocks.capacity)
+        table = self.blocks.open([], len(WARMUP_TOKENS))
         for token in WARMUP_TOKENS:  # and speculation learns what a step costs
-            self.forward([token])
-        self.cache.clear()
+            self.extend(table, [token])
+        self.blocks.close(table)
+        self.blocks.clear()
 
-    def prepare(self, ids: Sequence[int], total_tokens: int, reserve_tokens: int | None = None) -> int:
-        """Get ready for a request of `total_tokens`, and return how many of `ids` are cached already."""
-        if self.model.choose_rope_for(total_tokens):
-            self.cache.clear()
-        reserved = min(reserve_tokens or self._reserved_tokens, self.context_tokens)
-        if reserved < self._reserved_tokens:  # the user wants memory back
-            self.cache.prefix_cache.prefixes.clear()
-        self._reserved_tokens = reserved
-        kept = self._switch_to(ids, min(total_tokens, reserved), is_read_ahead=False)
-        if reserve_tokens and reserved != self.cache.capacity and not self.cache.prefix_cache.prefixes:
-            self.cache.resize(max(reserved, kept))
-        return len(self.cache.ids)
+    def needs_long_rope(self, total_tokens: int) -> bool:
+        return total_tokens > (self.model.long_rope_tokens or total_tokens)
 
-    def prefill_ahead(self, ids: Sequence[int], only_if_room: bool = False) -> Iterator[bool]:
-        """Prefill `ids` a little at a time, yielding whether they are all cached. They may never be asked for."""
-        if shared_length(self.cache.ids, ids) == len(ids) or (only_if_room and self.cache.holds(ids)):
-            yield True
-        elif not only_if_room or (self.can_rewind and self._reserved_tokens + len(ids) <= self.context_tokens):
-            self._switch_to(ids, len(ids), is_read_ahead=True)
-            yield len(self.cache.ids) == len(ids)
-            for _ in self.prefill(ids, chunk_tokens=AHEAD_CHUNK_TOKENS):
-                yield len(self.cache.ids) == len(ids)
+    def choose_rope_for(self, total_tokens: int) -> None:
+        """For a request of this length. To change it, nothing may be running."""
+        if (is_long := self.needs_long_rope(total_tokens)) != self.is_rope_long:
+            self.blocks.clear()
+            self.model.use_long_rope(is_long)
+            self.is_rope_long = is_long
 
-    def prefill(
-        self, ids: Sequence[int], every_position: bool = False, chunk_tokens: int | None = None
-    ) -> Iterator[torch.Tensor]:
-        """Compute what the cache lacks of `ids`, yielding each chunk's logits."""
-        snapshot_at = len(ids) - SNAPSHOT_MARGIN_TOKENS if self.cache.is_recurrent else 0
-        while (start := len(self.cache.ids)) < len(ids):
-            chunk = min(self.model.chunk_tokens, SCORED_TOKENS if every_position else chunk_tokens or len(ids))
-            chunk = chunk if self.model.resumes_in_chunks or not start else 1
-            end = min(start + chunk, snapshot_at if start < snapshot_at else len(ids))
-            logits = self.forward(ids[start:end], every_position)
-            if end == snapshot_at:
-                self.cache.snapshot()
-            yield logits
+    def chunk_after(self, cached_tokens: int) -> int:
+        """The most tokens that one step can add to so many."""
+        return self.model.chunk_tokens if self.model.resumes_in_chunks or not cached_tokens else 1
 
-    def forward(self, ids: Sequence[int], every_position: bool = False) -> torch.Tensor:
-        """float32 logits [positions, vocabulary] after the last of `ids`, or after each."""
-        positions = len(ids) if every_position else 1
-        started, held = perf_counter(), len(self.cache.ids)
-        try:
-            if (needed := held + len(ids)) > self.cache.capacity:  # the API may ask for longer replies
-                self._grow_to(needed)
-            self.cache.prefix_cache.evict(held, needed, self.cache.capacity)
-            logits = self.model.forward(self.cache.ids, ids, positions)
-        except BaseException:
-            self.cache.clear()  # some layers took these tokens and some did not
-            raise
-        self.cache.ids += ids
-        if positions == len(ids):
-            self.costs.note(positions, perf_counter() - started)
+    def span(self, table: BlockTable, ids: Sequence[int], scored: int, parents: Sequence[int] | None = None) -> Span:
+        """Their pages must have been reserved."""
+        return Span(ids, len(table.ids), self.blocks.pages_of(table), table.state_slot, scored, parents)
+
+    def step(self, spans: Sequence[Span], should_stop: ShouldStop | None = None) -> torch.Tensor:
+        """Commits nothing, since guesses may yet be rejected."""
+        started = perf_counter()
+        logits = self.model.step(spans, should_stop)
+        self.costs.note(sum(len(span.tokens) for span in spans), perf_counter() - started)
         return logits
 
-    def _switch_to(self, ids: Sequence[int], total_tokens: int, is_read_ahead: bool) -> int:
-        prefix_tokens = self.cache.set_aside(ids, is_read_ahead) if self.has_cache else 0
-        # The plan's context is what the memory has room for, so the prefix cache may have what the chat leaves.
-        wanted = min(total_tokens + prefix_tokens + 2 * PAGE_TOKENS, self.context_tokens)
-        if prefix_tokens and wanted > self.cache.capacity:
-            try:
-                self._grow_to(wanted)
-            except torch.OutOfMemoryError:  # another program has taken it, and the request can do without
-                self.cache.prefix_cache.prefixes.clear()
-                self.cache.resize(max(self._reserved_tokens, len(self.cache.ids)))
-        return self.cache.keep_prefix_of(ids)
+    def extend(self, table: BlockTable, ids: Sequence[int], scored: int = 1) -> torch.Tensor:
+        """One step of the only running sequence."""
+        self.blocks.reserve(table, len(table.ids) + len(ids))
+        logits = self.step([self.span(table, ids, scored)])
+        self.blocks.commit(table, ids)
+        return logits
 
-    def _grow_to(self, tokens: int) -> None:
-        self.cache.resize(max(tokens, min(tokens + GROWTH_TOKENS, self.context_tokens)))
+    def prefill(self, table: BlockTable, ids: Sequence[int], every_position: bool = False) -> Iterator[torch.Tensor]:
+        """Computes what the only running sequence lacks of `ids`, and yields each chunk's logits."""
+        while (start := len(table.ids)) < len(ids):
+            chunk = ids[start : start + min(self.chunk_after(start), SCORED_TOKENS if every_position else len(ids))]
+            yield self.extend(table, chunk, len(chunk) if every_position else 1)

@@ -28,19 +28,19 @@ def override_rope(config: PreTrainedConfig, rope: Rope) -> None:
     text.max_position_embeddings = int(text.max_position_embeddings * rope.context_factor)
 
 
+def long_rope_tokens(config: Any) -> int | None:
+    """LongRoPE has a second set of frequencies, for requests that are longer than this."""
+    parameters = getattr(config, "rope_parameters", None) or {}
+    return parameters["original_max_position_embeddings"] if parameters.get("rope_type") == "longrope" else None
+
+
 class Ropes:
     """`divisors` are one for each frequency, which is how a GGUF file holds some kinds of scaling."""
 
     def __init__(self, config: PreTrainedConfig, divisors: torch.Tensor | None = None) -> None:
         self._config: Any = config.get_text_config(decoder=True)
-        self._divisors, self._is_long = divisors, False
-
-    def choose_for(self, tokens: int) -> bool:
-        """LongRoPE has two sets, and keys that were turned by one are wrong for the other. Returns if it changed."""
-        parameters, was_long = self._config.rope_parameters, self._is_long
-        if parameters.get("rope_type") == "longrope":
-            self._is_long = tokens > parameters["original_max_position_embeddings"]
-        return self._is_long != was_long
+        self._divisors, self.is_long = divisors, False
+        self.long_rope_tokens = long_rope_tokens(self._config)
 
     def frequencies(self, rotary: Rotary) -> tuple[torch.Tensor, float]:
         """And the magnitude of its cosines and sines."""
@@ -49,7 +49,7 @@ class Ropes:
         if parameters["rope_type"] == "default":
             frequencies = 1 / parameters["rope_theta"] ** (torch.arange(0, rotary.size, 2).float() / rotary.size)
         else:
-            tokens = parameters["original_max_position_embeddings"] + 1 if self._is_long else None
+            tokens = parameters["original_max_position_embeddings"] + 1 if self.is_long else None
             compute = ROPE_INIT_FUNCTIONS[parameters["rope_type"]]
             frequencies, magnitude = compute(_config_of(self._config, kind), seq_len=tokens, layer_type=kind)
         if self._divisors is not None and kind != "sliding_attention":

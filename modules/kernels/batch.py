@@ -26,6 +26,12 @@ class Span(NamedTuple):
     # For a tree of guesses, the index of each token's parent, or -1 for the root. Otherwise each follows the last.
     parents: Sequence[int] | None = None
 
+    @classmethod
+    def in_order(cls, tokens: Sequence[int], past: int, scored: int = 1) -> "Span":
+        """Of a sequence that has the whole cache to itself."""
+        pages = np.arange(-(-(past + len(tokens)) // PAGE_TOKENS), dtype=np.int32)
+        return cls(tokens, past, np.stack([pages, pages]), scored=scored)
+
 
 class Fields[T](NamedTuple):
     rows: T  # [1]: how many are in use

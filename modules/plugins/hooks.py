@@ -22,6 +22,10 @@ class ExtensionHooks(Hooks):
         return bool(self._extensions.with_hook(*REPLY_HOOKS))
 
     @property
+    def steer_replies(self) -> bool:
+        return bool(self._extensions.with_hook("custom_generate_reply", "logits_processor_modifier"))
+
+    @property
     def sources(self) -> Sequence[ContextSource]:
         return [self._guarded(each, source) for each in self._extensions.running for source in each.host.sources]
 

@@ -62,6 +62,7 @@ class WorkerProcess:
         self._waiting: dict[int, tuple[Call, queue.SimpleQueue[Answer]]] = {}
         self._refused: Collection[int] = ()
         self._is_remote, self._pings_returned = False, 0
+        self._answered_at, self._is_batching = 0.0, False
         self._tree = ProcessTree(self._process)
         self._ending: LongtalkError | None = None
         # The worker tokenizes one text at a time. Waiting here, a template is not blamed for a long text before it.
@@ -82,7 +83,7 @@ class WorkerProcess:
         self._template_clock = self._tree.worker_cpu_seconds if spec.loader in ("gguf", "remote") else time.monotonic
         for answer in self._answers("load", (spec,), cancel):
             if answer.last:
-                self.info = answer.value
+                self.info, self._is_batching = answer.value, answer.value.parallel > 1
                 self._tree.note_members()
             else:
                 report(answer.value)
@@ -128,7 +129,7 @@ class WorkerProcess:
         return bool(answer.value)
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
-        """Requests take turns in the worker. A cancelled one ends at once, wherever it is."""
+        """A cancelled request ends at once, wherever it is."""
         try:
             # A function cannot cross the pipe, so the worker asks for each of its results.
             arguments = (replace(request, adjust_logits=None), request.adjust_logits is not None)
@@ -181,6 +182,8 @@ class WorkerProcess:
             self._outbox.put(Abandon(call.id))
 
     def _end_if_hung(self, call: Call, watchdog: HangWatchdog) -> None:
+        if call.method not in TOKENIZER_METHODS:
+            watchdog.allow_for([other for other in self._model_calls() if other is not call], self._answered_at)
         if not any(call is running for running in self._running_calls()):
             watchdog.restart()  # the call before it has a watchdog of its own
         elif watchdog.has_stopped():
@@ -189,6 +192,9 @@ class WorkerProcess:
             watchdog.is_overdue() and not self._is_remote
         ):  # another program may be slow, and its client has a time limit
             self._kill(WorkerFault("The model stopped responding."), suspects=[call])
+
+    def _model_calls(self) -> list[Call]:
+        return [call for call, _ in self._waiting.copy().values() if call.method not in TOKENIZER_METHODS]
 
     def _running_calls(self) -> Collection[Call]:
         """The oldest for each of the worker's two threads."""
@@ -206,6 +212,8 @@ class WorkerProcess:
             elif isinstance(answer.value, WorkerFault):
                 self._kill(answer.value)
             elif waiting := self._waiting.get(answer.id):
+                if waiting[0].method not in TOKENIZER_METHODS:
+                    self._answered_at = time.monotonic()
                 waiting[1].put(answer)
         self._outbox.put(None)
         with suppress(subprocess.TimeoutExpired):
@@ -232,7 +240,8 @@ class WorkerProcess:
     def _kill(self, ending: LongtalkError, suspects: Collection[Call] | None = None) -> None:
         """The first reason that is given stands. Unless `suspects` are named, they are the calls under way."""
         if isinstance(ending, WorkerFault):
-            calls = self._running_calls() if suspects is None else suspects
+            under_way = [*self._running_calls(), *self._model_calls() * self._is_batching]
+            calls = under_way if suspects is None else suspects
             ending.suspects = frozenset(filter(None, map(fingerprint, calls)))
         self._ending = self._ending or ending
         self._tree.kill()

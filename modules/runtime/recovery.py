@@ -20,7 +20,7 @@ def fingerprint(call: Call) -> int | None:
     """The same for a request that is sent again, whatever its seed. Only a prompt or a reply has one."""
     match call:
         case Call(method="generate", arguments=(request, _)):
-            return hash(repr(replace(request, seed=0)))
+            return hash(repr(replace(request, seed=0, saved_cache=None)))
         case Call(method="render", arguments=(messages,)):
             return hash(tuple(messages))
     return None

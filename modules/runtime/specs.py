@@ -14,7 +14,14 @@ from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.gguf_engine import why_unsupported
 from ..catalog.library import ADDED_SUMMARY, Library
-from ..catalog.memory import free_memory, has_own_llama_server, has_triton, llama_cpp_has_a_gpu, within_limits
+from ..catalog.memory import (
+    free_memory,
+    has_own_llama_server,
+    has_triton,
+    library_bytes,
+    llama_cpp_has_a_gpu,
+    within_limits,
+)
 from ..catalog.source import is_remote_server
 from ..config.flags import Flags
 from ..config.model_settings import ModelSettings
@@ -63,7 +70,8 @@ class Specs:
             speculate=own.speculate,
         )
         if plan and (draft := self._draft(found, own)):
-            whole = replace(plan, blocks=(plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes), cpu_experts=0)
+            blocks = (plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes)
+            whole = replace(plan, blocks=blocks, cpu_experts=0, has_long_chunks=False)
             draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
             spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
         if precision != "as-saved":
@@ -122,7 +130,11 @@ class Specs:
         def sized(precision: Precision) -> Footprint:
             model = measure(precision)
             model = model.with_draft(footprint_of(draft, _draft_precision(draft))) if draft else model
-            return replace(model, longest_context=int(model.longest_context * own.rope.context_factor))
+            return replace(
+                model,
+                longest_context=int(model.longest_context * own.rope.context_factor),
+                library_bytes=library_bytes(),
+            )
 
         as_saved = sized("as-saved")
         options = recovery.applied_to(self._memory_options(own, template))

@@ -1,7 +1,7 @@
 """Tells a worker that has hung or run away from one that is only slow."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..contracts.generation import Started
 from ..contracts.models import TEMPLATE_SECONDS
@@ -33,8 +33,12 @@ class HangWatchdog:
     def restart(self, event: object = None) -> None:
         """The worker has sent `event`, or has not come to this call yet."""
         now = time.monotonic()
-        self._deadline, self._next_look = now + self._silent_seconds(event), now + FIRST_LOOK_SECONDS
+        self._deadline, self._next_look = now + _silent_seconds(self._call, event), now + FIRST_LOOK_SECONDS
         self._activity_then = -1.0
+
+    def allow_for(self, others: Sequence[Call], answered_at: float) -> None:
+        """It may have been set aside for these, the last of whose answers came then."""
+        self._deadline = max([self._deadline, *(answered_at + _silent_seconds(call, None) for call in others)])
 
     def is_overdue(self) -> bool:
         return time.monotonic() > self._deadline
@@ -45,16 +49,17 @@ class HangWatchdog:
         before, self._next_look, self._activity_then = self._activity_then, now + self._idle_seconds, self._activity()
         return abs(self._activity_then - before) < BUSY_SECONDS
 
-    def _silent_seconds(self, event: object) -> float:
-        """The prefill of a long prompt is silent for minutes."""
-        match self._call:
-            case Call(method="load"):
-                return SILENT_LOADING_SECONDS
-            case Call(method="prefill", arguments=(ids, _)):
-                return SILENT_SECONDS + len(ids) * SLOWEST_SECONDS_PER_TOKEN
-            case Call(method="generate", arguments=(request, _)) if event is None or isinstance(event, Started):
-                return SILENT_SECONDS + len(request.ids) * SLOWEST_SECONDS_PER_TOKEN
-        return SILENT_SECONDS
+
+def _silent_seconds(call: Call, event: object) -> float:
+    """The prefill of a long prompt is silent for minutes."""
+    match call:
+        case Call(method="load"):
+            return SILENT_LOADING_SECONDS
+        case Call(method="prefill", arguments=(ids, _)):
+            return SILENT_SECONDS + len(ids) * SLOWEST_SECONDS_PER_TOKEN
+        case Call(method="generate", arguments=(request, _)) if event is None or isinstance(event, Started):
+            return SILENT_SECONDS + len(request.ids) * SLOWEST_SECONDS_PER_TOKEN
+    return SILENT_SECONDS
 
 
 class TemplateWatchdog:

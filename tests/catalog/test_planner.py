@@ -73,7 +73,7 @@ def test_mixtral_on_a_3_gb_gpu_is_refused_with_advice_or_goes_to_the_disk(plan):
 def test_sliding_layers_are_priced_at_their_window_and_room_to_rewind(plan):
     result = plan("gemma-3-27b", "--gpu-memory 24 --quantize 4 --ctx-size 32768")
     assert (result["fits"], result["layers"]) == (True, {"cuda:0": 62})
-    assert result["bytes"]["cuda:0"]["cache"] == (10 * 32768 + 52 * (1024 + 2048)) * 2 * 16 * 128 * 2
+    assert result["bytes"]["cuda:0"]["cache"] == (10 * 32768 + 52 * (2 * 1024 + 2048)) * 2 * 16 * 128 * 2
 
     short = plan("gemma-3-27b", "--gpu-memory 24 --quantize 4 --ctx-size 2000")
     assert short["bytes"]["cuda:0"]["cache"] == 62 * 2000 * 2 * 16 * 128 * 2

@@ -44,6 +44,8 @@ CHANGED = {
     "history_step": 0,
     "lore_share": 0.5,
     "read_ahead": False,
+    "write_ahead": False,
+    "saved_cache_gb": 1.5,
     "character_prompt": "Be {{char}}.",
     "chat_mode": "transcript",
     "user_name": "Zoë",

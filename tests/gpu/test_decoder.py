@@ -7,7 +7,7 @@ from modules.engine.decoder import decoder
 from modules.kernels.torch_ops import TorchOps
 from tests.support.configurations import OWN_FAMILIES, SLIDING
 from tests.support.steps import mixed_steps
-from tests.support.torch_models import load, logits_of, relative_error, save_tiny, transformers_logits
+from tests.support.torch_models import load, logits_of, relative_error, resumed, save_tiny, transformers_logits
 
 IDS = list(range(5, 65))
 GPU = "cuda:0"
@@ -40,10 +40,11 @@ def test_an_8_bit_cache(gpu, tmp_path):
 @torch.inference_mode()
 def test_recorded_steps_carry_on_across_rewinds_and_a_resized_cache(gpu, tmp_path):
     folder = save_tiny(tmp_path, "mistral", torch.float16, **SLIDING)
-    runner, expected = on_the_gpu(folder).runner, transformers_logits(folder, IDS)
-    for kept, capacity in ((0, None), (20, None), (40, 100)):
-        assert runner.prepare(IDS[:kept], len(IDS), capacity) == kept
-        assert relative_error(torch.cat([runner.forward([token]) for token in IDS[kept:]]), expected[kept:]) < 0.01
+    backend, expected = on_the_gpu(folder), transformers_logits(folder, IDS)
+    for kept, limit in ((0, 1024), (20, 1024), (40, 100)):
+        backend.runner.blocks.follow_limits(limit)
+        cached, logits = resumed(backend, IDS, kept, decoded=len(IDS) - kept)
+        assert cached == kept and relative_error(logits, expected[kept:]) < 0.01
 
 
 class DropsItsWrites(TorchOps):
@@ -68,10 +69,10 @@ def test_fast_kernels_that_fail_or_disagree_are_replaced(gpu, fast, words, tmp_p
 
 @torch.inference_mode()
 def test_a_nan_in_the_cache_does_not_outlive_its_reply(gpu, tmp_path):
-    runner = on_the_gpu(save_tiny(tmp_path, "llama", torch.float16)).runner
-    for storage in runner.model.storage.pools[0]:
+    backend = on_the_gpu(save_tiny(tmp_path, "llama", torch.float16))
+    for storage in backend.runner.model.storage.pools[0]:
         storage.fill_(torch.nan)
-    assert runner.forward([5]).isfinite().all()
+    assert logits_of(backend, [5]).isfinite().all()
 
 
 def test_gemma_keeps_values_that_float16_cannot_hold(gpu, tmp_path):

@@ -29,9 +29,8 @@ def plan_of(*blocks):
     return Plan(1024, blocks, blocks[0] if blocks[0] == GPU else "cpu", {}, {})
 
 
-@torch.inference_mode()
 def prefill_and_decode(backend):
-    return torch.cat([logits_of(backend, IDS[:50]), *(backend.runner.forward([token]) for token in IDS[50:])])
+    return logits_of(backend, IDS, decoded=len(IDS) - 50)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids="-".join)

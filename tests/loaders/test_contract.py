@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from itertools import takewhile
 
 import pytest
 
@@ -211,3 +212,19 @@ def test_the_slider_is_honoured_also_after_it_is_raised(app, worker, monkeypatch
 def test_a_bad_adapter_is_refused_by_name(worker, tmp_path):
     with pytest.raises(BadModel, match="pirate"):
         worker.set_adapters([Adapter("pirate", tmp_path)])
+
+
+def test_a_short_request_does_not_wait_for_a_long_reply(worker):
+    if worker.info.parallel == 1:
+        pytest.skip("Another program's time is not ours to share out.")
+    request = Request(worker.render(STORY), 1000, Sampling(temperature=0, ban_eos_token=True), reserve_tokens=2000)
+    long = worker.generate(request, threading.Event())
+    assert isinstance(next(long), Started)
+    made = []
+    reader = threading.Thread(target=lambda: made.extend(takewhile(lambda _: not answers, long)))
+    answers = []
+    reader.start()
+    answers.append(text_of(events_of(worker, worker.render(FRANCE), 12, reserve_tokens=2000)))
+    reader.join()
+    long.close()
+    assert "Paris" in answers[0] and 0 < len(made) < 500

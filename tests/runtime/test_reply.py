@@ -25,7 +25,9 @@ class Written:
         self.model = model = ScriptedModel()
         model.next_scripts = list(scripts)
         plan = replace(PLAN, **plan)
-        *self.deltas, self.finished = write_reply(model, ChatFormat(model, True), plan, threading.Event(), constraint)
+        *self.deltas, self.finished = write_reply(
+            model.generate, ChatFormat(model, True), plan, threading.Event(), constraint
+        )
         self.parts = joined([part for delta in self.deltas for part in delta.parts])
         self.text = "".join(delta.text for delta in self.deltas)
 

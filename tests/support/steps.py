@@ -16,9 +16,8 @@ def row_errors(actual, expected):
 
 def mixed_steps(decoder, folder):
     """Each row's error. The sequences have scattered pages, and a model without a state checks a tree of guesses."""
-    decoder.sequences = 2
-    decoder.storage.resize(256, used_slots=0)
-    decoder.storage.rewind(0)
+    for slot in (0, 1):
+        decoder.storage.copy_state(None, slot)
     pages = np.array([[[5, 2], [1, 6]], [[3, 0], [4, 2]]], np.int32)
 
     def span(sequence, start, end, scored):

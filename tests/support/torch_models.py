@@ -2,6 +2,7 @@
 
 import copy
 import json
+import random
 import shutil
 import threading
 from unittest.mock import patch
@@ -31,6 +32,10 @@ SMALL = {
     "pad_token_id": 1,
 }
 GREEDY = Sampling(temperature=0)
+
+
+def chat(seed, tokens):
+    return random.Random(seed).choices(range(2, 320), k=tokens)
 
 
 def save_tiny(folder, family, dtype=torch.float32, **settings):
@@ -68,9 +73,20 @@ def load(path, *arguments, **options):
 
 
 @torch.inference_mode()
-def logits_of(backend, ids):
-    backend.runner.prepare([], len(ids))
-    return torch.cat(list(backend.runner.prefill(ids, every_position=True)))
+def resumed(backend, ids, reusable, decoded=0):
+    """How many tokens were cached, of at most `reusable`, and the logits of the others. The last few are decoded."""
+    runner = backend.runner
+    runner.choose_rope_for(len(ids))
+    table = runner.blocks.open(ids[:reusable], len(ids))
+    kept, prompt = len(table.ids), ids[: len(ids) - decoded]
+    logits = [*runner.prefill(table, prompt, every_position=True)]
+    logits += [runner.extend(table, [token]) for token in ids[len(prompt) :]]
+    runner.blocks.close(table)
+    return kept, torch.cat(logits)
+
+
+def logits_of(backend, ids, decoded=0):
+    return resumed(backend, ids, 0, decoded)[1]
 
 
 def events_of(backend, ids, max_new_tokens=12, sampling=GREEDY, **options):

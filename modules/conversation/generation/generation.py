@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
+from ...config.schema import MAX_SEED
 from ...contracts.errors import Cancelled
-from ...contracts.generation import Cancel, Request, ScoredPrompt
+from ...contracts.generation import Cancel, Priority, Request, SavedCache, ScoredPrompt
 from ...contracts.messages import Part, Reasoning, joined, text_of, with_text
 from ...parsing.parser import PLAIN, Parser, Rules, State
 from ...runtime.models import LoadedModel
-from ...runtime.reply import Constraint, Delta, Finished, ReplyPlan, TokenBudget, choose_seed, write_reply
+from ...runtime.reply import Constraint, Delta, Finished, ReplyPlan, TokenBudget, WrittenAhead, choose_seed, write_reply
 from ..hooks import ReplyHooks
 from ..prompt.builder import Prompt
 from ..prompt.limits import reserve_tokens_for
@@ -54,6 +56,9 @@ class Generation:
     # What the user's limits need of the KV cache, where this reply's own settings ask for less.
     reserve_tokens: int | None = None
     seed: int | None = None  # in place of the settings'
+    priority: Priority = Priority.PAGE
+    saved_cache: SavedCache | None = None
+    written_ahead: WrittenAhead | None = None  # used if it was written for this very request
 
     def run(self, cancel: Cancel) -> Iterator[GenerationEvent]:
         """Waits in the request queue. The last event is Finished."""
@@ -74,12 +79,26 @@ class Generation:
         yield finished
 
     def _events(self, cancel: Cancel) -> Iterator[GenerationEvent]:
-        settings, ids, options = self.hooks.context.settings, self.prompt.ids, self.options
-        as_text, rules, state = partial(self.model.process.decode, ids), self._rules(), self._state()
+        as_text, rules = partial(self.model.process.decode, self.prompt.ids), self._rules()
         if log.isEnabledFor(logging.DEBUG):
             log.debug("The prompt:\n%s\n", as_text())
         if (texts := self.hooks.custom_reply(as_text, rules.stop_strings)) is not None:
-            return self._custom_events(texts, replace(rules, control_markers=(), stop_strings=()), state, cancel)
+            return self._custom_events(
+                texts, replace(rules, control_markers=(), stop_strings=()), self._state(), cancel
+            )
+        plan = self.plan()
+        if self.written_ahead and self.written_ahead.answers(plan):
+            return self.written_ahead.replay(plan, cancel)
+        return write_reply(self.model.process.generate, self.model.format, plan, cancel, self.options.constraint)
+
+    def as_version(self, index: int, written_ahead: WrittenAhead | None = None) -> Self:
+        """Versions that are written together differ, even under a fixed seed."""
+        seed = self.hooks.context.settings.seed
+        return replace(self, seed=None if seed < 0 else (seed + index) % (MAX_SEED + 1), written_ahead=written_ahead)
+
+    def plan(self) -> ReplyPlan:
+        settings, ids, options = self.hooks.context.settings, self.prompt.ids, self.options
+        as_text, rules, state = partial(self.model.process.decode, ids), self._rules(), self._state()
         reserve_tokens = self.reserve_tokens or reserve_tokens_for(self.model, settings)
         request = Request(
             ids,
@@ -92,10 +111,12 @@ class Generation:
             reserve_tokens=reserve_tokens,
             logit_bias=options.logit_bias,
             adjust_logits=self.hooks.logits_adjuster(ids, as_text),
+            priority=self.priority,
+            stable_tokens=self.prompt.stable_tokens,
+            saved_cache=self.saved_cache,
         )
         expects_reasoning = state == "start" and self.prompt.expects_reasoning
-        plan = ReplyPlan(request, self._budget(reserve_tokens, rules), rules, state, expects_reasoning)
-        return write_reply(self.model.process, self.model.format, plan, cancel, options.constraint)
+        return ReplyPlan(request, self._budget(reserve_tokens, rules), rules, state, expects_reasoning)
 
     def _rules(self) -> Rules:
         context = self.hooks.context

@@ -3,11 +3,14 @@
 import logging
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from ...contracts.errors import StorageError, in_words
+from ...contracts.errors import LongtalkError, StorageError, in_words
+from ...contracts.generation import Cancel
 from ...contracts.messages import Part
 from ...contracts.signal import Signal
 from ...runtime.reply import Delta, Finished
@@ -25,6 +28,18 @@ class SaveCallbacks:
     extend: Callable[[Sequence[Part]], None]
     rewrite: Callable[[Sequence[Part], str | None], None]
     finish: Callable[[Ending, str | None, ReplyStats | None], None]
+
+
+Reply = tuple[Generation, SaveCallbacks]
+
+
+class _OwnCancel(NamedTuple):
+    """The request queue takes those who share a Cancel for one request."""
+
+    shared: threading.Event
+
+    def is_set(self) -> bool:
+        return self.shared.is_set()
 
 
 class GenerationTasks:
@@ -46,9 +61,10 @@ class GenerationTasks:
         with self._making_a_lock:
             return self._locks.setdefault(key, threading.Condition())
 
-    def start(self, key: str, generation: Generation, save: SaveCallbacks) -> None:
+    def start(self, key: str, *replies: Reply, then: Callable[[], None] | None = None) -> None:
+        """They are written side by side. `then` follows, unless they were stopped."""
         self._cancels[key] = threading.Event()
-        threading.Thread(target=self._run, args=(key, generation, save), daemon=True).start()
+        threading.Thread(target=self._run, args=(key, replies, then), daemon=True).start()
         self._changed.send()
 
     def stop(self, key: str) -> None:
@@ -67,12 +83,27 @@ class GenerationTasks:
         for key in list(self._cancels):
             self.end(key)
 
-    def _run(self, key: str, generation: Generation, save: SaveCallbacks) -> None:
+    def _run(self, key: str, replies: Sequence[Reply], then: Callable[[], None] | None) -> None:
+        cancel = self._cancels[key]
+        try:
+            with ThreadPoolExecutor() as threads:
+                others = [threads.submit(self._write, *reply, _OwnCancel(cancel)) for reply in replies[1:]]
+                endings = [self._write(*replies[0], cancel), *(other.result() for other in others)]
+            if then and {"stop", "length"}.issuperset(endings):
+                with suppress(LongtalkError):
+                    then()
+        finally:
+            with (lock := self.lock(key)):
+                del self._cancels[key]
+                lock.notify_all()
+            self._changed.send()
+
+    def _write(self, generation: Generation, save: SaveCallbacks, cancel: Cancel) -> Ending:
         ending: Ending = "error"
         problem = stats = None
         try:
             with closing(GroupCommit(save.extend)) as tokens:
-                for event in generation.run(self._cancels[key]):
+                for event in generation.run(cancel):
                     if isinstance(event, Delta):
                         for piece in event.parts:
                             tokens.add(piece)
@@ -92,7 +123,4 @@ class GenerationTasks:
                 save.finish(ending, problem, stats)
             except StorageError as error:
                 log.error("%s", error)
-            with (lock := self.lock(key)):
-                del self._cancels[key]
-                lock.notify_all()
-            self._changed.send()
+        return ending

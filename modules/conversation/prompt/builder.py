@@ -42,6 +42,7 @@ class Prompt:
     rules: Rules | None = None  # for parsing the reply to a chat
     expects_reasoning: bool = False
     is_in_reasoning: bool = False  # it ends in a block that we have opened
+    stable_tokens: int | None = None  # as in a Request
 
 
 def as_history(message: Message) -> Message:
@@ -201,6 +202,7 @@ class PromptBuilder:
             dropped_messages=0 if is_whole else self.store.count(self.chat_id, first_position(layout.cut)),
             first_position=first_position(layout.cut),
             recalled="\n".join(layout.recalled),
+            stable_tokens=layout.stable_tokens,
         )
 
     def _recalled(self, moment: Moment, room_tokens: int) -> list[str]:

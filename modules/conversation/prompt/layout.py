@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...contracts.messages import Message
+from ...contracts.tokens import shared_length
 from .participants import PromptSections
 from .window import Count, Encode, History, Limits, find_cut, prompt_tokens
 
@@ -65,6 +66,15 @@ class PromptInputs:
         return replace(self, sections=replace(self.sections, examples=examples))
 
     @property
+    def stable(self) -> PromptInputs:
+        """Without what moves on with each turn."""
+        sections, constant = (
+            replace(self.sections, note="", closing=""),
+            [lore for lore in self.lore if lore.is_constant],
+        )
+        return replace(self, sections=sections, lore=constant, recalled=())
+
+    @property
     def essential(self) -> PromptInputs:
         return replace(self.with_examples(()), lore=())
 
@@ -75,6 +85,7 @@ class Layout:
     cut: int
     sizes: dict[str, int]  # they add up to the whole
     recalled: Sequence[str]
+    stable_tokens: int | None  # before what changes from turn to turn, if anything does
 
 
 @dataclass(frozen=True)
@@ -144,7 +155,9 @@ def lay_out(wanted: PromptInputs, budget: Budget, encode: Encode, count: Count, 
         inputs = replace(inputs, recalled=inputs.recalled[:-1])
 
     ids, sizes = encode(inputs.messages(cut)), inputs.sizes(count)
-    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, inputs.recalled)
+    stable = inputs.stable.messages(cut)
+    stable_tokens = None if stable == inputs.messages(cut) else shared_length(ids, encode(stable))
+    return Layout(ids, cut, sizes | {"chat": len(ids) - sum(sizes.values())}, inputs.recalled, stable_tokens)
 
 
 def as_many_as_fit[T](items: Sequence[T], sizes: Sequence[int], room_tokens: int) -> list[T]:

@@ -1,8 +1,8 @@
 """Erases messages, chats and pages from a database, with everything in it that was derived from them."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from sqlite3 import Connection
 from typing import Any
 
@@ -16,6 +16,7 @@ class Erased:
     chat_ids: Sequence[str] = ()  # of the chats that go whole
     message_ids: Sequence[int] = ()  # theirs too, the oldest first
     texts: Sequence[str] = ()  # of those messages: as shown, as the model read them, and with their files
+    oldest_in_chats: Mapping[str, int] = field(default_factory=dict)  # of those messages, by chat
 
 
 def _erase_recalled(db: Connection, erased: Erased) -> None:
@@ -53,6 +54,7 @@ def erase(db: Connection, ids: Ids) -> Erased | None:
         column(f"SELECT id FROM chats WHERE id IN ({_CHATS})"),
         column(f"SELECT id FROM messages WHERE {_MESSAGES} ORDER BY id"),
         texts_of(db, _MESSAGES, values),
+        dict(db.execute(f"SELECT chat_id, min(id) FROM messages WHERE {_MESSAGES} GROUP BY chat_id", values)),
     )
     if erased.message_ids:
         db.execute(f"UPDATE messages SET deleted = 1 WHERE {_MESSAGES} AND NOT deleted", values)

@@ -59,6 +59,10 @@ class MessageStore:
         where = f"chat_id = ? AND {SHOWN} AND place >= ? AND place < ? ORDER BY place DESC LIMIT ?"
         return self._select(where, chat_id, start, _BEYOND_THE_END if end is None else end, last)[::-1]
 
+    def newest_id(self) -> int:
+        with self._database.transaction() as db:
+            return int(db.execute("SELECT coalesce(max(id), 0) FROM messages").fetchone()[0])
+
     def pinned(self, chat_id: str, end: int) -> list[StoredMessage]:
         where = f"id IN (SELECT id FROM messages WHERE chat_id = ? AND pinned AND place < ?) AND {SHOWN} ORDER BY place"
         return self._select(where, chat_id, end)

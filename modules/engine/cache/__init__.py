@@ -1,1 +1,1 @@
-"""The KV cache, and the prefix cache for recent chats within it."""
+"""The paged KV cache: who holds each page, and what is kept for later prompts."""

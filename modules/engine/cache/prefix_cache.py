@@ -1,87 +1,113 @@
-"""Keeps chats that were set aside in the slots of the KV cache that the present one does not use.
+"""Keeps the blocks of finished sequences, for prompts that begin as they did.
 
-Setting a chat aside copies nothing. Its pages move only when they are about to be written over,
-so a short side request costs a page or two, and the prefix cache takes no memory beyond the KV cache.
+Recent chats hold on to their blocks, and the KV cache grows for them. Other blocks stay until their pages are needed.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 
 from ...contracts.tokens import searchable, shared_length
 from ...kernels.kv_format import PAGE_TOKENS
+from .blocks import Block, BlockTable
 
-MAX_PREFIXES = 3
-
-
-@dataclass(eq=False)
-class CachedPrefix:
-    ids: list[int]
-    pages: list[int]  # where each PAGE_TOKENS of `ids` now are
+MAX_RECENT_CHATS = 6
+# Less than this is prefilled again so soon that it is not worth any memory.
+WORTH_KEEPING_TOKENS = 128
 
 
 class PrefixCache:
-    def __init__(self, copy_page: Callable[[int, int], None]) -> None:
-        self.prefixes: list[CachedPrefix] = []  # oldest first
-        self._copy_page = copy_page
+    def __init__(self) -> None:
+        self.recent: list[BlockTable] = []  # oldest first
+        self._root = Block(None)
+        self._unused: dict[Block, None] = {}  # oldest first, and so each block before its parent
 
-    @property
-    def pages(self) -> set[int]:
-        return {page for prefix in self.prefixes for page in prefix.pages}
+    def matches(self, ids: list[int]) -> Iterator[tuple[list[Block], int]]:
+        """Each branch that `ids` begin with, and for how many tokens. Its last block may go on differently."""
+        stack = [(self._root, 0)]
+        while stack:
+            block, start = stack.pop()
+            wanted = ids[start : start + PAGE_TOKENS]
+            if whole := [child for child in block.children if child.ids == wanted and len(wanted) == PAGE_TOKENS]:
+                stack += [(child, start + PAGE_TOKENS) for child in whole]
+                continue
+            branch = _branch_to(block)
+            yield branch, start
+            for child in block.children:
+                if shared := shared_length(child.ids, wanted):
+                    yield [*branch, child], start + shared
 
-    def closest_to(self, ids: Sequence[int]) -> tuple[CachedPrefix | None, int]:
-        """The prefix that shares the longest beginning with `ids`, and that length."""
-        shared = [(prefix, shared_length(prefix.ids, ids)) for prefix in self.prefixes]
-        return max(shared, key=lambda pair: pair[1], default=(None, 0))
+    def add_block(self, table: BlockTable) -> Block:
+        parent = table.blocks[-1] if table.blocks else self._root
+        parent.children.append(block := Block(parent, users=1))
+        table.blocks.append(block)
+        return block
 
-    def put(self, ids: Sequence[int], capacity: int, spare: CachedPrefix | None = None) -> None:
-        """`ids` are in their own slots. Other windows on the same chat make way, except `spare`."""
-        pages = list(range(min(pages_for(len(ids)), capacity // PAGE_TOKENS)))
-        others = [prefix for prefix in self.prefixes if prefix is not spare and not continues(ids, prefix.ids)]
-        wanted = [*others, CachedPrefix(list(ids[: len(pages) * PAGE_TOKENS]), pages)]
-        self.prefixes = wanted[-MAX_PREFIXES:] + ([spare] if spare else [])
+    def hold(self, blocks: Sequence[Block]) -> None:
+        for block in blocks:
+            block.users += 1
+            self._unused.pop(block, None)
 
-    def take(self, prefix: CachedPrefix, capacity: int) -> list[int]:
-        """Bring the prefix back to its own slots, and return the ids that are there."""
-        self.prefixes.remove(prefix)
-        self.prefixes.append(prefix)  # the last to lose pages
-        page = 0
-        while page < len(prefix.pages):
-            if prefix.pages[page] != page:
-                self.evict(page * PAGE_TOKENS, (page + 1) * PAGE_TOKENS, capacity)
-                if page < len(prefix.pages):
-                    self._copy_page(prefix.pages[page], page)
-                    prefix.pages[page] = page
-            page += 1
-        self.prefixes = [other for other in self.prefixes if other is not prefix]
-        return prefix.ids
+    def release(self, blocks: Sequence[Block]) -> None:
+        for block in reversed(blocks):
+            block.users -= 1
+            if not block.users:
+                self._unused[block] = None
 
-    def evict(self, start: int, end: int, capacity: int) -> None:
-        """These slots are about to be written. Without room, the oldest prefix loses its end."""
-        for page in range(start // PAGE_TOKENS, pages_for(end)):
-            while page in (taken := self.pages):
-                higher = range(pages_for(end), capacity // PAGE_TOKENS)
-                if (free := next((other for other in higher if other not in taken), None)) is None:
-                    self._shorten_oldest()
-                    continue
-                self._copy_page(page, free)
-                for prefix in self.prefixes:
-                    prefix.pages[:] = [free if held == page else held for held in prefix.pages]
+    def keep(self, table: BlockTable) -> None:
+        """Takes over a table whose sequence has ended."""
+        self.retire(table.ids, table.is_background, moves_on=False)
+        if len(table.ids) < WORTH_KEEPING_TOKENS:
+            self.release(table.blocks)
+            return
+        self.recent.append(table)
+        self.forget(self.recent[:-MAX_RECENT_CHATS])
 
-    def _shorten_oldest(self) -> None:
-        prefix = self.prefixes[0]
-        prefix.pages.pop()
-        del prefix.ids[len(prefix.pages) * PAGE_TOKENS :]
-        if not prefix.pages:
-            del self.prefixes[0]
+    def retire(self, ids: Sequence[int], is_background: bool, moves_on: bool) -> None:
+        """Lets go of the chats that `ids` stand for. One that `moves_on` needs no earlier reply or window."""
+
+        def is_replaced(earlier: BlockTable) -> bool:
+            shared = shared_length(ids, earlier.ids)
+            if is_background and not earlier.is_background:
+                return False
+            is_same_chat = shared >= max(1, min(len(ids), earlier.stable_tokens or len(ids)))
+            return len(earlier.ids) - shared < WORTH_KEEPING_TOKENS or (
+                moves_on and (is_same_chat or _continues(ids[shared:], earlier.ids[shared:]))
+            )
+
+        self.forget(list(filter(is_replaced, self.recent)))
+
+    def forget(self, tables: Sequence[BlockTable]) -> None:
+        for table in tables:
+            self.recent.remove(table)
+            self.release(table.blocks)
+
+    def evict_unused(self) -> Block | None:
+        if block := next(iter(self._unused), None):
+            assert block.parent
+            block.parent.children.remove(block)
+            del self._unused[block]
+        return block
+
+    def evict_any(self) -> Block | None:
+        """If need be, the oldest chat loses its end."""
+        while not self._unused and self.recent:
+            oldest = self.recent[0]
+            self.release([oldest.blocks.pop()])
+            del oldest.ids[len(oldest.blocks) * PAGE_TOKENS :]
+            if not oldest.blocks:
+                del self.recent[0]
+        return self.evict_unused()
 
 
-def pages_for(tokens: int) -> int:
-    return -(-tokens // PAGE_TOKENS)
+def _branch_to(block: Block) -> list[Block]:
+    branch = []
+    while block.parent:
+        branch.append(block)
+        block = block.parent
+    return branch[::-1]
 
 
-def continues(ids: Sequence[int], earlier: Sequence[int]) -> bool:
-    """Whether `ids` is the chat of `earlier` under another window: much of what they do not start with has moved."""
-    shared = shared_length(ids, earlier)
-    text, rest = searchable(ids[shared:]), searchable(earlier[shared:])
+def _continues(ids: Sequence[int], earlier: Sequence[int]) -> bool:
+    """Whether these are one chat under two windows: much of the earlier has moved."""
+    text, rest = searchable(ids), searchable(earlier)
     pieces = [rest[start : start + PAGE_TOKENS] for start in range(0, len(rest) - PAGE_TOKENS + 1, PAGE_TOKENS)]
     return 3 * sum(piece in text for piece in pieces) >= len(pieces)

@@ -1,80 +1,43 @@
-"""Sliding layers have room for only some of the cache's pages. Those that were longest out of sight make way."""
+"""Sliding layers have pages for only some blocks. Those that were longest out of sight make way."""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
 
 from ...kernels.kv_format import PAGE_TOKENS
-from .prefix_cache import pages_for
+from .blocks import Block, BlockTable, PagePool, pages_for
+from .storage import Storage
 
-NOWHERE = -1
 
+class SlidingPages(PagePool):
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage, slides=True)
+        self.window_tokens = storage.window_tokens
 
-class SlidingPages:
-    def __init__(self, window_tokens: int) -> None:
-        self._window_tokens = window_tokens
-        self._places = np.empty(0, np.int32)  # for each page of the cache
-        self._last_seen = np.empty(0, np.int64)  # for each place; 0 if it is free
-        self._clock, self._length = 0, 0
+    def in_sight(self, length: int) -> range:
+        """The blocks that the token after the first `length` looks back on."""
+        return range(max(0, length - self.window_tokens) // PAGE_TOKENS, pages_for(length) * bool(self.window_tokens))
 
-    def reserve(self, past: int, length: int) -> NDArray[np.int32]:
-        """Finds places for the tokens from `past` to `length`, and returns the block table."""
-        if self._window_tokens:
-            self._note_seen(past)
-            for page in range(past // PAGE_TOKENS, pages_for(length)):
-                if self._places[page] != NOWHERE:
-                    self._last_seen[self._places[page]] = self._clock
-                else:
-                    self._place(page)
-            self._length = length
-        return self._places
-
-    def rewind(self, length: int) -> int:
+    def rewind(self, blocks: Sequence[Block], length: int) -> int:
         """The most tokens, up to `length`, whose whole window is still held."""
-        while len(missing := np.flatnonzero(self._in_sight(length) == NOWHERE)):
-            length = int(self._first_in_sight(length) + missing[0]) * PAGE_TOKENS
-        self._length = length
-        self._note_seen(length)
+        while missing := [index for index in self.in_sight(length) if blocks[index] not in self.pages]:
+            length = missing[0] * PAGE_TOKENS
         return length
 
-    def copy(self, source: int, target: int) -> tuple[int, int] | None:
-        """Mostly the page only changes its name. Returns the places to copy between, if it is needed under both."""
-        self._free(target)
-        if (place := int(self._places[source])) == NOWHERE:
-            return None
-        if source == self._length // PAGE_TOKENS and self._length % PAGE_TOKENS:
-            self._last_seen[place] = self._clock = self._clock + 1
-            return place, self._place(target)
-        self._places[source], self._places[target] = NOWHERE, place
-        return None
+    def note_seen(self, blocks: Sequence[Block]) -> None:
+        for block in blocks:
+            if block in self.pages:
+                self.pages[block] = self.pages.pop(block)
 
-    def shrink_to(self, pages: int, places: int) -> int:
-        """Returns how many of the first places hold anything."""
-        for page in range(pages, len(self._places)):
-            self._free(page)
-        self._places[self._places >= places] = NOWHERE
-        self._places, self._last_seen = self._places[:pages], self._last_seen[:places]
-        return int(self._places.max(initial=NOWHERE)) + 1
-
-    def grow_to(self, pages: int, places: int) -> None:
-        self._places = np.pad(self._places, (0, pages - len(self._places)), constant_values=NOWHERE)
-        self._last_seen = np.pad(self._last_seen, (0, places - len(self._last_seen)))
-
-    def _first_in_sight(self, length: int) -> int:
-        return max(0, length - self._window_tokens) // PAGE_TOKENS
-
-    def _in_sight(self, length: int) -> NDArray[np.int32]:
-        return self._places[self._first_in_sight(length) : pages_for(length) if self._window_tokens else 0]
-
-    def _note_seen(self, length: int) -> None:
-        self._clock += 1
-        self._last_seen[self._in_sight(length)] = self._clock
-
-    def _place(self, page: int) -> int:
-        place = int(self._last_seen.argmin())
-        self._places[self._places == place] = NOWHERE
-        self._places[page], self._last_seen[place] = place, self._clock
-        return place
-
-    def _free(self, page: int) -> None:
-        if self._places[page] != NOWHERE:
-            self._last_seen[self._places[page]], self._places[page] = 0, NOWHERE
+    def evict(self, running: Sequence[BlockTable], recent: Sequence[BlockTable]) -> bool:
+        """Frees a page that no running sequence needs. Those that a later prompt may need go last."""
+        needed = {block for table in running for block in table.blocks[self.in_sight(len(table.ids)).start :]}
+        wanted = {
+            table.blocks[index]
+            for table in (*running, *recent)
+            for length in (*table.checkpoints, len(table.ids))
+            if length <= len(table.ids)
+            for index in self.in_sight(length)
+        }
+        oldest = min((block for block in self.pages if block not in needed), key=wanted.__contains__, default=None)
+        if oldest:
+            self.free(oldest)
+        return bool(oldest)

@@ -3,18 +3,20 @@
 import sys
 from collections.abc import Sequence
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 
 from ...contracts.architecture import Architecture
 from ...contracts.models import Adapter
-from ...contracts.plan import SCORED_TOKENS
+from ...contracts.plan import MAX_SEQUENCES, SCORED_TOKENS
 from ...kernels.batch import Batch, Span
 from ...kernels.ops import Ops
 from ...kernels.program import Program, Replay, Scratch
 from ...kernels.torch_ops import TorchOps
 from ..cache.paged_storage import PagedStorage
+from ..model import Interrupted, ShouldStop
 from ..placement import Device, Placement
 from ..rope import Ropes
 from .adapters import read_deltas
@@ -22,7 +24,7 @@ from .forward import Forward
 from .operations import Operations
 from .weights import Weights
 
-# A GPU's kernels are tiled for their batch, and skip the rows that are not in use. The CPU's need one size.
+# A GPU's kernels are tiled for their batch, and skip the rows that are not in use. The CPU's fit any batch.
 GPU_BATCH_TOKENS = (1, SCORED_TOKENS, 256)
 # What 16-bit arithmetic may change in a deep model's logits.
 TOLERANCE = 0.1
@@ -50,18 +52,18 @@ class Decoder:
         self.architecture, self.weights, self.storage, self.chunk_tokens = architecture, weights, storage, chunk_tokens
         self.vocabulary_size = architecture.output.outputs
         self._ropes, self._placement = ropes, placement
-        self.sequences = 1  # the most that a step may have
-        smaller = GPU_BATCH_TOKENS if placement.outer.is_gpu else ()
+        self.long_rope_tokens, self.checks_trees = ropes.long_rope_tokens, not storage.is_recurrent
+        # A step that is all on GPUs is short, and is launched at once.
+        self.is_interruptible = not all(device.is_gpu for device in placement.devices)
+        self._should_stop: ShouldStop | None = None
+        smaller = GPU_BATCH_TOKENS if placement.outer.is_gpu else (SCORED_TOKENS,)
         self._sizes = [*(size for size in smaller if size < chunk_tokens), chunk_tokens]
         self.kinds_of_ops: dict[Device, type[Ops]] = {device: device.fastest_ops() for device in placement.devices}
         self.scratch = {device: Scratch(device.where) for device in placement.devices}
         self._recordings: dict[int, Recording] = {}
         storage.before_moving = self._recordings.clear
 
-    def forward(self, cached: Sequence[int], ids: Sequence[int], scored: int) -> torch.Tensor:
-        return self.step([Span(ids, len(cached), self.storage.pages_for_step(len(cached), len(ids)), scored=scored)])
-
-    def step(self, spans: Sequence[Span]) -> torch.Tensor:
+    def step(self, spans: Sequence[Span], should_stop: ShouldStop | None = None) -> torch.Tensor:
         """The logits of each span's scored tokens, in turn."""
         rows, scored = sum(len(span.tokens) for span in spans), sum(span.scored for span in spans)
         if rows > self.chunk_tokens or scored > SCORED_TOKENS:
@@ -72,14 +74,14 @@ class Decoder:
         replay, batches, logits = self._recordings[size]
         for batch, only_scored in batches:
             batch.fill(spans, only_scored)
+        self._should_stop = should_stop
         replay()
         # In NumPy, because torch would wake its own threads, which then spin on the kernels' cores.
         return torch.from_numpy(logits.numpy()[:scored].copy()) if logits.is_cpu else logits[:scored].cpu()
 
-    def choose_rope_for(self, tokens: int) -> bool:
-        if has_changed := self._ropes.choose_for(tokens):
-            self._recordings.clear()
-        return has_changed
+    def use_long_rope(self, is_long: bool) -> None:
+        self._ropes.is_long = is_long
+        self._recordings.clear()
 
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
         deltas = [delta for adapter in adapters for delta in read_deltas(adapter, self.architecture, self._placement)]
@@ -120,9 +122,16 @@ class Decoder:
     def _probe(self, capacity: int) -> list[torch.Tensor]:
         """Logits of a prefill, of a step with guesses, and of single tokens."""
         ids = [token % self.vocabulary_size for token in PROBE_TOKENS][: min(capacity, self.chunk_tokens)]
-        self.storage.rewind(0)
-        prefilled, guessed = self.forward([], ids[:-6], 3), self.forward(ids[:-6], ids[-6:-3], 3)
-        return [prefilled, guessed, torch.cat([self.forward(ids[:end], [ids[end]], 1) for end in (-3, -2, -1)])]
+        self.storage.copy_state(None, 0)
+        ends = [0, *(len(ids) - left for left in (6, 3, 2, 1, 0))]
+        steps = [
+            self.step([Span.in_order(ids[start:end], start, min(3, end - start))]) for start, end in pairwise(ends)
+        ]
+        return [*steps[:2], torch.cat(steps[2:])]
+
+    def _check_for_stop(self) -> None:
+        if self._should_stop and self._should_stop():
+            raise Interrupted
 
     def _use(self, kinds_of_ops: dict[Device, type[Ops]]) -> None:
         self.kinds_of_ops = kinds_of_ops
@@ -138,7 +147,7 @@ class Decoder:
         @cache
         def operations(device: Device, only_scored: bool) -> Operations:
             capacity = min(size, SCORED_TOKENS) if only_scored else size
-            batch = Batch(capacity, self.sequences, self.storage.capacity, device.where)
+            batch = Batch(capacity, min(capacity, MAX_SEQUENCES), self.storage.capacity, device.where)
             batches.append((batch, only_scored))
             dtype = (
                 torch.float32 if self.architecture.overflows_float16 and device.dtype == torch.float16 else device.dtype
@@ -146,7 +155,11 @@ class Decoder:
             ops = self.kinds_of_ops[device](batch, program, self.scratch[device], dtype)
             return Operations(ops, self.weights, self._ropes)
 
-        logits = Forward(self.architecture, self._placement, self.storage, operations).logits()
+        def pause() -> None:
+            if self.is_interruptible and size > SCORED_TOKENS:
+                program.add(self._check_for_stop)
+
+        logits = Forward(self.architecture, self._placement, self.storage, operations, pause).logits()
         for scratch in self.scratch.values():
             scratch.release()
         return Recording(program.compile(), batches, logits)

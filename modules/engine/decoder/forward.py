@@ -37,8 +37,13 @@ class Forward:
         placement: Placement,
         storage: PagedStorage,
         operations: Callable[[Device, bool], Operations],
+        pause: Callable[[], None],
     ) -> None:
-        """`operations` are for a device, and for either all the rows of a step or the scored ones."""
+        """`operations` are for a device, and for either all the rows of a step or the scored ones.
+
+        `pause` is called wherever a step may be given up.
+        """
+        self._pause = pause
         self._architecture, self._placement, self._storage = architecture, placement, storage
         self._operations, self._only_scored = operations, False
         self._per_layer_inputs: Tensor | None = None
@@ -89,6 +94,7 @@ class Forward:
         self, on: Operations, x: Tensor, index: int, branches: Sequence[Branch], layer: Layer | None
     ) -> None:
         post_norm, scale = layer.post_norm if layer else None, self._architecture.residual_scale
+        self._pause()
         with self._frame():
             normed = {norm: on.norm(x, norm) for norm in dict.fromkeys(branch.norm for branch in branches)}
             results = []

@@ -13,14 +13,15 @@ from .banned_words import BannedWords
 from .candidates import Candidates, Logits
 from .detokenizer import REPLACEMENT, Vocabulary
 from .mirostat import Mirostat
+from .noise import Noise
 
 
 class Sampler:
     """Chooses the tokens of one reply, in order."""
 
-    def __init__(self, sampling: Sampling, seed: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, sampling: Sampling, seed: int, vocabulary: Vocabulary, prompt_tokens: int = 0) -> None:
         self._sampling, self._vocabulary = sampling, vocabulary
-        self._random = np.random.default_rng(seed)
+        self._seed, self._prompt_tokens = seed, prompt_tokens
         self._steps = [step for step in sampling.sampler_priority if _is_on(step, sampling)]
         self._banned_tokens = {*sampling.custom_token_bans, *(vocabulary.end_ids if sampling.ban_eos_token else ())}
         self._banned_words = BannedWords(sampling.banned_words)
@@ -33,19 +34,36 @@ class Sampler:
         """`history` is the prompt and the reply so far. `logits` are left as they are."""
         ruled_out: list[int] = []
         while True:
-            candidates = self.candidates(logits, history, ruled_out)
-            running_total = candidates.weights.cumsum(dtype=np.float64)
-            index = np.searchsorted(running_total, self._random.random() * running_total[-1], side="right")
-            token = int(candidates.tokens[index])
+            noise = Noise(self._seed, len(history) - self._prompt_tokens, len(ruled_out))
+            candidates = self.candidates(logits, history, ruled_out, noise.coin)
+            token = int(candidates.tokens[index := noise.winner(candidates)])
             if not self._completes_banned_word(history, token):
                 break
             ruled_out.append(token)
         if self._mirostat:
-            self._mirostat.learn(float(candidates.weights[index]) / running_total[-1])
+            self._mirostat.learn(float(candidates.probabilities[index]))
         self._reply.append(token)
         return token
 
-    def candidates(self, logits: Logits, history: Sequence[int], ruled_out: Iterable[int] = ()) -> Candidates:
+    def best_two(self, logits: Logits, history: Sequence[int]) -> tuple[list[int], float] | None:
+        """For a draft model: what `pick` would take, any runner-up, and the first one's chance. Nothing changes."""
+        if not np.isfinite(logits.max()):
+            return None
+        noise = Noise(self._seed, len(history) - self._prompt_tokens)
+        candidates = self.candidates(logits, history, (), noise.coin)
+        tokens = [int(candidates.tokens[index := noise.winner(candidates)])]
+        if len(candidates.tokens) == 1:  # the samplers leave no choice, so the model's own chances say more
+            candidates = Candidates(self._every_token(len(logits)), logits)
+            chance = float(candidates.probabilities[tokens[0]])
+            return [*tokens, int(np.where(candidates.tokens == tokens[0], -np.inf, logits).argmax())], chance
+        others = Candidates(np.delete(candidates.tokens, index), np.delete(candidates.logits, index))
+        if np.isfinite(others.logits.max()):
+            tokens.append(int(others.tokens[noise.winner(others)]))
+        return tokens, float(candidates.probabilities[index])
+
+    def candidates(
+        self, logits: Logits, history: Sequence[int], ruled_out: Iterable[int] = (), coin: float = 0
+    ) -> Candidates:
         """The tokens that the next one is drawn from."""
         candidates = Candidates(self._every_token(len(logits)), logits)
         if banned := self._banned_tokens.union(ruled_out):
@@ -54,10 +72,10 @@ class Sampler:
                 raise BadInput("Every token that the model could write is banned; ban fewer.")
         with np.errstate(over="ignore"):  # some models rule tokens out with the lowest number there is
             for step in self._steps:
-                candidates = self._apply(step, candidates, history)
+                candidates = self._apply(step, candidates, history, coin)
         return self._mirostat.cut(candidates, len(logits)) if self._mirostat else candidates
 
-    def _apply(self, step: Step, candidates: Candidates, history: Sequence[int]) -> Candidates:
+    def _apply(self, step: Step, candidates: Candidates, history: Sequence[int], coin: float) -> Candidates:
         sampling = self._sampling
         recent = slice(-sampling.repetition_penalty_range, None)  # a range of 0 takes them all
         match step:
@@ -83,7 +101,7 @@ class Sampler:
             case "min_p":
                 return cuts.min_p(candidates, sampling.min_p)
             case "xtc":
-                if self._random.random() >= sampling.xtc_probability:
+                if coin >= sampling.xtc_probability:
                     return candidates
                 return cuts.exclude_top_choices(candidates, sampling.xtc_threshold, self._ends_a_line)
 

@@ -19,7 +19,11 @@ Cache = tuple[Array, Array, Array]
 def cache_of(pool: Pool) -> Cache:
     heads, _, size = pool.keys.shape
     keys, values = (part.view(torch.int16 if part.itemsize == 2 else torch.int8).numpy() for part in pool)
-    return keys.reshape(heads, -1, size, PAGE_TOKENS), values.reshape(heads, -1, PAGE_TOKENS, size), rows_of(pool.values)
+    return (
+        keys.reshape(heads, -1, size, PAGE_TOKENS),
+        values.reshape(heads, -1, PAGE_TOKENS, size),
+        rows_of(pool.values),
+    )
 
 
 @kernel(inline=True)

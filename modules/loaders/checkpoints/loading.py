@@ -21,8 +21,9 @@ from ...contracts.models import (
     Tokenizer,
     context_tokens_of,
 )
-from ...contracts.plan import CPU, DISK, chunk_tokens, is_gpu
+from ...contracts.plan import CPU, DISK, MAX_SEQUENCES, chunk_tokens, is_gpu
 from ...engine.backend import TorchBackend
+from ...engine.cache.disk_cache import DiskCache, stamps_of
 from ...engine.cache.paged_storage import PagedStorage
 from ...engine.decoder.decoder import Decoder
 from ...engine.decoder.weights import Weights
@@ -68,10 +69,15 @@ def load_model(build: BuildModel, spec: ModelSpec, report: Report) -> tuple[Toke
     runner.warm_up()
     devices = spec.plan.layers if spec.plan else {CPU: 0}
     device = " and ".join(name.upper() if name != DISK else name for name in devices)
-    info = ModelInfo(context_tokens, device, tokenizer.has_template, template=tokenizer.template.sources)
+    info = ModelInfo(
+        context_tokens, device, tokenizer.has_template, template=tokenizer.template.sources, parallel=MAX_SEQUENCES - 1
+    )
     draft = _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
     uses_gpu = any(map(is_gpu, devices))
-    return tokenizer, TorchBackend(runner, tokenizer, info, uses_gpu=uses_gpu, speculate=spec.speculate, draft=draft)
+    disk = _disk_cache(spec, runner, model) if isinstance(model, Decoder) else None
+    return tokenizer, TorchBackend(
+        runner, tokenizer, info, uses_gpu=uses_gpu, speculate=spec.speculate, draft=draft, disk=disk
+    )
 
 
 def reporting(names: Sequence[str], step: str, report: Report) -> Iterator[str]:
@@ -93,15 +99,24 @@ def decoder_for(
     return Decoder(architecture, weights, ropes, placement, storage, chunk)
 
 
+def _disk_cache(spec: ModelSpec, runner: ModelRunner, decoder: Decoder) -> DiskCache:
+    """Its key has all that shapes a cached token, down to the code that computed it."""
+    package = Path(__file__).parents[2]
+    code = [file for part in ("contracts", "engine", "kernels", "loaders") for file in (package / part).rglob("*.py")]
+    files = stamps_of([*spec.weights, *Path(spec.location).glob("config.json"), *code])
+    layout = spec.plan and (spec.plan.blocks, spec.plan.cpu_experts)
+    kernels = [(device.dtype, kind.__name__) for device, kind in decoder.kinds_of_ops.items()]
+    key = repr((files, spec.precision, spec.rope, spec.memory_options.cache_bits, layout, sorted(map(repr, kernels))))
+    return DiskCache(runner.blocks, decoder.storage, lambda: f"{key} {runner.is_rope_long}")
+
+
 def _load_draft(spec: ModelSpec, target: ModelRunner, target_tokenizer: Tokenizer, report: Report) -> DraftModel:
     text = CALIBRATION_TEXT.read_text(encoding="utf-8")
     if read_tokenizer(spec, read_config(spec)).encode(text) != target_tokenizer.encode(text):
         raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
     _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
-    if not (isinstance(backend, TorchBackend) and backend.runner.can_rewind and target.can_rewind):
-        raise BadModel(
-            f"{spec.name} or this model is recurrent, and cannot take a rejected token back; clear the draft model."
-        )
+    if not (isinstance(backend, TorchBackend) and backend.runner.can_check_guesses and target.can_check_guesses):
+        raise BadModel(f"{spec.name} or this model cannot take a rejected token back; clear the draft model.")
     return DraftModel(backend.runner, target)
 
 

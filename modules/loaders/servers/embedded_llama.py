@@ -18,7 +18,7 @@ def main() -> None:
     params.api_keys = [os.environ["LLAMA_API_KEY"]]
     params.n_ctx, params.n_batch = options["ctx-size"], options["batch-size"]
     params.n_parallel, params.cache_ram_mib = options["parallel"], options["cache-ram"]
-    params.n_ctx_checkpoints = options["ctx-checkpoints"]
+    params.n_ctx_checkpoints, params.kv_unified = options["ctx-checkpoints"], True
     params.n_gpu_layers = options.get("gpu-layers", params.n_gpu_layers)
     params.rope_freq_base = options.get("rope-freq-base", params.rope_freq_base)
     params.rope_freq_scale = options.get("rope-freq-scale", params.rope_freq_scale)

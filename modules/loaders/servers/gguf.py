@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from ...contracts.errors import Cancelled
 from ...contracts.generation import Cancel, Done, Event, Request
 from ...contracts.gguf.vocabulary import templates_of
 from ...contracts.models import Backend, ModelSpec, Progress, Report, Tokenizer
 from .llama_client import LlamaClient, context_tokens, served_template
 from .llama_server import LlamaServer
+from .llama_slots import Slots
 
 
 def load(spec: ModelSpec, report: Report) -> tuple[Tokenizer, Backend]:
@@ -37,15 +39,23 @@ class GgufModel(LlamaClient):
         source, tool_use = templates_of(spec.metadata)
         template = replace(served_template(self._server.http), source=source, tool_use_source=tool_use)
         super().__init__(self._server.http, longest, self._server.device, template)
+        self.info = replace(self.info, parallel=self._server.slots)
+        self._slots = Slots(self._server.slots, lambda: self._capacity)
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
-        with self._restarting:
-            self._resize_for(request)
-            self._revive()
-        yield from super().generate(request, cancel)
+        def prepare_server() -> None:
+            with self._restarting:
+                self._resize_for(request)
+                self._revive()
+
+        try:
+            with self._slots.taken(request, cancel, when_alone=prepare_server) as slot:
+                yield from self._generate(request, cancel, id_slot=slot)
+        except Cancelled:
+            yield Done("cancelled")
 
     def prefill(self, ids: list[int], cancel: Cancel, only_if_room: bool = False) -> bool:
-        """The server has one slot, so it has no room for a second prompt."""
+        """Its KV cache is no larger than the limits need, so it has no room for a second prompt."""
         if only_if_room or not 0 < len(ids) < self._capacity - 1:
             return False
         *_, done = self.generate(Request(ids, max_new_tokens=1), cancel)

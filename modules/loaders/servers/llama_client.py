@@ -60,18 +60,21 @@ class LlamaClient:
         return False
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
+        return self._generate(request, cancel)
+
+    def _generate(self, request: Request, cancel: Cancel, **fields: object) -> Iterator[Event]:
         refuse_scoring(request)
         if not request.max_new_tokens:
             yield from (Started(cached_tokens=0), Done("length"))
             return
         if request.json_schema:  # a reply that is asked for again would begin its JSON anew
             request = replace(request, sampling=replace(request.sampling, banned_words=()))
-        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel), self.decode)
+        yield from avoiding_banned_words(request, lambda attempt: self._stream(attempt, cancel, fields), self.decode)
 
-    def _stream(self, request: Request, cancel: Cancel) -> Generator[Piece]:
+    def _stream(self, request: Request, cancel: Cancel, fields: dict[str, object]) -> Generator[Piece]:
         started, sent = False, 0
         held: list[Piece] = []  # a token without text, until the next event tells whether it was the end token
-        for event in self._http.events("/completion", **_completion(request)):
+        for event in self._http.events("/completion", **_completion(request), **fields):
             if not started:
                 started = True
                 yield Piece([Started(cached_tokens=event.get("prompt_progress", {}).get("cache", 0))])

@@ -27,6 +27,7 @@ class LlamaServer:
 
     def __init__(self, spec: ModelSpec) -> None:
         self._spec = spec
+        self.slots = spec.plan.slots if spec.plan else 1
         self._key = secrets.token_hex(24)
         with socket.create_server(("127.0.0.1", 0)) as unused:
             self._port = unused.getsockname()[1]
@@ -81,7 +82,7 @@ class LlamaServer:
             "port": self._port,
             "ctx-size": context_tokens,
             "batch-size": LLAMA_CPP_BATCH_TOKENS,
-            "parallel": 1,
+            "parallel": self.slots,
             "cache-ram": 0,  # by default it keeps up to 8 GB of old prompts
             "ctx-checkpoints": LLAMA_CPP_CHECKPOINTS,
             "chat-template": "chatml",  # never used; it would not start with a template that it cannot analyse
@@ -116,5 +117,5 @@ class LlamaServer:
 def _command(options: dict[str, Any]) -> list[str]:
     if program := shutil.which("llama-server"):
         flags = [str(part) for name, value in options.items() for part in (f"--{name}", value)]
-        return [program, *flags, "--jinja", "--no-webui", "--no-slots"]
+        return [program, *flags, "--jinja", "--kv-unified", "--no-webui", "--no-slots"]
     return [sys.executable, "-P", str(Path(__file__).with_name("embedded_llama.py")), json.dumps(options)]

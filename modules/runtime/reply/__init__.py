@@ -4,6 +4,7 @@ from .constraints import Constraint, ForcedCall, JsonAnswer
 from .events import Delta, Finished, ReplyEvent
 from .plan import ReplyPlan, TokenBudget, choose_seed
 from .stages import write_reply
+from .written_ahead import WrittenAhead
 
 __all__ = [
     "Constraint",
@@ -14,6 +15,7 @@ __all__ = [
     "ReplyEvent",
     "ReplyPlan",
     "TokenBudget",
+    "WrittenAhead",
     "choose_seed",
     "write_reply",
 ]

@@ -4,8 +4,7 @@ import logging
 import time
 from collections.abc import Iterator
 
-from ...contracts.generation import Cancel, FinishReason
-from ...contracts.models import Backend
+from ...contracts.generation import Cancel, FinishReason, Generate
 from ..chat_format import ChatFormat
 from .constraints import Constraint
 from .events import ReplyEvent
@@ -16,10 +15,16 @@ log = logging.getLogger(__name__)
 
 
 def write_reply(
-    backend: Backend, chat_format: ChatFormat, plan: ReplyPlan, cancel: Cancel, constraint: Constraint | None = None
+    generate: Generate,
+    chat_format: ChatFormat,
+    plan: ReplyPlan,
+    cancel: Cancel,
+    constraint: Constraint | None = None,
+    *,
+    is_logged: bool = True,
 ) -> Iterator[ReplyEvent]:
     """Yield the reply's parts, then one Finished."""
-    writer, started = Writer(backend, chat_format, plan, cancel), time.perf_counter()
+    writer, started = Writer(generate, chat_format, plan, cancel), time.perf_counter()
     reason: FinishReason = "stop"
     try:
         yield from _constrained(writer, constraint) if constraint else _free(writer)
@@ -32,7 +37,8 @@ def write_reply(
 
     finished, seconds = writer.finished(reason), time.perf_counter() - started
     tokens = finished.new_tokens
-    log.info(
+    log.log(
+        logging.INFO if is_logged else logging.NOTSET,
         "Output generated in %.2f seconds (%.2f tokens/s, %d tokens, context %d, seed %d)",
         *(seconds, tokens / max(seconds, 1e-6), tokens, finished.prompt_tokens, plan.request.seed),
     )

@@ -7,9 +7,8 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...contracts.generation import Cancel, Done, FinishReason, ScoredPrompt, Started, Token
+from ...contracts.generation import Cancel, Done, FinishReason, Generate, ScoredPrompt, Started, Token
 from ...contracts.messages import Part
-from ...contracts.models import Backend
 from ...parsing.parser import Parser, State
 from ..chat_format import ChatFormat
 from .events import Delta, Finished, ReplyEvent
@@ -27,8 +26,8 @@ class Over(Exception):
 
 
 class Writer:
-    def __init__(self, backend: Backend, chat_format: ChatFormat, plan: ReplyPlan, cancel: Cancel) -> None:
-        self.plan, self._backend, self._format, self._cancel = plan, backend, chat_format, cancel
+    def __init__(self, generate: Generate, chat_format: ChatFormat, plan: ReplyPlan, cancel: Cancel) -> None:
+        self.plan, self._generate, self._format, self._cancel = plan, generate, chat_format, cancel
         self._written = Written(chat_format.encode_more)
         self._tokens = self._reasoning_tokens = 0
         self._cached_tokens: int | None = None
@@ -125,7 +124,7 @@ class Writer:
         while (size := self._allowance) > 0 or (self._cached_tokens is None and not self._tokens):
             ids, seed, tokens_before = first.ids + self._written.ids, first.seed + self._tokens, self._tokens
             request = replace(first, ids=ids, max_new_tokens=size, sampling=sampling, **constraint)
-            for event in self._backend.generate(
+            for event in self._generate(
                 replace(request, seed=seed % (1 << 31)) if self._tokens else request, self._cancel
             ):
                 match event:

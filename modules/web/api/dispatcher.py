@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -13,6 +13,7 @@ from ...conversation.generation.generation import Generation, GenerationEvent, R
 from ...runtime.models import LoadedModel
 from ...runtime.reply import Finished
 from ..services import Services
+from .side_by_side import side_by_side
 
 MAX_WAITING = 64
 
@@ -21,19 +22,26 @@ class Dispatcher:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._requests: dict[threading.Event, str] = {}  # each request's own Stop, and its name if it gave one
-        self._current: threading.Event | None = None
+        self._under_way: set[threading.Event] = set()
         self._tokenizing = ThreadPoolExecutor(max_workers=2)
 
     @contextmanager
     def acquire(self, cancel: threading.Event, model_name: str | None = None, key: str = "") -> Iterator[LoadedModel]:
         """No other request can switch models meanwhile. A name that is no model of ours means the loaded one."""
         models = self._services.models
+
+        def must_switch() -> bool:
+            return bool(model_name and self._is_another(model_name))
+
         self._requests[cancel] = key
         try:
-            with models.queue.turn(cancel, longest=MAX_WAITING):
-                self._current = cancel
-                yield models.switch_to(model_name) if model_name and self._is_another(model_name) else models.require()
+            with models.queue.turn(cancel, MAX_WAITING, is_exclusive=must_switch):
+                self._under_way.add(cancel)
+                model = models.switch_to(model_name) if model_name and must_switch() else models.require()
+                models.queue.share(cancel)
+                yield model
         finally:
+            self._under_way.discard(cancel)
             del self._requests[cancel]
 
     async def without_queueing[T](self, tokenize: Callable[[LoadedModel], T]) -> T:
@@ -55,6 +63,13 @@ class Dispatcher:
             held.append(event)
         yield from held
 
+    def all_events(
+        self, generations: Sequence[Generation], cancel: threading.Event
+    ) -> Iterator[tuple[int, GenerationEvent]]:
+        """Each with the index of its generation."""
+        streams = [self.events(generation, cancel) for generation in generations]
+        return side_by_side(streams, self._services.models.queue.width, cancel)
+
     def stop(self, key: str) -> None:
         for cancel, name in self._requests.copy().items():
             if name == key:
@@ -62,8 +77,9 @@ class Dispatcher:
 
     def stop_current(self, *, only_if_named: bool = False) -> None:
         """The page's chats are not the API's to stop."""
-        if (cancel := self._current) and (self._requests.get(cancel) or not only_if_named):
-            cancel.set()
+        for cancel in self._under_way.copy():
+            if self._requests.get(cancel) or not only_if_named:
+                cancel.set()
 
     def listed_model(self, name: str) -> str:
         """A caller may name neither a path nor anything that would be downloaded."""

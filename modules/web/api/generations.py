@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...config.schema import MAX_SEED, Settings
+from ...config.schema import Settings
 from ...contracts.errors import BadInput, PromptTooLong
+from ...contracts.generation import Priority
 from ...contracts.messages import Message
 from ...conversation.generation.generation import ApiOptions, Generation
 from ...conversation.generation.replies import plan_reply, plan_text, prefill_next_prompt, truncated_prompt
@@ -142,10 +143,8 @@ class Generations:
     def _choices(self, body: GenerationRequest, generation: Generation, options: ApiOptions) -> list[Generation]:
         reserve_tokens = reserve_tokens_for(generation.model, self._services.settings.current)
         options = replace(options, logit_bias=body.logit_bias)
-        generation = replace(generation, options=options, reserve_tokens=reserve_tokens)
-        seed = generation.hooks.context.settings.seed
-        seeds = [None if seed < 0 else (seed + choice) % (MAX_SEED + 1) for choice in range(body.n)]
-        return [replace(generation, seed=each) for each in seeds]
+        generation = replace(generation, options=options, reserve_tokens=reserve_tokens, priority=Priority.API)
+        return [generation.as_version(choice) for choice in range(body.n)]
 
 
 def _truncated_tail(model: LoadedModel, hooks: ReplyHooks, prefix: str, text: str) -> Prompt:

@@ -99,25 +99,25 @@ def _parts(
         "model": first.model.name,
         **_truncation([generation for generation, _ in choices[:: body.n]]),
     }
-    endings = []
-    for generation, choice in choices:
-        for event in dispatcher.events(generation, cancel):
-            match event:
-                case ScoredPrompt():
-                    choice.add_prompt(event.tokens)
-                case Delta():
-                    choice.add(event)
-                case Rewritten():
-                    choice.rewrite(event.parts)
-                case Finished(reason="cancelled") if generation.options.score_prompt:
-                    raise Cancelled  # a harness would add up the missing scores to a perfect 0
-                case Finished():
-                    choice.finish("length" if event.reason == "length" else "stop")
-                    endings.append(event)
-            if body.stream:
-                yield {**envelope, "choices": [choice.take(streamed=True)]}
+    endings = {}
+    for index, event in dispatcher.all_events([generation for generation, _ in choices], cancel):
+        generation, choice = choices[index]
+        match event:
+            case ScoredPrompt():
+                choice.add_prompt(event.tokens)
+            case Delta():
+                choice.add(event)
+            case Rewritten():
+                choice.rewrite(event.parts)
+            case Finished(reason="cancelled") if generation.options.score_prompt:
+                raise Cancelled  # a harness would add up the missing scores to a perfect 0
+            case Finished():
+                choice.finish("length" if event.reason == "length" else "stop")
+                endings[index] = event
+        if body.stream:
+            yield {**envelope, "choices": [choice.take(streamed=True)]}
 
-    usage = _usage(endings, body.n)
+    usage = _usage([endings[index] for index in sorted(endings)], body.n)
     if not body.stream:
         yield {**envelope, "choices": [choice.take(streamed=False) for _, choice in choices], "usage": usage}
     elif body.stream_options.include_usage:

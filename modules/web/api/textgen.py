@@ -130,7 +130,7 @@ class ModelRoutes:
         """Replies that were asked for earlier are finished first."""
 
         def produce(cancel: threading.Event) -> Generator[str]:
-            with self.services.models.queue.turn(cancel, longest=MAX_WAITING):
+            with self.services.models.queue.turn(cancel, MAX_WAITING, is_exclusive=lambda: True):
                 change()
             yield "OK"
 

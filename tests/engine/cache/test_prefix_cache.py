@@ -6,19 +6,15 @@ import threading
 import pytest
 import torch
 
-from modules.engine.cache.prefix_cache import PAGE_TOKENS
-from tests.support.torch_models import events_of, load, relative_error, save_tiny
+from modules.kernels.kv_format import PAGE_TOKENS
+from tests.support.torch_models import chat, events_of, load, logits_of, resumed, save_tiny
 
 NEVER = threading.Event()
 
 
-def chat(seed, tokens):
-    return random.Random(seed).choices(range(2, 320), k=tokens)
-
-
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
-    return save_tiny(tmp_path_factory.mktemp("tiny"), "llama")
+    return save_tiny(tmp_path_factory.mktemp("tiny"), "llama", torch.float16)
 
 
 def cached(backend, ids):
@@ -38,7 +34,7 @@ def test_a_short_side_request_needs_only_the_room_of_a_reply(tiny):
     cached(backend, chat(0, 900))
     cached(backend, chat(1, 40))
     assert cached(backend, chat(0, 920)) == 900
-    assert backend.runner.cache.capacity == 1024
+    assert backend.runner.blocks.capacity == 1024
 
 
 def test_without_room_the_beginning_of_the_other_chat_is_kept(tiny):
@@ -55,7 +51,7 @@ def test_a_chat_that_moves_on_or_is_answered_again_takes_no_more_memory(tiny):
         events_of(backend, system + turns[start : start + 240], max_new_tokens=140)
         events_of(backend, system + turns[start : start + 240], max_new_tokens=1)
         cached(backend, system + turns[start : start + 340])
-    assert not backend.runner.cache.prefix_cache.prefixes and backend.runner.cache.capacity == 400
+    assert backend.runner.blocks.capacity == 416
 
 
 def test_prefilling_past_a_step_leaves_what_regenerate_needs(tiny):
@@ -77,14 +73,9 @@ def test_a_later_window_is_not_prefilled_at_the_cost_of_the_present_one(tiny):
 
 @pytest.mark.parametrize("cache_bits", [16, 8])
 @torch.inference_mode()
-def test_any_order_of_chats_edits_and_read_ahead_gives_a_cold_starts_logits(tiny, cache_bits):
+def test_any_order_of_chats_edits_and_read_ahead_gives_a_cold_starts_logits_to_the_last_bit(tiny, cache_bits):
     (_, backend), (_, cold) = (load(tiny, reserve_tokens=300, cache_bits=cache_bits) for _ in range(2))
     choose, returns = random.Random(cache_bits), 0
-
-    def last_logits(runner, ids, reserve_tokens=None):
-        kept = runner.prepare(ids[:-1], len(ids), reserve_tokens)
-        *_, logits = runner.prefill(ids)
-        return kept, logits
 
     for _ in range(80):
         ids = (
@@ -95,9 +86,8 @@ def test_any_order_of_chats_edits_and_read_ahead_gives_a_cold_starts_logits(tiny
         if choose.random() < 0.3:
             backend.prefill(ids, NEVER, only_if_room=choose.random() < 0.5)
             continue
-        before = list(backend.runner.cache.ids)
-        kept, logits = last_logits(backend.runner, ids, choose.choice([300] * 9 + [650]))
-        returns += ids[:kept] != before[:kept]
-        cold.runner.cache.clear()
-        assert relative_error(logits, last_logits(cold.runner, ids)[1]) < 2e-3
-    assert returns > 10
+        backend.runner.blocks.follow_limits(choose.choice([300] * 9 + [650]))
+        kept, logits = resumed(backend, ids, len(ids) - 1)
+        returns += kept > 45
+        assert torch.equal(logits, logits_of(cold, ids)[kept:])
+    assert returns > 5

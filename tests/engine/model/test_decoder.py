@@ -10,7 +10,7 @@ from tests.engine.model.test_families import TOLERANCE
 from tests.support.configurations import OWN_FAMILIES
 from tests.support.kernels import use_exact_kernels
 from tests.support.steps import mixed_steps, row_errors
-from tests.support.torch_models import load, save_tiny, transformers_logits
+from tests.support.torch_models import load, resumed, save_tiny, transformers_logits
 
 CHAT, EDIT, OTHER = torch.randint(2, 320, (3, 700), generator=torch.Generator().manual_seed(3)).tolist()
 # One row's error is noisier than that of all together.
@@ -32,17 +32,13 @@ def test_sequences_in_one_step_are_computed_as_each_alone(family, ops, tmp_path,
 @pytest.mark.parametrize("family", ["mistral", "gemma3_text"])
 @torch.inference_mode()
 def test_a_chat_outgrows_what_sliding_layers_keep(family, tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "REWIND_TOKENS", 232)
+    monkeypatch.setattr(plan, "REWIND_TOKENS", 208)
     folder = save_tiny(tmp_path, family, **OWN_FAMILIES[family])
-    runner = load(folder, reserve_tokens=1024)[1].runner
-    runner.model.chunk_tokens = 45
+    _, backend = load(folder, reserve_tokens=1024)
 
     def cached_tokens_of(ids):
-        """Prefills all but the last five, which are decoded."""
-        kept = runner.prepare(ids[:-6], len(ids))
-        *_, last = runner.prefill(ids[:-5])
-        logits = torch.cat([last, *(runner.forward([token]) for token in ids[-5:])])
-        assert row_errors(logits, transformers_logits(folder, ids)[-6:]).max() < ROW_TOLERANCE
+        kept, logits = resumed(backend, ids, len(ids) - 6, decoded=5)
+        assert row_errors(logits, transformers_logits(folder, ids)[kept:]).max() < ROW_TOLERANCE
         return kept
 
     assert cached_tokens_of(CHAT) == 0
@@ -50,9 +46,9 @@ def test_a_chat_outgrows_what_sliding_layers_keep(family, tmp_path, monkeypatch)
     assert cached_tokens_of(near) == 600
     assert cached_tokens_of(OTHER[:60]) == 0
     assert cached_tokens_of(near + EDIT[50:90]) >= 640
-    assert cached_tokens_of(OTHER[100:400]) == 0  # long enough to push the chat's window out
-    assert cached_tokens_of(near + EDIT[50:120]) < 640
+    assert cached_tokens_of(OTHER[100:400]) == 0  # it fills the sliding layers, but for the chat's window
+    assert cached_tokens_of(near + EDIT[50:120]) >= 684
     assert cached_tokens_of(CHAT[:200] + EDIT[:150]) < 200
 
-    slots = [pool.keys.shape[1] for pool in runner.model.storage.pools.values()]
+    slots = [pool.keys.shape[1] for pool in backend.runner.model.storage.pools.values()]
     assert slots == ([256, 256] if family == "mistral" else [256, 1024])

@@ -15,6 +15,7 @@ from tests.support.torch_models import (
     load,
     logits_of,
     relative_error,
+    resumed,
     save_tiny,
     text_of,
     transformers_logits,
@@ -71,15 +72,18 @@ def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dty
     runner.model.chunk_tokens = 45
 
     rows = clearly_routed(folder, IDS[:90]) if family == "gemma4_text/experts" else slice(None)
-    assert relative_error(logits_of(backend, IDS[:90])[rows], expected[:90][rows]) < TOLERANCE
-    decoded = torch.cat([runner.forward([token]) for token in IDS[90:100]])
-    assert relative_error(decoded, expected[90:]) < TOLERANCE
+    logits = logits_of(backend, IDS[:100], decoded=10)
+    assert relative_error(logits[:90][rows], expected[:90][rows]) < TOLERANCE
+    assert relative_error(logits[90:], expected[90:]) < TOLERANCE
 
-    for shared, least_kept in ((85, 70), (30, 0)):
+    events_of(backend, IDS[:90], max_new_tokens=1)
+    for shared, least_kept in ((85, 70 * runner.model.has_cache), (30, 0)):
         edited = IDS[:shared] + IDS[100:]
-        assert least_kept <= runner.prepare(edited, len(edited)) <= shared
-        *_, last = runner.prefill(edited)
-        assert relative_error(last[-1], transformers_logits(folder, edited)[-1]) < TOLERANCE
+        started, first, *_ = events_of(backend, edited, 1, top_logprobs=320)
+        assert least_kept <= started.cached_tokens <= shared
+        actual = torch.tensor([logprob for _, logprob in first.alternatives])
+        wanted = transformers_logits(folder, edited)[-1].sort(descending=True).values
+        assert relative_error(actual - actual.mean(), wanted - wanted.mean()) < TOLERANCE
 
 
 def test_a_turn_prefills_only_its_new_tokens_into_the_same_storage(tmp_path):
@@ -121,9 +125,7 @@ def test_long_rope_gives_a_cold_starts_logits_on_either_side_of_its_switch(tmp_p
     folder = save_tiny(tmp_path, "phi3", original_max_position_embeddings=64, rope_parameters=rope)
     _, backend = load(folder)
     for length in (40, 150, 40):
-        with torch.inference_mode():
-            backend.runner.prepare(IDS[: length - 1], length)
-            *_, last = backend.runner.prefill(IDS[:length])
+        _, last = resumed(backend, IDS[:length], length - 1)
         assert relative_error(last[-1], transformers_logits(folder, IDS[:length])[-1]) < TOLERANCE
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from modules.contracts.errors import BadInput
 from modules.contracts.sampling import USUAL_ORDER, Sampling
 from modules.engine.sampling.banned_words import BannedWords
+from modules.engine.sampling.noise import GROUPS
 from modules.engine.sampling.sampler import Sampler
 
 PIECES = ["<end>", "\n", " the", " Cat", " c", "at", " scatter", " dog", " sat", " name:", " category", "<turn>"]
@@ -105,7 +106,7 @@ def test_the_whole_vocabulary_is_never_sorted(values, monkeypatch):
 
 def test_tokens_are_drawn_in_proportion():
     sampler, logits = sampler_for(), logits_for({THE: 0.1, CAT: 0.6, DOG: 0.3})
-    draws = np.bincount([sampler.pick(logits, [THE]) for _ in range(5000)]) / 5000
+    draws = np.bincount([sampler.pick(logits, [THE] * length) for length in range(5000)]) / 5000
     assert draws == pytest.approx([0, 0, 0.1, 0.6, 0, 0, 0, 0.3], abs=0.02)
 
 
@@ -153,11 +154,19 @@ def test_top_n_sigma_keeps_the_same_tokens_at_any_temperature_and_ignores_banned
         assert sampler.candidates(logits, [THE]).tokens.tolist() == [0, 1, 2]
 
 
+def test_tokens_whose_noise_is_drawn_as_a_group_are_drawn_in_proportion_too():
+    tokens, logits = [7, 7 + GROUPS, 7 + 5 * GROUPS, 8], np.full(6 * GROUPS, -np.inf, np.float32)
+    logits[tokens] = np.log([0.1, 0.2, 0.3, 0.4])
+    draws = np.bincount([sampler_for(seed).pick(logits, [THE]) for seed in range(4000)]) / 4000
+    assert draws[tokens] == pytest.approx([0.1, 0.2, 0.3, 0.4], abs=0.025)
+
+
 def test_xtc_leaves_only_the_least_likely_of_the_obvious_tokens_as_often_as_it_is_told():
     logits = logits_for({THE: 0.5, CAT: 0.3, DOG: 0.15, SAT: 0.05})
     assert chances(sampler_for(xtc_probability=1), logits)[[THE, CAT, DOG, SAT]] == pytest.approx([0, 0, 0.75, 0.25])
     sampler = sampler_for(xtc_probability=0.3)
-    assert np.mean([chances(sampler, logits)[THE] == 0 for _ in range(1000)]) == pytest.approx(0.3, abs=0.05)
+    draws = np.bincount([sampler.pick(logits, [THE] * length) for length in range(3000)]) / 3000
+    assert draws[[THE, DOG]] == pytest.approx([0.7 * 0.5, 0.7 * 0.15 + 0.3 * 0.75], abs=0.03)
 
 
 @pytest.mark.parametrize("best", [END, NEWLINE])

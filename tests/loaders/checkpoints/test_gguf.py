@@ -1,6 +1,7 @@
 """GGUF files on our engine, against transformers on the weights that the gguf package reads from them."""
 
 import copy
+import threading
 
 import numpy as np
 import pytest
@@ -11,14 +12,14 @@ from modules.catalog.describe import describe
 from modules.catalog.gguf_engine import FLOAT_TYPES, QUANTIZED_TYPES, why_unsupported
 from modules.contracts.gguf.families import FAMILIES
 from modules.contracts.models import NATIVE_GGUF, Adapter, Rope
-from modules.engine.model_runner import SNAPSHOT_MARGIN_TOKENS
+from modules.engine.cache.checkpoints import OPENING_TOKENS
 from modules.loaders.servers.gguf import GgufModel
 from tests.engine.model.test_families import LLAMA_3_ROPE, OWN_ROPE
 from tests.loaders.checkpoints.test_gptq import TOLERANCES
 from tests.support.gguf_families import CONFIGURATIONS, arguments_for
 from tests.support.gguf_models import save_gguf
 from tests.support.kernels import use_exact_kernels
-from tests.support.torch_models import events_of, load, logits_of, relative_error, spec_of, text_of
+from tests.support.torch_models import events_of, load, logits_of, relative_error, resumed, spec_of, text_of
 
 IDS = torch.randint(257, (150,), generator=torch.Generator().manual_seed(1)).tolist()
 EXACT = TOLERANCES["reference"]
@@ -58,13 +59,12 @@ def expected_of(model, ids):
 @torch.inference_mode()
 def assert_matches(backend, model, tolerance):
     """Through prefill, decode and rewind."""
-    runner, expected = backend.runner, expected_of(model, IDS[:100])
-    assert relative_error(logits_of(backend, IDS[:90]), expected[:90]) < tolerance
-    assert relative_error(torch.cat([runner.forward([token]) for token in IDS[90:100]]), expected[90:]) < tolerance
-    edited = IDS[:85] + IDS[100:]
-    kept = 90 - SNAPSHOT_MARGIN_TOKENS if runner.cache.is_recurrent else 85
-    assert runner.prepare(edited, len(edited)) == kept
-    rewound = torch.cat(list(runner.prefill(edited, every_position=True)))
+    logits, expected = logits_of(backend, IDS[:100], decoded=10), expected_of(model, IDS[:100])
+    assert relative_error(logits[:90], expected[:90]) < tolerance
+    assert relative_error(logits[90:], expected[90:]) < tolerance
+    backend.prefill(IDS[:90], threading.Event())
+    kept, rewound = resumed(backend, edited := IDS[:85] + IDS[100:], 85)
+    assert kept == (90 - OPENING_TOKENS if backend.runner.blocks.is_recurrent else 85)
     assert relative_error(rewound, expected_of(model, edited)[kept:]) < tolerance
 
 

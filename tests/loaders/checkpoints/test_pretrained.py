@@ -103,8 +103,7 @@ def test_a_shard_index_that_was_saved_in_notepad_gives_the_same_model(loader, pr
 def test_every_declared_end_token_ends_a_reply(tmp_path):
     folder = save_tiny(tmp_path, "llama")
     _, backend = load(folder)
-    events_of(backend, IDS, 6)
-    third = backend.runner.cache.ids[len(IDS) + 2]
+    third = events_of(backend, IDS, 6)[3].id
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [1, third]}))
 
     events = events_of(load(folder)[1], IDS, 6)

@@ -50,6 +50,7 @@ export function actionsOf(screen) {
 
     // A message
     regenerate: (values, control) => write("regenerate", values, control),
+    more_versions: (values, control) => write("more_versions", values, control),
     continue_reply: () => write("continue_reply"),
     branch: (values) => screen.go("branch", values),
     async open_edit(values, button) {

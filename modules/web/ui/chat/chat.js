@@ -1,5 +1,6 @@
 // Connects the parts of the Chat tab. The server draws; this places.
 
+import { connection } from "../live/connection.js";
 import { draw, goToTab, throttled } from "../live/dom.js";
 import { edits } from "../live/edits.js";
 import { forgetRefusals } from "../live/refusals.js";
@@ -22,6 +23,9 @@ export class ChatScreen extends Screen {
   start() {
     super.start();
     listenForShortcuts(this);
+    const tellVisibility = () => this.ask("visibility", { is_hidden: document.hidden }).catch(() => {});
+    connection.whenConnected(() => document.hidden && tellVisibility());
+    document.addEventListener("visibilitychange", tellVisibility);
     this.find(".search").addEventListener("input", this.search);
     // The two ways that the manual gives to extensions.
     document.addEventListener("longtalk:character", ({ detail }) => this.#openCharacter(detail.id, detail.fresh));

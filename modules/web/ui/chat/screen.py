@@ -10,6 +10,7 @@ from ..live.fields import AS_IT_IS, Codec, Field, FieldPath
 from ..live.screen import Screen, command
 from .view import PAGE_CHATS, ChatView
 
+MORE_VERSIONS = 3
 _THINKING_CODECS = {"switch": Codec(parse=lambda is_on: "on" if is_on else "off"), "effort": AS_IT_IS}
 
 
@@ -21,11 +22,14 @@ class ChatScreen(Screen):
         self._chats, self._outbox, self._drafts = services.chats, services.outbox, services.outbox.drafts
         self._view = ChatView(services)
         self._impersonation = threading.Event()  # set to end it
+        self._is_hidden = False
+        self._chats.versions_ahead.viewers.add(self._chat_in_sight)
 
     def changes(self) -> dict[str, Any]:
         return self._view.changes()
 
     def close(self) -> None:
+        self._chats.versions_ahead.viewers.discard(self._chat_in_sight)
         self._impersonation.set()
 
     def field(self, path: FieldPath) -> Field:
@@ -59,6 +63,10 @@ class ChatScreen(Screen):
     def open(self, chat: str | None, position: int | None = None) -> None:
         self._impersonation.set()
         self._view.open(chat, position)
+
+    @command
+    def visibility(self, is_hidden: bool) -> None:
+        self._is_hidden = is_hidden
 
     @command
     def open_character(self, character: str, fresh: bool = False) -> None:
@@ -118,6 +126,10 @@ class ChatScreen(Screen):
     @command
     def regenerate(self, chat: str, message: int | None = None) -> None:
         self._chats.regenerate(chat, message, self._drafts.in_box(chat).beginning_in_use)
+
+    @command
+    def more_versions(self, chat: str, message: int) -> None:
+        self._chats.regenerate(chat, message, self._drafts.in_box(chat).beginning_in_use, MORE_VERSIONS)
 
     @command
     def continue_reply(self, chat: str) -> None:
@@ -180,6 +192,9 @@ class ChatScreen(Screen):
     def prompt(self, chat: str) -> str:
         model, beginning = self._services.models.require(), self._drafts.in_box(chat).beginning_in_use
         return model.process.decode(self._chats.prompt_for(self._chats.chat(chat), model, beginning).ids)
+
+    def _chat_in_sight(self) -> str | None:
+        return None if self._is_hidden else self._view.window.chat_id
 
     def _first_chat(self) -> str | None:
         wanted = self._services.first_character

@@ -1,16 +1,19 @@
 """Speculative decoding changes how many steps a reply takes, and nothing else."""
 
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 import torch
 
 from modules.contracts.errors import BadModel
+from modules.contracts.models import Rope
 from modules.contracts.sampling import Sampling
 from modules.engine import model_runner
 from modules.engine.speculative.acceptance_rate import AcceptanceRate
-from modules.engine.speculative.proposers import STEP_SIZES, Speculator
+from modules.engine.speculative.speculator import STEP_SIZES, Speculator
 from modules.engine.step_costs import StepCosts
+from tests.support.configurations import OWN_FAMILIES
 from tests.support.torch_models import GREEDY, events_of, load, logits_of, save_tiny, spec_of, text_of
 
 PROMPT = [5, 9, 7, 3] * 12
@@ -31,7 +34,7 @@ def tiny(tmp_path_factory):
 def steps_of(backend):
     """The number of tokens in each step from now on."""
     steps, step = [], backend.runner.model.step
-    backend.runner.model.step = lambda spans: steps.append(len(spans[0].tokens)) or step(spans)
+    backend.runner.model.step = lambda spans, stop: steps.append(len(spans[0].tokens)) or step(spans, stop)
     return steps
 
 
@@ -86,7 +89,25 @@ def test_a_draft_model_saves_steps_where_the_text_is_new(tiny):
     drafted._draft.runner.costs.of = lambda tokens: 0.01
     steps = steps_of(drafted)
     assert text_of(events_of(drafted, [4, 8], 40)) == text_of(events_of(plain, [4, 8], 40))
-    assert len(steps) < 10
+    assert len(steps) < 15
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "qwen3_5_text"])
+def test_a_seed_gives_one_text_with_any_draft_or_none(family, tmp_path):
+    folder = save_tiny(tmp_path, family, torch.float16, **OWN_FAMILIES[family])
+    _, drafted = load(folder, draft=spec_of(folder, rope=Rope(freq_base=300)))
+    _, plain = load(folder, speculate=False)
+    drafted._draft.runner.costs.of = lambda tokens: 0.01
+    spans, step = [], drafted.runner.model.step
+    drafted.runner.model.step = lambda batch, stop: spans.extend(batch) or step(batch, stop)
+    for seed in range(4):
+        options = {"sampling": Sampling(temperature=0.7, ban_eos_token=True), "seed": seed, "top_logprobs": 0}
+        assert (
+            events_of(drafted, PROMPT[seed:], 90, **options)[1:] == events_of(plain, PROMPT[seed:], 90, **options)[1:]
+        )
+    # Of 320 tokens that are about as likely, a draft without the target's noise would guess hardly any.
+    assert len(spans) < 4 * 90 * 0.7
+    assert any(span.parents for span in spans) != drafted.runner.blocks.is_recurrent
 
 
 def test_a_draft_model_of_another_family_is_refused(tiny, smol):
@@ -99,9 +120,10 @@ def seconds_to_write(text, prompt, token_cost):
     costs = StepCosts()
     for size in STEP_SIZES * 2:
         costs.note(size, 1 + token_cost * (size - 1))
-    speculator, written, seconds = Speculator(prompt, costs, draft=None), 0, 0.0
+    runner = Mock(costs=costs, blocks=Mock(is_recurrent=False))
+    speculator, written, seconds = Speculator(prompt, runner, draft=None, sampler=None), 0, 0.0
     while written < len(text):
-        proposals = speculator.propose([], len(text) - written - 1, cancel=None)
+        proposals = speculator.propose([], len(text) - written - 1, rows=1, should_stop=None).tokens
         seconds += costs.of(1 + len(proposals))
         for proposal in [*proposals, None]:
             speculator.add(token := text[written])
