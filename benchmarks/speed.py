@@ -19,7 +19,7 @@ from modules.catalog.footprint import footprint_of
 from modules.config.paths import Paths
 from modules.contracts.models import NATIVE_GGUF
 
-from . import quality
+from . import pauses, quality
 from .bandwidth import bytes_for_a_token, read_bandwidth
 from .common import add_folder_option, print_row, spec_for
 from .files import gguf_files, seven_b_like
@@ -28,13 +28,14 @@ from .work import FIRST_TOKEN, LONG_PROMPT_TOKENS, READ, WRITE_EMPTY, WRITE_HALF
 
 RANDOM = "7B-like"
 MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct", RANDOM)
-PARTS = ("chat", "read", "rewrite", "16-bit", "transformers", "quality", "avx2")
+PARTS = ("chat", "read", "rewrite", "16-bit", "crowd", "draft", "pauses", "transformers", "quality", "avx2")
 OURS, DEFAULT, TUNED, TRANSFORMERS, NF4 = "Longtalk", "llama.cpp", "llama.cpp, tuned", "transformers", "bitsandbytes"
 # llama.cpp's best flags for each kind of work. --cache-reuse is approximate, and does nothing with several slots.
 BEST_FLAGS = {
     "chat": "-np 1 -fa off --cache-reuse 32",
     "read": "-np 1 -fa off",
     "rewrite": "-np 1 -fa off --spec-type ngram-simple",
+    "crowd": "-np 8 -fa off --kv-unified",
 }
 IK = "ik_llama.cpp"
 IK_FLAGS = "-np 1 -rtr"  # it repacks the weights as it loads
@@ -97,7 +98,9 @@ class Table:
                 for name, runs in figures.items()
             }
             speeds = {
-                name: typical(runs) ** (-1 if row == FIRST_TOKEN else 1) for name, runs in figures.items() if runs
+                name: typical(runs) ** (-1 if row.endswith("(seconds)") else 1)
+                for name, runs in figures.items()
+                if runs
             }
             ours, default = speeds[OURS], speeds[DEFAULT]
             ratios = (f"{ours / theirs:.2f}" for theirs in (default, max(default, speeds.get(TUNED, 0))))
@@ -135,6 +138,12 @@ def compare(name: str, setting: Setting) -> None:
     if "16-bit" in parts:
         programs = [ours(), theirs(DEFAULT, half), theirs(TUNED, half, BEST_FLAGS["read"])]
         table.measure(programs, [partial(work.short_prompt, row=WRITE_HALF)], setting.runs)
+    if "crowd" in parts:
+        tasks: list[Task] = [partial(work.crowd, clients=4), partial(work.crowd, clients=8), work.interruptions]
+        table.measure(at_four_bits("crowd"), tasks, setting.runs)
+    if "draft" in parts and name != MODELS[1]:  # llama.cpp is faster without one
+        drafted = ours(*setting.our_flags, "--draft-model", spec_for(MODELS[1]).location)
+        table.measure([drafted, *at_four_bits("read")[1:]], [work.story], setting.runs)
     if "chat" in parts:
         table.measure(at_four_bits("chat"), [work.chat], runs=1, together=False)
     if "transformers" in parts and "read" in parts:
@@ -149,6 +158,9 @@ def compare(name: str, setting: Setting) -> None:
     bytes_read = _bytes_read_for_a_token(model)
     if table.rows:
         table.show(bytes_read)
+    if "pauses" in parts:
+        print()
+        pauses.compare(["--model", model, "--cpu", *setting.our_flags])
     if "avx2" in parts:  # the llama.cpp that comes with Longtalk stops at AVX2
         narrowed = Program(OURS, ["env", *AVX2_ALONE, *ours(*setting.our_flags).command])
         (table := Table()).measure(

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +20,10 @@ from .servers import Server
 FIRST_TOKEN = "First token in a full chat (seconds)"
 READ, WRITE_LONG = "Prefill of 2,000 tokens", "Decode at 2,000 tokens of context"
 WRITE_EMPTY, REWRITE, WRITE_HALF = "Decode with an empty context", "Rewrite a given text", "Decode with 16-bit weights"
+WRITE_DRAFTED = "One client; Longtalk with a draft model"
+DURING_REPLY, DURING_PREFILL = (f"First token during a long {work} (seconds)" for work in ("reply", "prefill"))
 
-WINDOW_TOKENS, LONG_PROMPT_TOKENS, NEW_TOKENS = 2048, 2000, 48
+WINDOW_TOKENS, LONG_PROMPT_TOKENS, NEW_TOKENS, STORY_TOKENS = 2048, 2000, 48, 128
 TURNS, PAUSE_SECONDS = 8, 12
 PASSAGE_TOKENS = 256
 SUBJECTS = ("a lighthouse", "a fox", "a night train", "a clockmaker", "a flood", "an orchard", "a thief", "a comet")
@@ -60,6 +63,35 @@ class Work:
         ids = self._asking(order) + self._tokenizer.encode(passage)[:4]
         reply = server.ask("completions", prompt=ids, max_tokens=PASSAGE_TOKENS - 16, temperature=0)
         return {REWRITE: [reply.tokens_a_second]}
+
+    def crowd(self, server: Server, run: int, clients: int) -> Figures:
+        """New stories, all asked for at once."""
+
+        def story(client: int) -> None:
+            ids = self._asking(f"Tell me story {run + clients} about {SUBJECTS[client]}.")
+            server.ask("completions", prompt=ids, seed=run, **FREE_WRITING | {"max_tokens": STORY_TOKENS})
+
+        started = time.perf_counter()
+        with ThreadPoolExecutor(clients) as threads:
+            list(threads.map(story, range(clients)))
+        return {f"{clients} clients, in all": [clients * STORY_TOKENS / (time.perf_counter() - started)]}
+
+    def story(self, server: Server, run: int) -> Figures:
+        ids = self._asking(f"Tell me a story about {SUBJECTS[run % len(SUBJECTS)]}.")
+        reply = server.ask("completions", prompt=ids, seed=run, **FREE_WRITING | {"max_tokens": STORY_TOKENS})
+        return {WRITE_DRAFTED: [reply.tokens_a_second]}
+
+    def interruptions(self, server: Server, run: int) -> Figures:
+        """A short question, two seconds into other work."""
+        story, text = self._asking(f"Tell me a story about {SUBJECTS[-run]}."), self._text[20_000 + run * 5000 :]
+        figures: Figures = {}
+        for row, ids, tokens in ((DURING_REPLY, story, STORY_TOKENS), (DURING_PREFILL, text[:600], 2)):
+            with ThreadPoolExecutor() as threads:
+                threads.submit(server.ask, "completions", prompt=ids, **FREE_WRITING | {"max_tokens": tokens})
+                time.sleep(2)
+                question = self._asking(f"What is {len(figures) + 2} times {run + 7}?")
+                figures[row] = [server.ask("completions", prompt=question, max_tokens=4).first_token_seconds]
+        return figures
 
     def chat(self, server: Server, run: int) -> Figures:
         """A server that cannot fit the history is sent the newest turns that fit, as front ends do."""

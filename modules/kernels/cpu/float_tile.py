@@ -43,8 +43,9 @@ def write_float_tile(builder: ir.IRBuilder, isa: InstructionSet, dtype: str, row
         with cgutils.for_range(builder, operands.blocks) as loop:
             size = BLOCK * ELEMENT_BYTES[dtype]
             blocks = [at(row, loop.index, I64(size)) for row in weight_rows]
-            for block in blocks:  # the next pass's
-                prefetch(builder, builder.inttoptr(at(block, row_bytes, I64(outputs)), I32.as_pointer()), size)
+            # The next pass's rows, in the order in which they lie. Row by row, short ones come a quarter more slowly.
+            ahead = at(at(weight_rows[0], row_bytes, I64(outputs)), loop.index, I64(outputs * size))
+            prefetch(builder, builder.inttoptr(ahead, I32.as_pointer()), outputs * size)
             for lane in range(0, BLOCK, isa.lanes):
                 weights = [load(builder.add(block, I64(lane * size // BLOCK)), ELEMENTS[dtype]) for block in blocks]
                 for row in range(rows):

@@ -61,6 +61,8 @@ class InstructionSet:
     largest_code: int = 255
     sum_type: ir.IntType = I32
     finish: Callable[[ir.IRBuilder, ir.Value], ir.Value] = lambda builder, sums: sums
+    # How far ahead weights are fetched. Older processors have room for fewer requests to memory.
+    prefetch_bytes: int = 2048
 
     def starts_sums_at_offset(self, encoding: Encoding, bits: int) -> bool:
         """Whether a 16-bit sum that starts at a fixed zero's share ends in range. On the way it may wrap around."""
@@ -126,6 +128,7 @@ INSTRUCTION_SETS = (
         largest_code=127,
         sum_type=I16,
         finish=_avx2_finish,
+        prefetch_bytes=1024,
     ),
     InstructionSet(
         "dotprod", lanes=4, accumulators=16, dot=_arm, lookup=_shuffle("llvm.aarch64.neon.tbl1.v16i8"), largest_code=127

@@ -12,7 +12,7 @@ from .jit import cgutils
 
 DIGIT_BITS = 4
 EACH_BYTE = 0x01010101
-PREFETCH_WORDS = 512
+PREFETCH_GROUPS = 6
 
 Cell = tuple[int, int]  # (row of x, first output of a vector)
 
@@ -74,6 +74,7 @@ class TileWriter:
         )
 
         with cgutils.for_range_slice(builder, I64(0), operands.blocks, operands.blocks_per_group) as (first, group):
+            self._prefetch_scales(group)
             if encoding.subscale_bits:
                 self._unpack_subscales(group)
             for row, column in cells:
@@ -204,8 +205,16 @@ class TileWriter:
 
     def _prefetch(self, block: ir.Value, columns: range) -> None:
         for word in range(self.bits):
-            index = self._index(block, I64(self.bits * PANEL), word * PANEL + columns.start + PREFETCH_WORDS)
+            index = self._index(
+                block, I64(self.bits * PANEL), word * PANEL + columns.start + self.isa.prefetch_bytes // 4
+            )
             prefetch(self.builder, self._address(self.operands.codes, I32, index, I8), 4 * len(columns) * columns.step)
+
+    def _prefetch_scales(self, group: ir.Value) -> None:
+        encoding, operands = self.encoding, self.operands
+        ahead = self._index(group, I64(PANEL), PREFETCH_GROUPS * PANEL)
+        for base in (operands.scales, *[operands.zeros] * (encoding.has_minimum or encoding.zero is None)):
+            prefetch(self.builder, self._address(base, I8 if encoding.has_exponents else F16, ahead, I8), 1)
 
     def _index(self, outer: ir.Value, stride: ir.Value, inner: int) -> ir.Value:
         return self.builder.add(self.builder.mul(outer, stride), I64(inner))
