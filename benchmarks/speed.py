@@ -125,7 +125,7 @@ def compare(name: str, setting: Setting) -> None:
 
     def ours(*flags: object) -> Program:
         files = setting.folder / "gguf" if quantized in flags else setting.folder  # two servers cannot share them
-        return _longtalk(files, model, *flags)
+        return _longtalk(files, model, "--draft-model", "none", *flags)
 
     def at_four_bits(part: str) -> list[Program]:
         return [ours(*setting.our_flags), theirs(DEFAULT, quantized), theirs(TUNED, quantized, BEST_FLAGS[part])]

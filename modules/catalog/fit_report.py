@@ -19,6 +19,8 @@ class FitReport:
     advice: str
     loader: str
     engine: str = ""  # a sentence on which engine runs it
+    drafts: tuple[str, ...] = ()  # the models here that could be its draft model, the best first
+    draft: str = ""  # the one that the plan counts
 
     def as_json(self) -> dict[str, Any]:
         plan = self.longest

@@ -15,6 +15,7 @@ from ..contracts.families import architecture_of
 from ..contracts.families.config import MAX_BLOCKS
 from ..contracts.gguf.families import architecture_in, config_of
 from ..contracts.gguf.header import Header
+from ..contracts.gguf.tensors import head_in
 from ..contracts.models import NATIVE_GGUF, Precision, context_tokens_of
 from ..contracts.plan import NOT_TEXT, SNAPSHOTS, STATE_SLOTS
 from .describe import Description, read_json
@@ -61,6 +62,7 @@ class Footprint:
     expert_bytes: tuple[int, ...] = ()
     # One sequence's recurrent state in each block, on our engine.
     state_bytes: tuple[int, ...] = ()
+    has_head: bool = False  # its files have a block for multi-token prediction
 
     @property
     def weight_bytes(self) -> int:
@@ -94,6 +96,12 @@ class Footprint:
             architecture=architecture,
             expert_bytes=tuple(expert_bytes.get(block, 0) for block in range(len(self.block_bytes))),
         )
+
+    def with_head(self, more_bytes: int = 0) -> "Footprint":
+        """It is on the outer device too, and has keys and values as the model's own layers do."""
+        first, *others = self.cached_values
+        cached_values = (first + max(self.cached_values), *others)
+        return replace(self, outer_bytes=self.outer_bytes + more_bytes, cached_values=cached_values, has_head=True)
 
     def with_draft(self, draft: "Footprint") -> "Footprint":
         """A draft model stays whole on the outer device, which is that of the first block."""
@@ -133,7 +141,7 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
         by_block[block] += tensor.nbytes
         experts[block] += tensor.nbytes * ("_exps." in name)
     largest = max(tensor.nbytes for tensor in header.tensors.values())
-    return Footprint(
+    footprint = Footprint(
         block_bytes=tuple(by_block[block] + more_bytes // sizes.blocks for block in range(sizes.blocks)),
         outer_bytes=by_block[None],
         cached_values=(),
@@ -147,6 +155,7 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
         passing_bytes=2 * largest,
         gguf_tokens=sizes.vocabulary,
     ).described_by(architecture_in(header), experts)
+    return footprint.with_head(by_block[sizes.blocks]) if head_in(header) else footprint
 
 
 def _footprint_of_gguf(found: Description) -> Footprint:
@@ -301,7 +310,10 @@ def _footprint(
         loads_whole=loader == "bnb",
         loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
     )
-    return footprint.described_by(architecture, experts) if architecture else footprint
+    if not architecture:
+        return footprint
+    footprint = footprint.described_by(architecture, experts)
+    return footprint.with_head() if "mtp.fc.weight" in shapes else footprint  # its weights are among the outer ones
 
 
 def _bytes_each(

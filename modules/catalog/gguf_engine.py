@@ -2,13 +2,8 @@
 
 from ..contracts.families.config import Unsupported
 from ..contracts.gguf.header import Header
-from ..contracts.gguf.tensors import ROPE_FACTORS, check_tensors, targets_of
+from ..contracts.gguf.tensors import ROPE_FACTORS, check_tensors, is_readable, targets_of
 from ..contracts.gguf.vocabulary import tokenizer_config_of
-
-FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
-QUANTIZED_TYPES = frozenset(
-    {"Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"}
-)
 
 
 def why_unsupported(header: Header) -> str | None:
@@ -26,7 +21,5 @@ def _check_types(header: Header) -> None:
     targets = targets_of(header)
     for name in header.tensors.keys() & {*targets, ROPE_FACTORS}:
         tensor, linear = header.tensors[name], targets[name][0].linear if name in targets else None
-        # Experts must begin at whole panels of the quantized format.
-        may_be_quantized = linear and not (linear.experts and linear.outputs % 32)
-        if tensor.type.name not in (FLOAT_TYPES | QUANTIZED_TYPES if may_be_quantized else FLOAT_TYPES):
+        if not is_readable(tensor, linear):
             raise Unsupported(f"it has weights in {tensor.type.name}")

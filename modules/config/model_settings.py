@@ -7,6 +7,7 @@ from pydantic import Field
 from ..contracts.models import Precision, Rope
 from .controls import Control, Schema
 
+NO_DRAFT = "none"  # as the draft model, it keeps one from being found
 MAX_LORA_WEIGHT = 4
 
 
@@ -54,7 +55,11 @@ class ModelSettings(Schema):
     draft_model: Annotated[
         str,
         Control(
-            "Speed", "Draft model", "A much smaller model of the same family, to propose tokens. Optional.", lines=1
+            "Speed",
+            "Draft model",
+            "A much smaller model of the same family, or a Gemma 4 assistant, to guess tokens. Those on this computer "
+            "are listed.",
+            lines=1,
         ),
     ] = ""
     rope_freq_base: Annotated[

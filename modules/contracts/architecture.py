@@ -185,6 +185,36 @@ class PerLayerEmbedding(NamedTuple):
     norm: Norm
 
 
+class Clusters(NamedTuple):
+    """Only the tokens of the `used` likeliest clusters are in the running."""
+
+    centroids: Linear
+    ordering: Parameter  # the tokens of each cluster in turn
+    used: int
+
+
+class DraftHead(NamedTuple):
+    """Guesses the token after next, from the next token's embedding and the hidden state that it was picked from."""
+
+    projection: Linear  # of those two, side by side
+    layers: tuple[Layer, ...]
+    norm: Norm
+    output: Linear
+    embedding_norm: Norm | None = None
+    hidden_norm: Norm | None = None
+    back: Linear | None = None  # to the model's own size, for the next guess
+    clusters: Clusters | None = None
+
+    @property
+    def keeps_keys(self) -> bool:
+        """Then it is one block, with the model's output layer. Otherwise it borrows the model's keys and values."""
+        return bool(self.layers[0].attention)
+
+    @property
+    def own_parts(self) -> tuple[object, ...]:
+        return tuple(part for part in self if not (self.keeps_keys and part is self.output))
+
+
 @dataclass(frozen=True)
 class Architecture:
     embedding: Linear

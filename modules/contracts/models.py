@@ -74,6 +74,7 @@ class ModelSpec:
     cache_folder: Path | None = None
     trust_remote_code: bool = False
     api_key: str | None = None
+    is_draft_optional: bool = False  # it was found on the disk, and not asked for
 
     @property
     def is_split(self) -> bool:

@@ -17,7 +17,7 @@ from .sampling.detokenizer import Vocabulary
 from .sampling.logits_processors import Grammars
 from .scheduler import Scheduler
 from .sequence import NotFinite, Sequence
-from .speculative.draft_model import DraftModel
+from .speculative.drafter import Drafter
 from .speculative.speculator import Speculator
 
 
@@ -32,7 +32,7 @@ class TorchBackend:
         *,
         uses_gpu: bool,
         speculate: bool,
-        draft: DraftModel | None,
+        draft: Drafter | None,
         disk: DiskCache | None,
     ) -> None:
         self.info, self.runner = info, runner
@@ -40,7 +40,7 @@ class TorchBackend:
         self._speculates, self._draft, self._disk = speculate, draft, disk
         self._uses_gpu, self._has_adapters = uses_gpu, False
         self._scheduler = Scheduler(runner, vocabulary.end_ids, disk)
-        self._for_the_draft: Iterator[object] | None = None  # what was read ahead
+        self._for_the_draft: Iterator[object] | None = None  # it catches up with the last sequence in idle time
 
     @torch.inference_mode()
     def set_adapters(self, adapters: Items[Adapter]) -> None:
@@ -72,21 +72,18 @@ class TorchBackend:
 
         def emit(event: Event | Exception) -> None:
             if isinstance(event, Done | Exception):
-                if (is_cached := event == Done("length")) and self._draft:
-                    self._for_the_draft = self._draft.prefill(ids)
-                end(is_cached)
+                end(event == Done("length"))
 
         return self.submit(request, cancel, emit)
 
     @torch.inference_mode()
     def step(self, has_news: ShouldStop) -> bool:
-        if self._scheduler.sequences:
-            self._for_the_draft = None
+        if sequences := self._scheduler.sequences:
+            self._for_the_draft = self._draft.prefill(sequences[0].ids) if self._draft else None
             self._scheduler.step(has_news)
             return True
-        if self._for_the_draft and next(self._for_the_draft, None) is not None:
-            return True
-        return bool(self._disk and self._disk.save_more())
+        is_saving = self._disk and self._disk.save_more()
+        return bool(is_saving or (self._for_the_draft and next(self._for_the_draft, None) is not None))
 
     def generate(self, request: Request, cancel: Cancel) -> Iterator[Event]:
         events, dropped = deque[Event | Exception](), _Either(cancel)

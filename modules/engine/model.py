@@ -27,6 +27,8 @@ class Model(Protocol):
     is_interruptible: bool
     # LongRoPE has other frequencies for requests that are longer than this.
     long_rope_tokens: int | None
+    # With a draft head: the hidden states that the last step's logits came from.
+    hidden: torch.Tensor | None
 
     @property
     def storage(self) -> Storage: ...

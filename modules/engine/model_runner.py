@@ -68,7 +68,8 @@ class ModelRunner:
         return logits
 
     def prefill(self, table: BlockTable, ids: Sequence[int], every_position: bool = False) -> Iterator[torch.Tensor]:
-        """Computes what the only running sequence lacks of `ids`, and yields each chunk's logits."""
+        """Computes what the only running sequence lacks of `ids`, and yields each short chunk's logits."""
         while (start := len(table.ids)) < len(ids):
-            chunk = ids[start : start + min(self.chunk_after(start), SCORED_TOKENS if every_position else len(ids))]
+            size = SCORED_TOKENS if every_position else self.costs.short_chunk_tokens(len(ids) - start)
+            chunk = ids[start : start + min(self.chunk_after(start), size)]
             yield self.extend(table, chunk, len(chunk) if every_position else 1)

@@ -63,6 +63,8 @@ class Placement:
         if not (self.plan.blocks and self.block_list and name.startswith(f"{self.block_list}.")):
             return self.plan.outer
         block = int(name.removeprefix(f"{self.block_list}.").partition(".")[0])
+        if block >= len(self.plan.blocks):  # a draft head's
+            return self.plan.outer
         return CPU if block < self.plan.cpu_experts and ".experts." in name else self.plan.blocks[block]
 
     def device_of(self, name: str) -> Device:

@@ -5,7 +5,7 @@ out, the least urgent sequence is set aside, and later goes on from whatever of 
 """
 
 from collections.abc import Collection
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 import torch
@@ -20,6 +20,7 @@ from .cache.prefix_cache import WORTH_KEEPING_TOKENS
 from .model import Interrupted, ShouldStop
 from .model_runner import ModelRunner
 from .sequence import NotFinite, Sequence
+from .speculative.drafter import Target
 from .speculative.guesses import NO_GUESSES, Guesses
 
 # Accepted guesses that could not be kept are computed again beside the next token. More than so many are a prefill.
@@ -62,15 +63,14 @@ class Scheduler:
                 self._run(work, has_news)
         except Exception as error:  # some layers have taken these tokens, and some have not
             for sequence in [each for each in self.sequences if each.table] or self.sequences[:1]:
-                if not sequence.is_finished:
-                    sequence.finish(error)
+                sequence.finish(error)
             self.clear()
         self._remove_finished()
 
     def clear(self) -> None:
         """Forgets all that is cached."""
         for sequence in self.sequences:
-            sequence.table = None
+            sequence.table = sequence.hidden = None
         self._blocks.clear()
 
     def _schedule(self, has_news: ShouldStop) -> list[Work]:
@@ -153,10 +153,9 @@ class Scheduler:
         is_alone = len(self._blocks.running) == 1
         if not sequence.speculator or (self._blocks.is_recurrent and not is_alone):
             return own
-        most = min(sequence.total_tokens - len(sequence.ids) - 1, SCORED_TOKENS - rows)
-        guesses = sequence.speculator.propose(
-            sequence.ids, most, rows, (lambda: has_news() or sequence.cancel.is_set()) if is_alone else None
-        )
+        left = sequence.total_tokens - len(sequence.ids) - 1
+        alone = Target(sequence.ids, own.table, sequence.hidden, lambda: has_news() or sequence.cancel.is_set())
+        guesses = sequence.speculator.propose(min(left, SCORED_TOKENS - rows), left, rows, alone if is_alone else None)
         fits = self._blocks.reserve(own.table, len(sequence.ids) + len(guesses.tokens))
         return own._replace(guesses=guesses) if fits else own
 
@@ -180,10 +179,11 @@ class Scheduler:
             self._blocks.restore_state(first.table)
             first.sequence.was_interrupted = not first.sequence.is_background
             return
-        is_spoilt = False
-        for each, own in zip(work, logits.split([each.scored for each in work]), strict=True):
+        is_spoilt, hidden = False, self._runner.model.hidden
+        for each, end in zip(work, accumulate(each.scored for each in work), strict=True):
             try:
-                self._take(each, own)
+                picked_from = None if hidden is None else hidden[end - 1 - len(each.guesses.tokens) : end]
+                self._take(each, logits[end - each.scored : end], picked_from)
             except Exception as error:
                 each.sequence.finish(error)
                 is_spoilt |= isinstance(error, NotFinite) or self._blocks.is_recurrent
@@ -196,13 +196,13 @@ class Scheduler:
             work.table, [*tokens, *guesses.tokens], work.scored, guesses.parents_after(len(tokens))
         )
 
-    def _take(self, work: Work, logits: torch.Tensor) -> None:
+    def _take(self, work: Work, logits: torch.Tensor, hidden: torch.Tensor | None) -> None:
         sequence, table, tokens, guesses = work
         start, accepted, is_prefill = len(table.ids), 0, not sequence.has_written
         if sequence.is_scoring:
             sequence.score(logits, start)
         if start + len(tokens) == len(sequence.ids):
-            accepted = sequence.write(logits[-1 - len(guesses.tokens) :], guesses)
+            accepted = sequence.write(logits[-1 - len(guesses.tokens) :], hidden, guesses)
         if self._blocks.is_recurrent and accepted < len(guesses.tokens):
             self._blocks.restore_state(table)
             return
@@ -215,7 +215,7 @@ class Scheduler:
         if table := sequence.table:
             self._blocks.snapshot(table, is_provisional=not sequence.has_written)
             self._blocks.close(table)
-            sequence.table = None
+            sequence.table = sequence.hidden = None
 
     def _remove_finished(self) -> None:
         for sequence in [each for each in self.sequences if each.is_finished]:

@@ -38,6 +38,7 @@ class Sequence:
         self.ids = list(request.ids)  # the prompt and the reply so far
         self.total_tokens = len(request.ids) + request.max_new_tokens
         self.table: BlockTable | None = None  # None while it waits, or is set aside
+        self.hidden: torch.Tensor | None = None  # what its newest token was picked from, for a draft head
         self.is_started = self.is_finished = self.was_interrupted = False
         self._processors = LogitsProcessors(request, grammars, vocabulary_size)
         self._sampler = Sampler(sampling_for(request), request.seed, vocabulary, len(request.ids))
@@ -82,7 +83,7 @@ class Sequence:
             self._emit(ScoredPrompt(tuple(self._scored)))
             self._scored = []
 
-    def write(self, logits: torch.Tensor, guesses: Guesses) -> int:
+    def write(self, logits: torch.Tensor, hidden: torch.Tensor | None, guesses: Guesses) -> int:
         """`logits` follow its newest token, and each guess. Returns how many of the first guesses were accepted."""
         guess: int | None = NEWEST
         accepted = 0
@@ -95,6 +96,7 @@ class Sequence:
                 return accepted
             self._emit(self._describe(token, self._text.add(token), row))
             self.ids.append(token)
+            self.hidden = None if hidden is None else hidden[guess + 1]
             self._processors.add(token)
             if self.speculator:
                 self.speculator.add(token)
@@ -105,8 +107,10 @@ class Sequence:
         return accepted
 
     def finish(self, ending: FinishReason | Exception) -> None:
-        self.is_finished = True
-        self._emit(ending if isinstance(ending, Exception) else Done(ending))
+        """The first ending stands."""
+        if not self.is_finished:
+            self.is_finished = True
+            self._emit(ending if isinstance(ending, Exception) else Done(ending))
 
     def _pick(self, logits: torch.Tensor) -> int:
         _check_finite(logits)

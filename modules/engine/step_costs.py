@@ -38,6 +38,9 @@ class StepCosts:
         ratios = self._ratios[tokens]
         return min(self._single) * (min(ratios) if len(ratios) >= 2 else 1 + ASSUMED_TOKEN_COST * (tokens - 1))
 
+    def of_prefill(self, tokens: int) -> float:
+        return tokens / (self._prefill_tokens_a_second or 1 / (ASSUMED_TOKEN_COST * self.of(1)))
+
     def short_chunk_tokens(self, remaining_tokens: int) -> int:
         """A prompt's last few tokens are not left to a step of their own."""
         size = max(FEWEST_CHUNK_TOKENS, int(self._prefill_tokens_a_second * SHORT_CHUNK_SECONDS))

@@ -71,7 +71,8 @@ class Batch:
     def __len__(self) -> int:
         return int(self.arrays.rows[0])
 
-    def fill(self, spans: Sequence[Span], only_scored: bool = False) -> None:
+    def fill(self, spans: Sequence[Span], only_scored: bool = False, is_shifted: bool = False) -> None:
+        """Shifted rows stand one place back, as a draft head's do. A first token then goes after the rest."""
         arrays, row, source = self.arrays, 0, 0
         for sequence, span in enumerate(spans):
             skipped = len(span.tokens) - span.scored if only_scored else 0
@@ -83,6 +84,9 @@ class Batch:
             if span.parents:
                 depths, masks = _tree(span.parents)
                 arrays.positions[rows], arrays.masks[rows] = span.past + depths[skipped:], masks[skipped:]
+            if is_shifted:
+                arrays.indices[rows] = (arrays.indices[rows] - 1) % (span.past + len(span.tokens))
+                arrays.positions[rows] = arrays.indices[rows]
             arrays.starts[sequence], arrays.pasts[sequence] = row, span.past
             arrays.state_slots[sequence] = span.state_slot
             arrays.pages[:, sequence, : span.pages.shape[1]] = span.pages

@@ -10,6 +10,7 @@ import psutil
 
 from ..catalog.bundled import folder_sampling, folder_template, gguf_sampling, gguf_template
 from ..catalog.describe import Description, describe
+from ..catalog.drafts import draft_precision, drafts_for
 from ..catalog.fit_report import FitReport, check_fit
 from ..catalog.footprint import Footprint, footprint_from_config, footprint_of, has_only_a_config
 from ..catalog.gguf_engine import why_unsupported
@@ -24,7 +25,7 @@ from ..catalog.memory import (
 )
 from ..catalog.source import is_remote_server
 from ..config.flags import Flags
-from ..config.model_settings import ModelSettings
+from ..config.model_settings import NO_DRAFT, ModelSettings
 from ..config.old_flags import loaders_meant_by
 from ..config.presets import recommended
 from ..config.store import SettingsStore
@@ -69,11 +70,12 @@ class Specs:
             plan=plan,
             speculate=own.speculate,
         )
-        if plan and (draft := self._draft(found, own)):
+        if plan and (draft := self._draft(found, fit_report.draft)):
             blocks = (plan.outer,) * len(footprint_of(draft, "4-bit").block_bytes)
             whole = replace(plan, blocks=blocks, cpu_experts=0, has_long_chunks=False)
-            draft_spec = self._spec_of(own.draft_model, draft, _draft_precision(draft))
-            spec = replace(spec, draft=replace(draft_spec, memory_options=spec.memory_options, plan=whole))
+            draft_spec = self._spec_of(fit_report.draft, draft, draft_precision(draft))
+            draft_spec = replace(draft_spec, memory_options=spec.memory_options, plan=whole)
+            spec = replace(spec, draft=draft_spec, is_draft_optional=not _draft_name(own))
         if precision != "as-saved":
             return spec, f"{found}, loaded as {precision.removeprefix('bnb-')}"
         return spec, str(found) + (", already quantized" if own.precision != "as-saved" else "")
@@ -91,7 +93,19 @@ class Specs:
 
         def report_on(found: Description) -> FitReport:
             measure = partial(footprint_of, found, more_bytes=self._lora_bytes(own))
-            return check(measure, self._draft(found, own), _template_of(found))
+            template, precision = _template_of(found), "as-saved" if found.is_quantized else own.precision
+            drafts = tuple(drafts_for(found, measure(precision), self.library)) if own.speculate else ()
+
+            def with_draft(draft: str) -> FitReport:
+                return replace(check(measure, self._draft(found, draft), template), drafts=drafts, draft=draft)
+
+            report = with_draft(_draft_name(own))
+            if drafts and not own.draft_model.strip():
+                drafted = with_draft(drafts[0])
+                # It must cost the model none of its place on the GPU or in main memory.
+                if drafted.plan.fits and (drafted.plan.blocks, drafted.plan.cpu_experts) == (report.plan.blocks, 0):
+                    return drafted
+            return report
 
         if not (found := describe(path)).gguf:
             return report_on(found)
@@ -129,7 +143,7 @@ class Specs:
     ) -> FitReport:
         def sized(precision: Precision) -> Footprint:
             model = measure(precision)
-            model = model.with_draft(footprint_of(draft, _draft_precision(draft))) if draft else model
+            model = model.with_draft(footprint_of(draft, draft_precision(draft))) if draft else model
             return replace(
                 model,
                 longest_context=int(model.longest_context * own.rope.context_factor),
@@ -191,8 +205,8 @@ class Specs:
             trust_remote_code=self.flags.trust_remote_code,
         )
 
-    def _draft(self, large: Description, own: ModelSettings) -> Description | None:
-        if not (name := _draft_name(own)):
+    def _draft(self, large: Description, name: str) -> Description | None:
+        if not name:
             return None
         if large.loader == "gguf":
             raise BadModel("A model that runs on llama.cpp takes no draft model; clear the draft model.")
@@ -239,12 +253,8 @@ def _template_of(found: Description) -> str:
 
 
 def _draft_name(own: ModelSettings) -> str:
-    return own.draft_model.strip() if own.speculate else ""
-
-
-def _draft_precision(draft: Description) -> Precision:
-    """Its proposals are all verified, so its speed counts and its precision hardly does."""
-    return "as-saved" if draft.is_quantized else "4-bit"
+    """The one that the user has chosen."""
+    return own.draft_model.strip() if own.speculate and own.draft_model.strip() != NO_DRAFT else ""
 
 
 def memory_of(loaded: ModelSpec | None) -> dict[str, int]:

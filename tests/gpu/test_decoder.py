@@ -6,6 +6,7 @@ from modules.engine import placement
 from modules.engine.decoder import decoder
 from modules.kernels.torch_ops import TorchOps
 from tests.support.configurations import OWN_FAMILIES, SLIDING
+from tests.support.draft_heads import guesses_of, save_tiny_with_head
 from tests.support.steps import mixed_steps
 from tests.support.torch_models import load, logits_of, relative_error, resumed, save_tiny, transformers_logits
 
@@ -78,3 +79,10 @@ def test_a_nan_in_the_cache_does_not_outlive_its_reply(gpu, tmp_path):
 def test_gemma_keeps_values_that_float16_cannot_hold(gpu, tmp_path):
     folder = save_tiny(tmp_path, "gemma3_text", torch.float16, **OWN_FAMILIES["gemma3_text"], initializer_range=40.0)
     assert logits_of(on_the_gpu(folder), IDS).isfinite().all()
+
+
+@torch.inference_mode()
+def test_a_draft_head_guesses_as_it_does_on_the_cpu(gpu, tmp_path):
+    folder = save_tiny_with_head(tmp_path, "qwen3_5_text")[1]
+    actual, expected = (guesses_of(backend, IDS[:20], [7, 8]) for backend in (on_the_gpu(folder, 3), load(folder)[1]))
+    assert relative_error(actual, expected) < 0.02

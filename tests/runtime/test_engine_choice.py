@@ -115,6 +115,17 @@ def test_a_draft_model_needs_our_engine(app, file):
         app.models.fit_report("m.gguf")
 
 
+def test_a_small_model_of_the_same_family_becomes_the_draft_unless_the_user_wants_none(app, file):
+    save_gguf(file, num_hidden_layers=14)
+    for name, blocks, family in (("small", 1, "llama"), ("half", 7, "llama"), ("stranger", 1, "qwen2")):
+        save_gguf(file.with_name(f"{name}.gguf"), num_hidden_layers=blocks, family=family)
+    assert app.models.fit_report("m.gguf").drafts == ("small.gguf",)
+    spec = app.models.switch_to("m.gguf").spec
+    assert spec.draft.name == "small.gguf" and spec.is_draft_optional
+    app.settings.update_model("m.gguf", draft_model="none")
+    assert app.models.switch_to("m.gguf", afresh=True).spec.draft is None
+
+
 def test_a_file_that_lacks_its_last_bytes_is_refused(app, file):
     os.truncate(file, file.stat().st_size - 100)
     with pytest.raises(BadModel, match=r"m\.gguf is cut short or damaged \(its last \d+ bytes are missing\)"):

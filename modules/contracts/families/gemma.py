@@ -64,6 +64,27 @@ def gemma4(config: Config) -> Architecture:
     return _model(config, layers, per_layer_embedding=PerLayerEmbedding(table, projection, norm))
 
 
+def gemma4_borrowing(config: Config, lender: Architecture) -> Architecture:
+    """One whose layers all read another model's keys and values: those of its last layer of the same kind."""
+    config = _as_usual(config.with_defaults(sliding_window=512)).with_values(norm_offset=0)
+    owners = {bool(own.window): (block, own) for block, layer in enumerate(lender.layers) if (own := layer.attention)}
+
+    def layer(block: int, window: int) -> Layer:
+        parts, (owner, theirs) = Parts(_own_sizes(config, block, window), block), owners.get(bool(window), (0, None))
+        made = _gemma4_layer(parts, window, owner, borrows=True)
+        ours = made.mixer.part
+        if (
+            not (theirs and isinstance(ours, Attention) and ours.rotary == theirs.rotary)
+            or ours.heads % theirs.key_heads
+        ):
+            raise config.odd("layer_types")
+        return made._replace(
+            mixer=made.mixer._replace(part=ours._replace(key_heads=theirs.key_heads, window=theirs.window))
+        )
+
+    return _model(config, (layer(*each) for each in enumerate([*config.windows(full_every=6)[:-1], 0])))
+
+
 def _own_sizes(config: Config, block: int, window: int) -> Config:
     """Layers that see every token have larger heads. Files have two ways to say so."""
     if config.get("per_layer_config") is not None:

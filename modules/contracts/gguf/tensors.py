@@ -1,14 +1,20 @@
 """Which tensor of an `Architecture` each tensor of a GGUF file is."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..architecture import Architecture, Linear, Norm, Shape, holders_in, shape_of
+from ..architecture import Architecture, DraftHead, Linear, Norm, Shape, holders_in, shape_of
 from ..families.config import Unsupported
+from ..families.heads import qwen_head
 from .families import architecture_in
-from .header import Header
+from .header import Header, Tensor
 
 ROPE_FACTORS = "rope_freqs.weight"
+FLOAT_TYPES = frozenset({"F32", "F16", "BF16"})
+QUANTIZED_TYPES = frozenset(
+    {"Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS", "MXFP4"}
+)
 IN_A_BLOCK = re.compile(r"layers\.(\d+)\.(.+)")
 # llama.cpp rotates neighbouring values of these families' heads, and transformers the two halves.
 PERMUTED_FAMILIES = frozenset({"llama", "mistral3", "smollm3", "granite", "granitemoe"})
@@ -64,6 +70,8 @@ NAMES = {
     "proj": "per_layer_projection",
     "post_norm": "post_per_layer_input_norm",
     "layer_output_scale.weight": "layer_scalar",
+    **{f"nextn.{name}": name for name in ("eh_proj", "enorm", "hnorm")},
+    "nextn.shared_head_norm": "head_norm",
 }
 STORED_NAMES = {name: stored for stored, names in NAMES.items() for name in names.split()}
 # Some files hold two layers as one, the second's rows after the first's.
@@ -84,12 +92,37 @@ class Target(NamedTuple):
 
 def targets_of(header: Header) -> dict[str, list[Target]]:
     """For each tensor that the file should hold and our decoder needs, by its name there, what its rows are."""
-    model, targets = architecture_in(header), dict[str, list[Target]]()
+    model = architecture_in(header)
     permuted = _permuted_heads(model) if header.metadata["general.architecture"] in PERMUTED_FAMILIES else {}
-    holders = holders_in((model.embedding, model.per_layer_embedding, model.layers, model.norm, model.output))
-    for holder in dict.fromkeys(holders):
-        if model.is_tied and holder == model.output:
-            continue
+    parts = (
+        model.embedding,
+        model.per_layer_embedding,
+        model.layers,
+        model.norm,
+        None if model.is_tied else model.output,
+    )
+    return targets_for(parts, header, permuted)
+
+
+def head_in(header: Header) -> DraftHead | None:
+    """The multi-token prediction block, if the file has all of it."""
+    if not (head := header.metadata.get("nextn_predict_layers") and qwen_head(architecture_in(header))):
+        return None
+    targets = targets_for(head.own_parts, header)
+    tensors = {name: tensor for name in targets if (tensor := header.tensors.get(name))}
+    is_whole = all(name in tensors and _fits(tensors[name], _merged_shape(parts)) for name, parts in targets.items())
+    return head if is_whole and all(is_readable(tensors[name], targets[name][0].linear) for name in targets) else None
+
+
+def is_readable(tensor: Tensor, linear: Linear | None) -> bool:
+    # Experts must begin at whole panels of the quantized format.
+    may_be_quantized = linear and not (linear.experts and linear.outputs % 32)
+    return tensor.type.name in (FLOAT_TYPES | QUANTIZED_TYPES if may_be_quantized else FLOAT_TYPES)
+
+
+def targets_for(parts: object, header: Header, permuted: Mapping[str, int] = {}) -> dict[str, list[Target]]:
+    targets: dict[str, list[Target]] = {}
+    for holder in dict.fromkeys(holders_in(parts)):
         (name, shape), linear = shape_of(holder), holder if isinstance(holder, Linear) else None
         stored = _stored_name(name, header)
         target = Target(
@@ -114,9 +147,7 @@ def check_tensors(header: Header) -> None:
     for name, tensor in header.tensors.items():
         if name not in shapes and not _is_unused(name, model, header.metadata["block_count"]):
             raise Unsupported(f"it has the tensor {name[:80]}")
-        if name in shapes and (
-            _squeezed(tensor.shape) != _squeezed(shapes[name]) or tensor.shape[-1] % tensor.type.block_weights
-        ):
+        if name in shapes and not _fits(tensor, shapes[name]):
             raise Unsupported(f"its tensor {name} has an unexpected size")
 
 
@@ -145,6 +176,10 @@ def _merged_shape(parts: list[Target]) -> Shape:
     shape, axis = list(parts[0].shape), -2 if parts[0].linear else -1
     shape[axis] = sum(part.shape[axis] for part in parts)
     return tuple(shape)
+
+
+def _fits(tensor: Tensor, shape: Shape) -> bool:
+    return _squeezed(tensor.shape) == _squeezed(shape) and not tensor.shape[-1] % tensor.type.block_weights
 
 
 def _squeezed(shape: Shape) -> Shape:

@@ -78,6 +78,8 @@ class DiskCache:
         for end in (len(ids), prompt_tokens - 1):
             end = end if self._blocks.is_recurrent else max(0, end - OPENING_TOKENS) // PAGE_TOKENS * PAGE_TOKENS
             lengths.add(self._blocks.match(ids[:end]).cached_tokens)
+        if max(lengths) < min(len(ids), prompt_tokens) - 2 * PAGE_TOKENS:  # what is on the disk may then be more
+            return
         names, files = _Names(self._key(), ids), self._files_of(saved)
         wanted = {names.of(part): (part, length) for length in sorted(lengths - {0}) for part in self._parts_of(length)}
         for name in files.keys() - wanted.keys():
@@ -90,7 +92,10 @@ class DiskCache:
             match = self._blocks.match(ids[:length])  # anew, since other requests may have run meanwhile
             if match.cached_tokens < length or (room_bytes := room_bytes - sizes[part.kind]) < 0:
                 return
-            _write(saved.folder / name, self._tensors(part.kind, self._place_of(part, match.blocks, ids)))
+            tensors = self._tensors(part.kind, self._place_of(part, match.blocks, ids))
+            if part.kind != "state" and part.end % PAGE_TOKENS:  # the rest of the page may be anyone's words
+                tensors = self._storage.beginning_of(tensors, part.end % PAGE_TOKENS)
+            _write(saved.folder / name, tensors)
             yield
 
     def _read(self, ids: list[int], files: dict[Part, Path]) -> None:

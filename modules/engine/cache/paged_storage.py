@@ -24,17 +24,32 @@ class PagedStorage:
             for index, (layer, device) in layers
             if layer.states
         }
-        self._live = [state for states in self.states.values() for state in states]
-        self._snapshots = [torch.empty(SNAPSHOTS, *state.shape[1:]) for state in self._live]  # never in VRAM
+        self._make_room_for_snapshots()
         self.is_recurrent = bool(self.states)
+        self.transposes_keys = False  # within each page, on the CPU: see kernels/cpu/paging.py
         self.pools: dict[int, Pool] = {}
         # Whoever has recorded its addresses must let go of them.
         self.before_moving: Callable[[], None] = lambda: None
         self.resize(capacity, 0, 0)
 
+    def add_head(self, index: int, attention: Attention, hidden_size: int, device: torch.device) -> None:
+        """For a draft head's keys, and the model's last hidden state. The cache must be empty."""
+        self._attending[index] = attention, device
+        self.states[index] = [torch.empty(STATE_SLOTS, 1, hidden_size, device=device)]
+        self._make_room_for_snapshots()
+        self.resize(self.capacity, 0, 0)
+
     def page(self, number: int, slides: bool) -> list[torch.Tensor]:
         pools = (self.pools[index] for index, (layer, _) in self._attending.items() if bool(layer.window) == slides)
         return [part.narrow(1, number * PAGE_TOKENS, PAGE_TOKENS) for pool in pools for part in pool]
+
+    def beginning_of(self, page: list[torch.Tensor], tokens: int) -> list[torch.Tensor]:
+        """A copy with zeros after so many tokens."""
+        copies = [part.clone(memory_format=torch.contiguous_format) for part in page]
+        for keys, values in zip(copies[::2], copies[1::2], strict=True):
+            is_transposed = self.transposes_keys and keys.is_cpu
+            (keys.view(len(keys), -1, PAGE_TOKENS).mT if is_transposed else keys)[:, tokens:] = values[:, tokens:] = 0
+        return copies
 
     def state(self, slot: int) -> list[torch.Tensor]:
         if slot < STATE_SLOTS:
@@ -60,6 +75,10 @@ class PagedStorage:
             for old, new in zip(self.pools.get(index, ()), pool, strict=False):
                 new[:, : used * PAGE_TOKENS] = old[:, : used * PAGE_TOKENS]
             self.pools[index] = pool
+
+    def _make_room_for_snapshots(self) -> None:
+        self._live = [state for states in self.states.values() for state in states]
+        self._snapshots = [torch.empty(SNAPSHOTS, *state.shape[1:]) for state in self._live]  # never in VRAM
 
     def _empty(self, attention: Attention, slots: int, device: torch.device) -> torch.Tensor:
         size, dtype = (0, torch.float16) if self._bits == 16 else (SCALE_BYTES, torch.int8)

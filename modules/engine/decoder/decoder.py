@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import torch
 
-from ...contracts.architecture import Architecture
+from ...contracts.architecture import Architecture, DraftHead
 from ...contracts.models import Adapter
 from ...contracts.plan import MAX_SEQUENCES, SCORED_TOKENS
 from ...kernels.batch import Batch, Span
+from ...kernels.cpu.numba_ops import NumbaOps
 from ...kernels.ops import Ops
 from ...kernels.program import Program, Replay, Scratch
 from ...kernels.torch_ops import TorchOps
@@ -20,7 +21,7 @@ from ..model import Interrupted, ShouldStop
 from ..placement import Device, Placement
 from ..rope import Ropes
 from .adapters import read_deltas
-from .forward import Forward
+from .forward import Forward, Rows
 from .operations import Operations
 from .weights import Weights
 
@@ -29,12 +30,14 @@ GPU_BATCH_TOKENS = (1, SCORED_TOKENS, 256)
 # What 16-bit arithmetic may change in a deep model's logits.
 TOLERANCE = 0.1
 PROBE_TOKENS = range(5, 45)
+# Among the recordings, which go by their size.
+HEAD = 0
 
 
 class Recording(NamedTuple):
     replay: Replay
-    batches: list[tuple[Batch, bool]]  # and whether each has only the scored rows
-    logits: torch.Tensor
+    batches: list[tuple[Batch, Rows]]
+    results: Sequence[torch.Tensor]
 
 
 class Decoder:
@@ -51,16 +54,19 @@ class Decoder:
     ) -> None:
         self.architecture, self.weights, self.storage, self.chunk_tokens = architecture, weights, storage, chunk_tokens
         self.vocabulary_size = architecture.output.outputs
-        self._ropes, self._placement = ropes, placement
+        self._ropes, self.placement = ropes, placement
         self.long_rope_tokens, self.checks_trees = ropes.long_rope_tokens, not storage.is_recurrent
         # A step that is all on GPUs is short, and is launched at once.
         self.is_interruptible = not all(device.is_gpu for device in placement.devices)
         self._should_stop: ShouldStop | None = None
+        self.head: DraftHead | None = None
+        self.hidden: torch.Tensor | None = None
         smaller = GPU_BATCH_TOKENS if placement.outer.is_gpu else (SCORED_TOKENS,)
         self._sizes = [*(size for size in smaller if size < chunk_tokens), chunk_tokens]
         self.kinds_of_ops: dict[Device, type[Ops]] = {device: device.fastest_ops() for device in placement.devices}
         self.scratch = {device: Scratch(device.where) for device in placement.devices}
         self._recordings: dict[int, Recording] = {}
+        storage.transposes_keys = NumbaOps in self.kinds_of_ops.values()
         storage.before_moving = self._recordings.clear
 
     def step(self, spans: Sequence[Span], should_stop: ShouldStop | None = None) -> torch.Tensor:
@@ -68,23 +74,38 @@ class Decoder:
         rows, scored = sum(len(span.tokens) for span in spans), sum(span.scored for span in spans)
         if rows > self.chunk_tokens or scored > SCORED_TOKENS:
             raise ValueError(f"A step has at most {self.chunk_tokens} tokens, and scores {SCORED_TOKENS} of them.")
-        size = next(size for size in self._sizes if size >= rows)
-        if size not in self._recordings:
-            self._recordings[size] = self._record(size)
-        replay, batches, logits = self._recordings[size]
-        for batch, only_scored in batches:
-            batch.fill(spans, only_scored)
         self._should_stop = should_stop
-        replay()
-        # In NumPy, because torch would wake its own threads, which then spin on the kernels' cores.
-        return torch.from_numpy(logits.numpy()[:scored].copy()) if logits.is_cpu else logits[:scored].cpu()
+        logits, hidden = self._replay(next(size for size in self._sizes if size >= rows), spans)
+        self.hidden = _copied(hidden[:scored]) if self.head else None
+        return _copied(logits[:scored])
+
+    def guess(self, span: Span, hidden: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The draft head's logits after the span's one token, which was picked from `hidden`; and its own state."""
+        assert self.head
+        self._head_input.copy_(hidden)
+        logits, hidden, *of_clusters = (_copied(result[0]) for result in self._replay(HEAD, [span]))
+        if clusters := self.head.clusters:
+            ordering = self.weights.on_cpu(clusters.ordering).numpy().reshape(clusters.centroids.outputs, -1)
+            tokens = ordering[of_clusters[0].topk(clusters.used).indices.numpy()]
+            kept = logits.numpy()[tokens]
+            logits.numpy().fill(-torch.inf)
+            logits.numpy()[tokens] = kept
+        return logits, hidden
+
+    def add_head(self, head: DraftHead, weights: Weights) -> None:
+        """Before the warmup."""
+        self.head, outer = head, self.placement.outer.where
+        self._head_input = torch.zeros(1, self.architecture.hidden_size, device=outer)
+        self.weights.add(weights)
+        if attention := head.layers[0].attention:
+            self.storage.add_head(len(self.architecture.layers), attention, self.architecture.hidden_size, outer)
 
     def use_long_rope(self, is_long: bool) -> None:
         self._ropes.is_long = is_long
         self._recordings.clear()
 
     def set_adapters(self, adapters: Sequence[Adapter]) -> None:
-        deltas = [delta for adapter in adapters for delta in read_deltas(adapter, self.architecture, self._placement)]
+        deltas = [delta for adapter in adapters for delta in read_deltas(adapter, self.architecture, self.placement)]
         self._recordings.clear()
         self.weights.set_deltas(deltas)
 
@@ -137,18 +158,27 @@ class Decoder:
         self.kinds_of_ops = kinds_of_ops
         self._recordings.clear()
 
+    def _replay(self, size: int, spans: Sequence[Span]) -> Sequence[torch.Tensor]:
+        if size not in self._recordings:
+            self._recordings[size] = self._record(size)
+        replay, batches, results = self._recordings[size]
+        for batch, rows in batches:
+            batch.fill(spans, *rows)
+        replay()
+        return results
+
     def _record_all(self) -> None:
-        for size in reversed(self._sizes):
+        for size in (*reversed(self._sizes), *[HEAD] * bool(self.head)):
             self._recordings[size] = self._record(size)
 
     def _record(self, size: int) -> Recording:
-        program, batches = Program(), list[tuple[Batch, bool]]()
+        program, batches = Program(), list[tuple[Batch, Rows]]()
 
         @cache
-        def operations(device: Device, only_scored: bool) -> Operations:
-            capacity = min(size, SCORED_TOKENS) if only_scored else size
+        def operations(device: Device, rows: Rows) -> Operations:
+            capacity = max(1, min(size, SCORED_TOKENS) if rows.only_scored else size)
             batch = Batch(capacity, min(capacity, MAX_SEQUENCES), self.storage.capacity, device.where)
-            batches.append((batch, only_scored))
+            batches.append((batch, rows))
             dtype = (
                 torch.float32 if self.architecture.overflows_float16 and device.dtype == torch.float16 else device.dtype
             )
@@ -159,7 +189,15 @@ class Decoder:
             if self.is_interruptible and size > SCORED_TOKENS:
                 program.add(self._check_for_stop)
 
-        logits = Forward(self.architecture, self._placement, self.storage, operations, pause).logits()
+        forward = Forward(self.architecture, self.placement, self.storage, operations, pause)
+        results = (
+            forward.guess(self.head, self._head_input) if self.head and size == HEAD else forward.logits(self.head)
+        )
         for scratch in self.scratch.values():
             scratch.release()
-        return Recording(program.compile(), batches, logits)
+        return Recording(program.compile(), batches, results)
+
+
+def _copied(result: torch.Tensor) -> torch.Tensor:
+    """To main memory. In NumPy, because torch would wake its own threads, which then spin on the kernels' cores."""
+    return torch.from_numpy(result.numpy().copy()) if result.is_cpu else result.cpu()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -13,6 +14,7 @@ from ...contracts.architecture import (
     Attention,
     Branch,
     DeltaRule,
+    DraftHead,
     Layer,
     MixtureOfExperts,
     Mlp,
@@ -30,25 +32,31 @@ from .operations import Operations
 NOT_TURNED = Rotary(None, 0)
 
 
+class Rows(NamedTuple):
+    """Which of a step's rows a batch has. See `Batch.fill`."""
+
+    only_scored: bool = False
+    is_shifted: bool = False
+
+
 class Forward:
     def __init__(
         self,
         architecture: Architecture,
         placement: Placement,
         storage: PagedStorage,
-        operations: Callable[[Device, bool], Operations],
+        operations: Callable[[Device, Rows], Operations],
         pause: Callable[[], None],
     ) -> None:
-        """`operations` are for a device, and for either all the rows of a step or the scored ones.
-
-        `pause` is called wherever a step may be given up.
-        """
+        """`pause` is called wherever a step may be given up."""
         self._pause = pause
         self._architecture, self._placement, self._storage = architecture, placement, storage
-        self._operations, self._only_scored = operations, False
+        self._operations, self._rows = operations, Rows()
         self._per_layer_inputs: Tensor | None = None
+        self._is_in_head = False
 
-    def logits(self) -> Tensor:
+    def logits(self, head: DraftHead | None) -> tuple[Tensor, Tensor]:
+        """And the hidden states that they come from."""
         model, outer = self._architecture, self._placement.outer
         on = self._on(outer)
         x = on.embed(model.embedding, model.embedding_scale)
@@ -59,6 +67,8 @@ class Forward:
                 on.add(self._per_layer_inputs, on.norm(projected, per_layer.norm), x_scale=0.5**0.5, y_scale=0.5**0.5)
 
         last_to_cache = max(index for index, layer in enumerate(model.layers) if layer.attention or layer.states)
+        if head and head.keeps_keys:
+            last_to_cache = len(model.layers)
         for index, layer in enumerate(model.layers):
             sender, on = on, self._on(self._device_of(index))
             x = on.receive(x, sender)
@@ -70,16 +80,51 @@ class Forward:
             self._finish_layer(on, x, index, layer)
 
         sender, on = on, self._on(outer)
-        (logits,) = on.project(on.norm(on.receive(x, sender), model.norm), [model.output])
-        logits = on.scale(logits, model.logit_scale)
-        return on.gate(logits, None, soft_cap(model.logit_cap)) if model.logit_cap else logits
+        hidden = on.norm(on.receive(x, sender), model.norm)
+        if head and head.keeps_keys:
+            self._cache_for(head, on, hidden)
+            on, hidden = self._keep_scored_rows(hidden, last_to_cache)
+        logits = on.scale(on.project(hidden, [model.output])[0], model.logit_scale)
+        return on.gate(logits, None, soft_cap(model.logit_cap)) if model.logit_cap else logits, hidden
+
+    def guess(self, head: DraftHead, hidden: Tensor) -> list[Tensor]:
+        """A draft head's logits, its hidden state for the next guess, and its logits for any clusters."""
+        model, on = self._architecture, self._on(self._placement.outer)
+        x, self._is_in_head = self._head_input(head, on, hidden), True
+        for index, layer in enumerate(head.layers, start=len(model.layers)):
+            if isinstance(attention := layer.mixer.part, Attention) and attention.rotary:
+                on.angles(attention.rotary)
+            self._add_branches(on, x, index, [layer.mixer], None)
+            self._finish_layer(on, x, index, layer)
+        x = on.norm(x, head.norm)
+        layers = (head.output, head.back, *head.clusters[:1]) if head.clusters else (head.output, head.back)
+        return [on.project(x, [layer])[0] if layer else x for layer in layers]
+
+    def _head_input(self, head: DraftHead, on: Operations, hidden: Tensor) -> Tensor:
+        """Each row has a token, and the hidden state that it was picked from."""
+        embedded = on.embed(self._architecture.embedding, self._architecture.embedding_scale)
+        both = on.side_by_side(on.norm(embedded, head.embedding_norm), on.norm(hidden, head.hidden_norm))
+        return on.project(both, [head.projection])[0]
+
+    def _cache_for(self, head: DraftHead, on: Operations, hidden: Tensor) -> None:
+        """The head's keys and values for every token, so that it has nothing to catch up on when it guesses."""
+        index, mixer, attention = len(self._architecture.layers), head.layers[0].mixer, head.layers[0].attention
+        assert attention and attention.rotary
+        angles, shifted = on.angles(attention.rotary), self._operations(self._placement.outer, Rows(is_shifted=True))
+        with self._frame():
+            x = on.norm(self._head_input(head, on, on.previous(hidden, self._storage.states[index][0])), mixer.norm)
+            keys, values = (
+                part.unflatten(1, (attention.key_heads, -1)) for part in on.project(x, attention.projections[1:])
+            )
+            new = (keys[:, :0], on.norm(keys, attention.key_norm), values)
+            shifted.ops.rope_and_store(new, attention.rotary, angles, self._storage.pools[index], False)
 
     def _keep_scored_rows(self, x: Tensor, index: int) -> tuple[Operations, Tensor]:
-        self._only_scored = len(x) > 1
+        self._rows = Rows(only_scored=len(x) > 1)
         on = self._on(self._device_of(index))
-        if self._only_scored and self._per_layer_inputs is not None:
+        if self._rows.only_scored and self._per_layer_inputs is not None:
             self._per_layer_inputs = self._on(self._placement.outer).select(self._per_layer_inputs)
-        return on, on.select(x) if self._only_scored else x
+        return on, on.select(x) if self._rows.only_scored else x
 
     def _finish_layer(self, on: Operations, x: Tensor, index: int, layer: Layer) -> None:
         self._add_branches(on, x, index, layer.feed_forward, layer)
@@ -154,9 +199,10 @@ class Forward:
         angles = on.angles(attention.rotary) if attention.rotary else on.ops.empty(2, 1)
         if at_pool is not on:  # it borrows from a layer on another device
             new, angles = [at_pool.receive(new[0], on)], at_pool.receive(angles, on)
-        at_pool.ops.rope_and_store(tuple(new), attention.rotary or NOT_TURNED, angles, pool, bool(attention.window))
+        paged = self._operations(self._device_of(owner), Rows(is_shifted=True)) if self._is_in_head else at_pool
+        paged.ops.rope_and_store(tuple(new), attention.rotary or NOT_TURNED, angles, pool, bool(attention.window))
         mixed, sinks = at_pool.ops.empty(heads, size), on.weights.sinks(attention, at_pool.device)
-        at_pool.ops.attention(new[0], pool, attention, sinks, mixed)
+        paged.ops.attention(new[0], pool, attention, sinks, mixed)
         mixed = on.receive(mixed, at_pool)
         return (on.gate(gates[0], mixed, SIGMOID) if gates else mixed).flatten(1)
 
@@ -190,7 +236,7 @@ class Forward:
         return self._placement.device_of(f"layers.{index}")
 
     def _on(self, device: Device) -> Operations:
-        return self._operations(device, self._only_scored)
+        return self._operations(device, self._rows)
 
     @contextmanager
     def _frame(self) -> Iterator[None]:

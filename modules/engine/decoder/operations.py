@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from ...contracts.architecture import Activation, Linear, Norm, Rotary
@@ -73,6 +74,18 @@ class Operations:
             self._angles[rotary.layer_type] = out = self.ops.empty(2, len(frequencies))
             self.ops.angles(frequencies.to(self.device), magnitude, out)
         return self._angles[rotary.layer_type]
+
+    def side_by_side(self, first: Tensor, second: Tensor) -> Tensor:
+        out = self.ops.empty(2 * first.shape[1])
+        for x, half in zip((first, second), out.chunk(2, dim=1), strict=True):
+            self.ops.add(x, 1.0, x, 0.0, half)
+        return out
+
+    def previous(self, x: Tensor, history: Tensor) -> Tensor:
+        """For each row, the one before it in its sequence: a convolution of two taps."""
+        taps = torch.tensor([[1.0], [0.0]], device=self.device).repeat(1, x.shape[1])
+        self.ops.convolve(x, taps, history, out := self.ops.empty(x.shape[1]))
+        return out
 
     def select(self, x: Tensor) -> Tensor:
         self.ops.select(x, out := self.ops.empty(x.shape[1]))

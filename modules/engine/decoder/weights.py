@@ -15,9 +15,16 @@ from ..lora import Delta
 class Weights:
     def __init__(self, stacks: Mapping[str, Stack], tensors: Mapping[str, torch.Tensor]) -> None:
         """`stacks` are of the linear layers, and `tensors` are all the rest, biases included."""
-        self.stacks, self._tensors = stacks, tensors
+        self.stacks, self._tensors = dict(stacks), dict(tensors)
         self._prepared: dict[Hashable, Any] = {}
         self._deltas: dict[str, list[Delta]] = {}
+
+    def add(self, others: "Weights") -> None:
+        self.stacks |= others.stacks
+        self._tensors |= others._tensors
+
+    def on_cpu(self, parameter: Parameter) -> torch.Tensor:
+        return self._once((parameter, "cpu"), self._tensors[parameter.name].cpu)
 
     def projection(self, *linears: Linear) -> Projection:
         def make() -> Projection:

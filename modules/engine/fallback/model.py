@@ -32,6 +32,7 @@ class _Enough(Exception):
 
 class TransformersModel:
     checks_trees = is_interruptible = False
+    hidden: torch.Tensor | None = None
 
     def __init__(self, module: PreTrainedModel, placement: ModulePlacement, capacity: int, cache_bits: int) -> None:
         self.module, self._placement, self.chunk_tokens = module, placement, CHUNK_TOKENS

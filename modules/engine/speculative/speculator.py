@@ -10,10 +10,9 @@ from itertools import accumulate, islice
 from operator import mul
 from typing import NamedTuple
 
-from ..model import ShouldStop
 from ..model_runner import ModelRunner
 from ..sampling.sampler import Sampler
-from .draft_model import Drafted, DraftModel
+from .drafter import Drafted, Drafter, Target
 from .guesses import NEWEST, Guesses
 from .ngram import NgramProposer
 
@@ -22,6 +21,7 @@ STEP_SIZES = (1, 2, 3, 4, 8, 12, 16, 24, 32)
 # Speculation must promise this much more speed, since the promise is only an estimate. A recurrent model also copies
 # its state, and computes a step's accepted tokens again if any was rejected.
 MARGIN, RECURRENT_MARGIN = 1.03, 1.2
+USUAL_REPLY_TOKENS = 128
 
 
 class _Candidate(NamedTuple):
@@ -34,14 +34,16 @@ class _Candidate(NamedTuple):
 class Speculator:
     """Chooses the proposer and the number of guesses for each step of one reply."""
 
-    def __init__(self, prompt: Sequence[int], runner: ModelRunner, draft: DraftModel | None, sampler: Sampler) -> None:
+    def __init__(self, prompt: Sequence[int], runner: ModelRunner, draft: Drafter | None, sampler: Sampler) -> None:
         self._ngram, self._costs, self._draft, self._sampler = NgramProposer(prompt), runner.costs, draft, sampler
         self._margin = RECURRENT_MARGIN if runner.blocks.is_recurrent else MARGIN
         self._branches = 2 if runner.model.checks_trees else 1
         self._drafted: list[Drafted] = []
+        self._written = 0
 
     def add(self, token: int) -> None:
         self._ngram.add(token)
+        self._written += 1
         if self._draft:
             self._draft.acceptance.decay()
             for tokens, rates in self._drafted[:1]:
@@ -49,14 +51,16 @@ class Speculator:
                     rate.note(guess == token)
                 self._drafted = self._drafted[1:] if tokens[0] == token else []
 
-    def propose(self, history: list[int], most: int, rows: int, should_stop: ShouldStop | None) -> Guesses:
-        """The step has so many `rows` already. Only a sequence that runs alone, with `should_stop`, gets the draft."""
+    def propose(self, most: int, left_tokens: int, rows: int, alone: Target | None) -> Guesses:
+        """The step has so many `rows` already. Only a sequence that runs `alone` gets the draft."""
         speed, count = self._fastest(self._ngram.probabilities(most), rows, seconds_each=0)
         self._drafted = []
-        if (draft := self._draft) and should_stop:
-            draft_speed, _ = self._fastest([draft.acceptance.probability] * most, rows, draft.runner.costs.of(1))
-            if draft_speed > speed:
-                with closing(draft.guesses(history, self._sampler, should_stop)) as positions:
+        if (draft := self._draft) and alone:
+            draft_speed, _ = self._fastest([draft.acceptance.probability] * most, rows, draft.costs.of(1))
+            # A reply that has gone on for long is likely to go on for as long again.
+            saved_seconds = min(left_tokens, USUAL_REPLY_TOKENS + self._written) * (1 / speed - 1 / draft_speed)
+            if saved_seconds > 0 and saved_seconds >= draft.seconds_to_catch_up(alone.history):
+                with closing(draft.guesses(alone, self._sampler)) as positions:
                     return self._tree(draft, islice(positions, most), most, rows, draft_speed)
         return Guesses.chain(self._ngram.propose(count))
 
@@ -68,7 +72,7 @@ class Speculator:
         ]
         return max([(self._margin * rows / self._costs.of(rows), 0), *options[1:]])
 
-    def _tree(self, draft: DraftModel, positions: Iterator[Drafted], most: int, rows: int, speed: float) -> Guesses:
+    def _tree(self, draft: Drafter, positions: Iterator[Drafted], most: int, rows: int, speed: float) -> Guesses:
         """The draft goes on for as long as a further step of it promises more tokens than `speed` would give."""
 
         def best_of(chances: list[float]) -> tuple[float, int]:
@@ -82,7 +86,7 @@ class Speculator:
                 candidates.append(_Candidate(reach * rate.probability, depth, bool(rank), token))
             reach *= drafted.rates[0].probability
             known, later = [each.chance for each in candidates], [reach * usual**step for step in range(1, 5)]
-            price = speed * draft.runner.costs.of(1)
+            price = speed * draft.costs.of(1)
             if all(best_of(known + later[:more])[0] - more * price <= best_of(known)[0] for more in range(1, 5)):
                 break
         _, count = best_of([each.chance for each in candidates])

@@ -7,6 +7,7 @@ from transformers import PreTrainedConfig
 from ...contracts.models import ModelSpec
 from ...engine.lora import BLOCK_NUMBER, kind_of
 from .architecture import auto_class, mismatch, read_config
+from .draft_heads import is_assistant
 from .tokenizer import read_tokenizer
 
 
@@ -15,7 +16,7 @@ def check(spec: ModelSpec) -> None:
     read_tokenizer(spec, config)
     if spec.weights[0].suffix == ".safetensors":  # pickles have no header
         _check_sizes(spec, config)
-    if spec.draft:
+    if spec.draft and not (spec.is_draft_optional or is_assistant(spec.draft)):
         check(spec.draft)
 
 

@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,12 +32,15 @@ from ...engine.model import Model
 from ...engine.model_runner import ModelRunner
 from ...engine.placement import Placement
 from ...engine.rope import Ropes
+from ...engine.speculative.draft_head import HeadDrafter
 from ...engine.speculative.draft_model import DraftModel
+from ...engine.speculative.drafter import Drafter
 from ...kernels.cpu.jit import match_torch_threads
 from ...kernels.cpu.precompile import precompile
 from ..registry import find_loader
 from .allocator import returning_freed_memory, stop_reusing_large_buffers
 from .architecture import read_config
+from .draft_heads import add_assistant, add_own_head, is_assistant
 from .tokenizer import read_tokenizer
 from .weight_files import GGUF_DTYPES, gguf_header
 
@@ -60,6 +64,8 @@ def load_model(build: BuildModel, spec: ModelSpec, report: Report) -> tuple[Toke
     reserved_tokens = min(spec.memory_options.reserve_tokens, context_tokens)
     with returning_freed_memory():
         model = build(spec, config, report, reserved_tokens)
+        if spec.speculate and isinstance(model, Decoder):
+            _add_head(model, spec)
         gc.collect()  # what is left of a transformers model whose weights were taken
     if spec.loader == "bnb":
         stop_reusing_large_buffers()
@@ -72,7 +78,7 @@ def load_model(build: BuildModel, spec: ModelSpec, report: Report) -> tuple[Toke
     info = ModelInfo(
         context_tokens, device, tokenizer.has_template, template=tokenizer.template.sources, parallel=MAX_SEQUENCES - 1
     )
-    draft = _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
+    draft = _drafter_for(spec, runner, tokenizer, report)
     uses_gpu = any(map(is_gpu, devices))
     disk = _disk_cache(spec, runner, model) if isinstance(model, Decoder) else None
     return tokenizer, TorchBackend(
@@ -106,15 +112,50 @@ def _disk_cache(spec: ModelSpec, runner: ModelRunner, decoder: Decoder) -> DiskC
     files = stamps_of([*spec.weights, *Path(spec.location).glob("config.json"), *code])
     layout = spec.plan and (spec.plan.blocks, spec.plan.cpu_experts)
     kernels = [(device.dtype, kind.__name__) for device, kind in decoder.kinds_of_ops.items()]
-    key = repr((files, spec.precision, spec.rope, spec.memory_options.cache_bits, layout, sorted(map(repr, kernels))))
+    key = repr(
+        (
+            files,
+            spec.precision,
+            spec.rope,
+            spec.memory_options.cache_bits,
+            layout,
+            sorted(map(repr, kernels)),
+            len(decoder.storage.pools),
+        )
+    )
     return DiskCache(runner.blocks, decoder.storage, lambda: f"{key} {runner.is_rope_long}")
 
 
+def _add_head(decoder: Decoder, spec: ModelSpec) -> None:
+    if not spec.draft:
+        add_own_head(decoder, spec)
+    elif is_assistant(spec.draft):
+        with _unless_optional(spec):
+            add_assistant(decoder, spec.draft)
+
+
+def _drafter_for(spec: ModelSpec, runner: ModelRunner, tokenizer: Tokenizer, report: Report) -> Drafter | None:
+    if isinstance(decoder := runner.model, Decoder) and decoder.head:
+        return HeadDrafter(runner, decoder)
+    with _unless_optional(spec):
+        return _load_draft(spec.draft, runner, tokenizer, report) if spec.draft else None
+    return None
+
+
+def _unless_optional(spec: ModelSpec) -> AbstractContextManager[None]:
+    """A draft model that the user has not asked for must not keep the model from loading."""
+    return suppress(BadModel) if spec.is_draft_optional else nullcontext()
+
+
 def _load_draft(spec: ModelSpec, target: ModelRunner, target_tokenizer: Tokenizer, report: Report) -> DraftModel:
+    if is_assistant(spec):
+        raise BadModel(f"The assistant {spec.name} was made for another model; choose this one's, or clear it.")
     text = CALIBRATION_TEXT.read_text(encoding="utf-8")
     if read_tokenizer(spec, read_config(spec)).encode(text) != target_tokenizer.encode(text):
         raise BadModel(f"The draft model {spec.name} has another tokenizer; choose a small model of the same family.")
-    _, backend = find_loader(spec.loader)(spec, lambda now: report(replace(now, step=f"Draft model: {now.step}")))
+    _, backend = find_loader(spec.loader)(
+        replace(spec, speculate=False), lambda now: report(replace(now, step=f"Draft model: {now.step}"))
+    )
     if not (isinstance(backend, TorchBackend) and backend.runner.can_check_guesses and target.can_check_guesses):
         raise BadModel(f"{spec.name} or this model cannot take a rejected token back; clear the draft model.")
     return DraftModel(backend.runner, target)

@@ -10,7 +10,7 @@ import pytest
 from modules.contracts.generation import SavedCache
 from modules.contracts.models import Adapter, Rope
 from tests.engine.model.test_lora import dense, save_lora
-from tests.engine.test_scheduler import END, ENDLESS, loaded, run
+from tests.engine.test_scheduler import END, ENDLESS, Client, loaded, run
 from tests.support.torch_models import chat, events_of
 
 PROMPT = [*chat(0, 400), END, 7, 8]
@@ -64,6 +64,21 @@ def test_neither_lore_nor_a_request_without_a_folder_is_saved(tmp_path, turn):
     events_of(backend, chat(1, 400))
     run(backend)
     assert int(files_in(tmp_path)[-1].name.split("-")[1]) <= 200
+
+
+def test_a_page_that_is_saved_in_part_holds_nothing_of_what_followed(tmp_path, turn):
+    for seed, chat_id in enumerate("ab"):
+        turn(loaded(tmp_path / "model", "qwen3_5_text"), PROMPT[:200] + chat(seed, 60), chat_id, stable_tokens=200)
+    one, other = ({file.name: file.read_bytes() for file in files_in(tmp_path, chat_id)} for chat_id in "ab")
+    assert one == other and any("-200-" in name for name in one)
+
+
+def test_a_request_that_is_stopped_at_once_costs_nothing_that_was_saved(tmp_path, turn):
+    turn(loaded(tmp_path / "model"), PROMPT)
+    backend, saved = loaded(tmp_path / "model"), files_in(tmp_path)
+    Client(backend, PROMPT, saved_cache=SavedCache(saved[0].parent, 1 << 30)).cancel.set()
+    run(backend)
+    assert files_in(tmp_path) == saved
 
 
 @pytest.mark.parametrize("change", ["weights", "rope", "lora", "cache type"])

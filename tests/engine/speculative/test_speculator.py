@@ -63,7 +63,7 @@ def test_every_seed_gives_the_text_that_it_gives_without_speculation(tiny, sampl
 def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are_proposed(tiny):
     _, backend = load(tiny, draft=spec_of(tiny))
     sampling, runs, steps = Sampling(temperature=0.5, top_k=3), 800, steps_of(backend)
-    backend._draft.runner.costs.of = lambda tokens: 0.01
+    backend._draft.costs.of = lambda tokens: 0.01
     seen = Counter()
     for seed in range(runs):
         backend._draft.acceptance = AcceptanceRate(1)  # never give up speculating
@@ -86,7 +86,7 @@ def test_tokens_are_drawn_as_often_as_the_model_says_although_its_favourites_are
 
 def test_a_draft_model_saves_steps_where_the_text_is_new(tiny):
     (_, drafted), (_, plain) = load(tiny, draft=spec_of(tiny)), load(tiny, speculate=False)
-    drafted._draft.runner.costs.of = lambda tokens: 0.01
+    drafted._draft.costs.of = lambda tokens: 0.01
     steps = steps_of(drafted)
     assert text_of(events_of(drafted, [4, 8], 40)) == text_of(events_of(plain, [4, 8], 40))
     assert len(steps) < 15
@@ -97,7 +97,7 @@ def test_a_seed_gives_one_text_with_any_draft_or_none(family, tmp_path):
     folder = save_tiny(tmp_path, family, torch.float16, **OWN_FAMILIES[family])
     _, drafted = load(folder, draft=spec_of(folder, rope=Rope(freq_base=300)))
     _, plain = load(folder, speculate=False)
-    drafted._draft.runner.costs.of = lambda tokens: 0.01
+    drafted._draft.costs.of, drafted.runner.costs.of = lambda tokens: 0.01, lambda tokens: 1
     spans, step = [], drafted.runner.model.step
     drafted.runner.model.step = lambda batch, stop: spans.extend(batch) or step(batch, stop)
     for seed in range(4):
@@ -123,7 +123,7 @@ def seconds_to_write(text, prompt, token_cost):
     runner = Mock(costs=costs, blocks=Mock(is_recurrent=False))
     speculator, written, seconds = Speculator(prompt, runner, draft=None, sampler=None), 0, 0.0
     while written < len(text):
-        proposals = speculator.propose([], len(text) - written - 1, rows=1, should_stop=None).tokens
+        proposals = speculator.propose(min(31, left := len(text) - written - 1), left, rows=1, alone=None).tokens
         seconds += costs.of(1 + len(proposals))
         for proposal in [*proposals, None]:
             speculator.add(token := text[written])

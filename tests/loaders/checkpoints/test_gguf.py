@@ -9,8 +9,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from modules.catalog.describe import describe
-from modules.catalog.gguf_engine import FLOAT_TYPES, QUANTIZED_TYPES, why_unsupported
+from modules.catalog.gguf_engine import why_unsupported
 from modules.contracts.gguf.families import FAMILIES
+from modules.contracts.gguf.tensors import FLOAT_TYPES, QUANTIZED_TYPES
 from modules.contracts.models import NATIVE_GGUF, Adapter, Rope
 from modules.engine.cache.checkpoints import OPENING_TOKENS
 from modules.loaders.servers.gguf import GgufModel

@@ -4,11 +4,13 @@ import json
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import httpx2
 import pytest
 
+from modules.contracts.generation import Priority
 from modules.contracts.models import ModelInfo
 from modules.web.api import relay
 from tests.support.files import GPTQ_SAMPLES
@@ -37,6 +39,15 @@ def send_without_reading(url, path, body):
     headers = f"Host: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {len(content)}"
     connection.sendall(f"POST {path} HTTP/1.1\r\n{headers}\r\n\r\n{content}".encode())
     return connection
+
+
+def test_a_requests_choices_are_written_at_once_and_a_hang_up_ends_them_all(app, model, url):
+    model.info, model.script = replace(model.info, parallel=3), ["One", threading.Event()]
+    with send_without_reading(url, "/v1/completions", {"prompt": "hi", "n": 5, "stream": True}):
+        wait_until(lambda: model.tokens_made == 3)
+    wait_until(lambda: not len(app.models.queue))
+    assert [request.priority for request in model.requests] == [Priority.API] * 3
+    assert not any(request.saved_cache for request in model.requests)
 
 
 def chain(links, order=list, reference="#/$defs/d{}", name=None):

@@ -1,11 +1,12 @@
 """The Model tab: pick, download, load and unload, and the settings of the model that is picked."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from ....catalog.fit_report import FitReport
 from ....catalog.source import HubSource, is_remote_server
-from ....config.model_settings import ModelSettings
+from ....config.model_settings import NO_DRAFT, ModelSettings
 from ....contracts.errors import BadInput
 from ....runtime.models import Download, LoadedModel, Status
 from ...services import Services
@@ -52,7 +53,7 @@ class ModelScreen(Screen):
             "picker": {
                 "widget": Widget("select", ("picked",), "Model", picked, about, "model-picker", options=options)
             },
-            "settings": {"sections": {title: setting_widgets(own, title, ("setting", picked)) for title in SECTIONS}},
+            "settings": {"sections": {title: self._widgets(own, title) for title in SECTIONS}},
             "loras": {"widgets": self._loras.widgets(picked, self._lora_names.value or [])},
             "plan": {"plan": self._plan},
             "suggestions": {"suggestions": SUGGESTIONS},
@@ -99,6 +100,17 @@ class ModelScreen(Screen):
     @command
     def cancel(self) -> None:
         self._models.cancel_loading()
+
+    def _widgets(self, own: ModelSettings, section: str) -> list[Widget]:
+        report = self._plan.value
+        found = report and not own.draft_model and report.draft
+        drafts = {name: name for name in (*(report.drafts if report else ()), own.draft_model)}
+        options = drafts | {"": f"Automatic ({found})" if found else "Automatic", NO_DRAFT: "None"}
+        options = {name: options[name] for name in ("", NO_DRAFT, *drafts)}
+        return [
+            replace(widget, kind="select", options=options) if widget.id == "draft_model" else widget
+            for widget in setting_widgets(own, section, ("setting", self._picked))
+        ]
 
     def _start(self, name: str, download: Download) -> None:
         if name != self._models.status.loading:  # a second click must not begin it again
