@@ -2,6 +2,7 @@ import threading
 
 from playwright.sync_api import expect
 
+from modules.catalog.memory import library_bytes
 from modules.config.schema import Settings
 from modules.contracts.models import ALL_SAMPLERS, ModelInfo, Progress
 from modules.web.ui.parameters.screen import FOLDED_UNDER_SAMPLERS
@@ -188,7 +189,7 @@ def test_loras_are_added_weighed_and_removed_without_loading_again(tab, app, mod
 
 
 def test_the_memory_bars_follow_the_slider_before_loading(start_app, open_tab, smol):
-    flags = ("--model-dir", str(smol.parent), "--cpu-memory", "1170MiB")
+    flags = ("--model-dir", str(smol.parent), "--cpu-memory", f"{1170 + (library_bytes() >> 20)}MiB")
     with start_app(*flags, load=False) as app, serving(app) as url:
         tab = open_tab(url)
         tab.go("Model")

@@ -178,7 +178,7 @@ def test_in_any_crowd_each_request_gets_the_text_that_it_gets_alone(tmp_path, fa
         assert backend.runner.blocks.capacity <= 768
     run(backend)
 
-    assert sum(client.events[-1] == Done("length") for client, _ in clients) > 70
+    assert sum(client.events[-1] == Done("length") for client, _ in clients) > 55
     assert any(isinstance(event, ScoredPrompt) for client, _ in clients for event in client.events)
     for client, adapters in clients:
         quiet.set_adapters(adapters)

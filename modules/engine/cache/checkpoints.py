@@ -21,4 +21,5 @@ def checkpoints_for(request: Request, match: Match, end_ids: Collection[int]) ->
     for place in sorted({request.stable_tokens or 0, match.shared_tokens, *turns}):
         if checkpoints[-1] + GAP_TOKENS <= place < length:
             checkpoints.append(place)
-    return tuple(checkpoints)
+    # Regenerate passes by where the lore begins, which the next turn still needs.
+    return (min(request.stable_tokens or length, match.cached_tokens), *checkpoints)

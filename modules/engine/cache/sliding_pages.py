@@ -30,14 +30,15 @@ class SlidingPages(PagePool):
     def evict(self, running: Sequence[BlockTable], recent: Sequence[BlockTable]) -> bool:
         """Frees a page that no running sequence needs. Those that a later prompt may need go last."""
         needed = {block for table in running for block in table.blocks[self.in_sight(len(table.ids)).start :]}
-        wanted = {
-            table.blocks[index]
-            for table in (*running, *recent)
+        worth = {
+            table.blocks[index]: 1 if table.is_background else 2
+            for table in sorted((*running, *recent), key=lambda table: not table.is_background)
             for length in (*table.checkpoints, len(table.ids))
             if length <= len(table.ids)
             for index in self.in_sight(length)
         }
-        oldest = min((block for block in self.pages if block not in needed), key=wanted.__contains__, default=None)
+        others = (block for block in self.pages if block not in needed)
+        oldest = min(others, key=lambda block: worth.get(block, 0), default=None)
         if oldest:
             self.free(oldest)
         return bool(oldest)

@@ -79,7 +79,7 @@ def test_logits_match_transformers_through_prefill_decode_and_rewind(family, dty
     events_of(backend, IDS[:90], max_new_tokens=1)
     for shared, least_kept in ((85, 70 * runner.model.has_cache), (30, 0)):
         edited = IDS[:shared] + IDS[100:]
-        started, first, *_ = events_of(backend, edited, 1, top_logprobs=320)
+        started, first, *_ = events_of(backend, edited, 1, top_logprobs=runner.vocabulary_size)
         assert least_kept <= started.cached_tokens <= shared
         actual = torch.tensor([logprob for _, logprob in first.alternatives])
         wanted = transformers_logits(folder, edited)[-1].sort(descending=True).values
