@@ -308,12 +308,21 @@ def _footprint(
         loader="bnb" if precision.startswith("bnb") else loader,
         is_quantized=loader != "hf" or precision != "as-saved",
         loads_whole=loader == "bnb",
-        loading_bytes=0 if precision == "as-saved" else float_bytes * max(map(math.prod, shapes.values())) + (32 << 20),
+        loading_bytes=0 if precision == "as-saved" else _quantizing_bytes(shapes, float_bytes),
     )
     if not architecture:
         return footprint
     footprint = footprint.described_by(architecture, experts)
     return footprint.with_head() if "mtp.fc.weight" in shapes else footprint  # its weights are among the outer ones
+
+
+def _quantizing_bytes(shapes: Shapes, float_bytes: int) -> int:
+    """The largest layer with two copies of its result, or a block's stacked experts; and the calibration pass."""
+    stacked = Counter[str]()
+    for name, shape in shapes.items():
+        stacked[name.rpartition(".")[0]] += math.prod(shape) * (len(shape) == 3)
+    largest = max(math.prod(shape) for shape in shapes.values() if len(shape) != 3)
+    return int(max(largest * (float_bytes + 1.7), max(stacked.values()) * float_bytes)) + (128 << 20)
 
 
 def _bytes_each(

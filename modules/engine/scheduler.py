@@ -128,8 +128,10 @@ class Scheduler:
             if self._disk and request.saved_cache:
                 self._disk.restore(request.saved_cache, sequence.reusable)
         checkpoints = checkpoints_for(request, self._match(sequence), self._end_ids)
-        table = self._blocks.open(self._reusable(sequence), _planned_tokens(sequence), sequence.is_background)
-        table.checkpoints, sequence.table = checkpoints, table
+        table = self._blocks.open(
+            self._reusable(sequence), _planned_tokens(sequence), sequence.is_background, checkpoints
+        )
+        sequence.table = table
         table.stable_tokens = max(WORTH_KEEPING_TOKENS, request.stable_tokens or len(request.ids) - OPENING_TOKENS)
         sequence.start(len(table.ids))
         if len(table.ids) == len(sequence.ids):

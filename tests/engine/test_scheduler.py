@@ -137,7 +137,8 @@ def test_lore_typing_regenerate_and_edits_cost_only_the_changed_end(tmp_path, fa
     for turn in range(6):
         question = chat(100 + turn, 20)
         count, reply = prefilled(question, 200 + turn)
-        assert count <= (74 + 64 if turn else 165)  # the last turn has moved up, before the new lore
+        # The last turn has moved up, before the new lore. A sliding window may go back to the start of its page.
+        assert count <= (74 + 64 + 31 * (family == "gemma3_text") if turn else 165)
         answered = [*history, *question, END, 7, 8, *reply, END]
         for typed in range(10, 130, 10):
             assert backend.prefill(answered + chat(300, typed), threading.Event())

@@ -82,14 +82,17 @@ class BlockManager:
             self._grow_to(reserved_tokens)
         self._reserved_tokens = reserved_tokens
 
-    def open(self, ids: list[int], planned_tokens: int, is_background: bool = False) -> BlockTable:
+    def open(
+        self, ids: list[int], planned_tokens: int, is_background: bool = False, checkpoints: tuple[int, ...] = ()
+    ) -> BlockTable:
         """A table that holds as much of `ids` as is cached."""
         if planned_tokens > self.capacity:
             self._grow_to(planned_tokens)
         blocks, cached, _ = self.match(ids)
         whole = cached // PAGE_TOKENS
-        table = BlockTable(blocks[:whole], ids[: whole * PAGE_TOKENS], planned_tokens, state_slot=self._free_slot())
-        table.is_background = is_background
+        table = BlockTable(
+            blocks[:whole], ids[: whole * PAGE_TOKENS], planned_tokens, checkpoints, self._free_slot(), is_background
+        )
         self.prefix_cache.hold(table.blocks)
         self.prefix_cache.retire(ids, is_background, moves_on=not is_background)
         self.running.append(table)

@@ -34,18 +34,21 @@ def write_float_tile(builder: ir.IRBuilder, isa: InstructionSet, dtype: str, row
         words = ir.VectorType(I32, isa.lanes)
         return builder.bitcast(builder.shl(builder.zext(values, words), constant(words, 16)), floats)
 
-    with cgutils.for_range_slice(builder, I64(0), I64(PANEL), I64(outputs)) as (first, _):
+    # The outputs of a pass lie far apart, so that each is one of a few long streams from memory.
+    apart = PANEL // outputs
+    with cgutils.for_range_slice(builder, I64(0), I64(apart), I64(1)) as (first, _):
         last = builder.sub(operands.scales, I64(1))
-        indices = (call(builder, "llvm.smin.i64", I64, builder.add(first, I64(i)), last) for i in range(outputs))
+        indices = (
+            call(builder, "llvm.smin.i64", I64, builder.add(first, I64(i * apart)), last) for i in range(outputs)
+        )
         weight_rows = [at(operands.codes, index, row_bytes) for index in indices]
         for cell in cells:
             builder.store(constant(floats, 0), sums[cell])
         with cgutils.for_range(builder, operands.blocks) as loop:
             size = BLOCK * ELEMENT_BYTES[dtype]
             blocks = [at(row, loop.index, I64(size)) for row in weight_rows]
-            # The next pass's rows, in the order in which they lie. Row by row, short ones come a quarter more slowly.
-            ahead = at(at(weight_rows[0], row_bytes, I64(outputs)), loop.index, I64(outputs * size))
-            prefetch(builder, builder.inttoptr(ahead, I32.as_pointer()), outputs * size)
+            for block in blocks:
+                prefetch(builder, builder.inttoptr(builder.add(block, I64(isa.prefetch_bytes)), I32.as_pointer()), size)
             for lane in range(0, BLOCK, isa.lanes):
                 weights = [load(builder.add(block, I64(lane * size // BLOCK)), ELEMENTS[dtype]) for block in blocks]
                 for row in range(rows):
@@ -56,4 +59,4 @@ def write_float_tile(builder: ir.IRBuilder, isa: InstructionSet, dtype: str, row
                         builder.store(total, sums[row, output])
         for row, output in cells:
             total = fold_lanes(builder, builder.load(sums[row, output]), builder.fadd)
-            store_result(builder, operands, row, builder.add(first, I64(output)), total)
+            store_result(builder, operands, row, builder.add(first, I64(output * apart)), total)

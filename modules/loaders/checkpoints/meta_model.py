@@ -1,7 +1,7 @@
 """A model on torch's meta device, to be filled a tensor or a quantized layer at a time."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 
 import torch
@@ -48,10 +48,14 @@ class MetaModel:
 
     def sources(self, checkpoint: Mapping[str, torch.Tensor], stored_names: Iterable[str]) -> dict[str, Source]:
         """How to read each of these tensors, by its name in this model."""
-        read_stack = lru_cache(maxsize=2)(checkpoint.__getitem__)
+        stacks: dict[tuple[Experts, str], torch.Tensor] = {}  # of one block at a time
 
         def read_expert(experts: Experts, stored: str, fused: str, index: int, part: str) -> torch.Tensor:
-            return experts.split(fused, read_stack(stored), index)[part]
+            if any(owner is not experts for owner, _ in stacks):
+                stacks.clear()
+            if (experts, stored) not in stacks:
+                stacks[experts, stored] = checkpoint[stored]
+            return experts.split(fused, stacks[experts, stored], index)[part]
 
         found: dict[str, Source] = {}
         for stored in stored_names:
