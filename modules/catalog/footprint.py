@@ -150,8 +150,8 @@ def _footprint_of_native_gguf(header: Header, more_bytes: int) -> Footprint:
         longest_context=sizes.context,
         loader=NATIVE_GGUF,
         is_quantized=True,
-        # The largest tensor is read first, and is for a moment mapped, repacked and kept.
-        loading_bytes=max(0, 3 * largest - by_block.total()),
+        # The largest tensor is read first, and is for a moment both mapped and repacked.
+        loading_bytes=max(0, 2 * largest - by_block.total()),
         passing_bytes=2 * largest,
         gguf_tokens=sizes.vocabulary,
     ).described_by(architecture_in(header), experts)

@@ -1,7 +1,9 @@
 """Keeps weights in 2 MB pages where Linux offers them, in which a token is about 8% quicker to write."""
 
+import math
 import mmap
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 
 import torch
@@ -20,13 +22,17 @@ class HugePages:
     def keep(self, tensor: torch.Tensor) -> torch.Tensor:
         if sys.platform != "linux" or not tensor.nbytes or tensor.data_ptr() in self._addresses:
             return tensor
-        size = tensor.nbytes + -tensor.nbytes % ALIGNMENT_BYTES
+        return self.empty(tensor.shape, tensor.dtype).copy_(tensor)
+
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+        if sys.platform != "linux" or not (nbytes := math.prod(shape) * dtype.itemsize):
+            return torch.empty(shape, dtype=dtype)
+        size = nbytes + -nbytes % ALIGNMENT_BYTES
         if size > len(self._free):
             segment = mmap.mmap(-1, max(size, SEGMENT_BYTES), flags=mmap.MAP_PRIVATE)
             with suppress(OSError):  # a kernel without them
                 segment.madvise(mmap.MADV_HUGEPAGE)
             self._free = torch.frombuffer(segment, dtype=torch.uint8)
-        room, self._free = self._free[: tensor.nbytes], self._free[size:]
-        kept = torch.frombuffer(room.numpy(), dtype=tensor.dtype).view(tensor.shape).copy_(tensor)
-        self._addresses.add(kept.data_ptr())
-        return kept
+        room, self._free = self._free[:nbytes], self._free[size:]
+        self._addresses.add(room.data_ptr())
+        return torch.frombuffer(room.numpy(), dtype=dtype).view(*shape)

@@ -10,6 +10,7 @@ from transformers import PreTrainedConfig
 from ..contracts.plan import CPU, DISK, Plan, is_gpu
 from ..kernels.cpu.jit import can_run_kernels
 from ..kernels.cpu.numba_ops import NumbaOps
+from ..kernels.gguf_types import Empty
 from ..kernels.ops import Ops
 from ..kernels.quantized import QuantizedWeight
 from ..kernels.torch_ops import TorchOps
@@ -75,6 +76,10 @@ class Placement:
         if self.device_name_of(name) == DISK:
             return self.disk.keep(tensor)
         return device.take(tensor) if (device := self.device_of(name)).is_gpu else tensor
+
+    def empty_for(self, layer: str) -> Empty:
+        """What is made with it for a layer on the CPU need not be copied when it is put there."""
+        return self._memory.empty if self.device_name_of(layer) == CPU else torch.empty
 
     def put_quantized(self, layer: str, quantized: QuantizedWeight) -> QuantizedWeight:
         if self.device_name_of(layer) == DISK:

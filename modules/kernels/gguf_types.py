@@ -1,5 +1,6 @@
 """GGUF's quantized types, as data. A weight is converted by moving its bits, so it keeps its values and its size."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -102,7 +103,11 @@ MXFP4_IN_PAIRS = "MXFP4 in pairs"
 _LAYOUTS = GGUF_TYPES | {MXFP4_IN_PAIRS: GGUF_TYPES["MXFP4"]._replace(codes=_plane(1, 32, 4))}
 
 
-def from_gguf(data: Array, kind: str, inputs: int) -> QuantizedWeight:
+# Takes a shape and a dtype, as torch.empty does.
+Empty = Callable[..., torch.Tensor]
+
+
+def from_gguf(data: Array, kind: str, inputs: int, empty: Empty = torch.empty) -> QuantizedWeight:
     """`data` is uint8 [outputs, bytes of a row], and `kind` is one of GGUF_TYPES."""
     if kind not in _LAYOUTS:
         raise ValueError(f"There is no kernel for {kind} weights, only for {', '.join(GGUF_TYPES)}.")
@@ -113,10 +118,10 @@ def from_gguf(data: Array, kind: str, inputs: int) -> QuantizedWeight:
         raise ValueError(f"{data.dtype} {list(data.shape)} is not the bytes of {kind} rows with {inputs} inputs.")
 
     panels = -(-len(data) // PANEL)
-    codes = torch.empty((panels, inputs // BLOCK, bits, PANEL, 4), dtype=torch.uint8)
-    scales = torch.empty((panels, groups, PANEL), dtype=torch.uint8 if encoding.has_exponents else torch.float16)
-    zeros = torch.empty((panels, groups * len(source.minimum), PANEL), dtype=torch.float16)
-    subscales = torch.empty((panels, groups, source.subscales.size // 8, PANEL), dtype=torch.uint8)
+    codes = empty((panels, inputs // BLOCK, bits, PANEL, 4), dtype=torch.uint8)
+    scales = empty((panels, groups, PANEL), dtype=torch.uint8 if encoding.has_exponents else torch.float16)
+    zeros = empty((panels, groups * len(source.minimum), PANEL), dtype=torch.float16)
+    subscales = empty((panels, groups, source.subscales.size // 8, PANEL), dtype=torch.uint8)
     repack(data, groups, (codes.view(torch.int32), scales, zeros, subscales), _moves(kind))
 
     # The file's whole bytes are signed, and ours count from 128: the top bit of the high plane flips.

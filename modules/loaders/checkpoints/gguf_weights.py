@@ -44,7 +44,7 @@ def _stack(rows: Array, tensor: Tensor, target: Target, placement: Placement) ->
     assert target.linear
     name, inputs, outputs, _ = target.linear
     if tensor.type.is_quantized:
-        return [placement.put_quantized(name, from_gguf(rows, tensor.type.name, inputs))]
+        return [placement.put_quantized(name, from_gguf(rows, tensor.type.name, inputs, placement.empty_for(name)))]
     return placement.put(name, _as_floats(rows, tensor).view(-1, outputs, inputs)).unbind()
 
 
