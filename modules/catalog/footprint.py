@@ -317,12 +317,12 @@ def _footprint(
 
 
 def _quantizing_bytes(shapes: Shapes, float_bytes: int) -> int:
-    """The largest layer with two copies of its result, or a block's stacked experts; and the calibration pass."""
+    """The largest layer with two copies of its result, a block's stacked experts, and the calibration pass."""
     stacked = Counter[str]()
     for name, shape in shapes.items():
         stacked[name.rpartition(".")[0]] += math.prod(shape) * (len(shape) == 3)
     largest = max(math.prod(shape) for shape in shapes.values() if len(shape) != 3)
-    return int(max(largest * (float_bytes + 1.7), max(stacked.values()) * float_bytes)) + (128 << 20)
+    return int(largest * (float_bytes + 1.7)) + max(stacked.values()) * float_bytes + (128 << 20)
 
 
 def _bytes_each(

@@ -6,6 +6,7 @@ Tensors go by their names in transformers' text model, such as `layers.0.mlp.up_
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 Shape = tuple[int, ...]
@@ -238,7 +239,7 @@ class Architecture:
         """The widest sliding window, or 0."""
         return max((layer.attention.window for layer in self.layers if layer.attention), default=0)
 
-    @property
+    @cached_property
     def has_experts(self) -> bool:
         return any(linear.experts for linear in self.linears)
 

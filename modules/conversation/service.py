@@ -76,8 +76,7 @@ class Chats:
         if not check_length(with_attachments(text, attachments)).strip():
             raise BadInput("Type a message first.")
         self.wait(chat_id)
-        model = self._models.require()
-        with self._tasks.lock(chat_id):
+        with self._model_for(chat_id) as model:
             self.wait(chat_id)
             if not is_still_wanted():
                 raise Cancelled
@@ -93,8 +92,7 @@ class Chats:
 
     def regenerate(self, chat_id: str, reply_id: int | None = None, beginning: str = "", count: int = 1) -> None:
         """Write more versions of a reply: the newest, unless one is named. If the user spoke last, answer that."""
-        model = self._models.require()
-        with self._tasks.lock(chat_id):
+        with self._model_for(chat_id) as model:
             self._tasks.end(chat_id)
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
@@ -120,8 +118,7 @@ class Chats:
 
     def continue_reply(self, chat_id: str) -> None:
         """Add to the newest reply."""
-        model = self._models.require()
-        with self._tasks.lock(chat_id):
+        with self._model_for(chat_id) as model:
             if chat_id in self._tasks:
                 return None
             chat, newest = self.chat(chat_id), self._messages.shown(chat_id, last=1)
@@ -244,7 +241,17 @@ class Chats:
             for reply_id, generation in generations.items()
         ]
         write_ahead = partial(self.versions_ahead.write_after, chat_id, first)
-        self._tasks.start(chat_id, *replies, then=write_ahead if is_new else None)
+        self._tasks.start(
+            chat_id, *replies, then=write_ahead if is_new else None, within=self._models.queue.model_held()
+        )
+
+    @contextmanager
+    def _model_for(self, chat_id: str | None) -> Iterator[LoadedModel]:
+        """With the chat's lock. The API cannot change the model under the prompt that is made for it."""
+        with self._models.queue.model_held():
+            model = self._models.require()
+            with self._tasks.lock(chat_id):
+                yield model
 
     @contextmanager
     def _when_idle(self, message_id: int, only_to_look: bool = False) -> Iterator[StoredMessage]:

@@ -28,6 +28,7 @@ class RequestQueue:
         self._running: list[Turn] = []
         self._waiting: list[Turn] = []
         self._exclusive: Turn | None = None
+        self._holds = 0
         self._moved = threading.Condition()
         self._last_use = time.monotonic()
 
@@ -70,6 +71,19 @@ class RequestQueue:
                     self.share(cancel)
                     self.note_use()
 
+    @contextmanager
+    def model_held(self) -> Iterator[None]:
+        """Waits for a request that is changing the model, and keeps the model as it is from then on."""
+        with self._moved:
+            self._moved.wait_for(lambda: not self._exclusive)
+            self._holds += 1
+        try:
+            yield
+        finally:
+            with self._moved:
+                self._holds -= 1
+                self._moved.notify_all()
+
     def share(self, cancel: Cancel) -> None:
         """This request no longer needs the model to itself."""
         with self._moved:
@@ -95,7 +109,7 @@ class RequestQueue:
         if self._running and (width == 1 or (turn.is_api and of_the_api >= width)):
             return False
         if turn.is_exclusive():
-            if self._running:
+            if self._running or self._holds:
                 return False
             self._exclusive = turn
         self._running.append(turn)

@@ -15,13 +15,13 @@ from tests.support.servers import running
 
 
 @pytest.mark.soak
-def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, capsys, open_tab):
+def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gguf, capsys, open_tab):
     (tmp_path / "models").mkdir()
-    for name, folder in (("plain", smol), ("packed", smol_gptq)):
+    for name, folder in (("plain", smol), ("packed.gguf", smol_gguf)):
         (tmp_path / "models" / name).symlink_to(folder)
     flags = ["--model", "plain", "--quantize", "4", "--ctx-size", "1024"]
     planned = 0
-    for name in ("plain", "packed"):
+    for name in ("plain", "packed.gguf"):
         main(["--user-data-dir", str(tmp_path), *flags, "--model", name, "--plan", "--json"])
         planned = max(planned, sum(json.loads(capsys.readouterr().out)["bytes"]["cpu"].values()))
 
@@ -41,7 +41,7 @@ def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, 
             ]
         )
         if number == 250:
-            httpx2.post(f"{url}/v1/internal/model/load", json={"model_name": "packed"}, timeout=900)
+            httpx2.post(f"{url}/v1/internal/model/load", json={"model_name": "packed.gguf"}, timeout=900)
         answer = httpx2.post(f"{url}/{route}", json=body | more, timeout=900)
         if answer.is_error:
             return answer.json()["error"]["code"]
@@ -64,5 +64,5 @@ def test_32_clients_during_a_chat_and_a_model_switch(tmp_path, smol, smol_gptq, 
         outcomes = Counter(answer.result() for answer in asked)
         loaded = httpx2.get(f"{url}/v1/internal/model/info").json()["model_name"]
     print(f"{outcomes}; {turns} turns in the browser; the worker peaked at {max(peaks) / planned:.2f} of the plan")
-    assert outcomes.keys() == {"whole", "context_length_exceeded"} and loaded == "packed"
+    assert outcomes.keys() == {"whole", "context_length_exceeded"} and loaded == "packed.gguf"
     assert turns > 5 and max(peaks) <= planned

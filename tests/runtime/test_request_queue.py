@@ -54,3 +54,11 @@ def test_where_requests_must_take_turns_the_page_goes_next(crowd):
     queue.must_take_turns = lambda: True
     assert change("a", "b", "page") == {"a"}
     assert change("a") == {"page"}
+
+
+def test_a_load_waits_for_a_prompt_that_the_page_is_still_making(crowd):
+    queue, change = crowd
+    with queue.model_held():
+        assert change("load") == set()
+        assert change("page") == {"page"}
+    assert change("page") == {"load"}

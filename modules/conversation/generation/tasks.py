@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -61,10 +61,18 @@ class GenerationTasks:
         with self._making_a_lock:
             return self._locks.setdefault(key, threading.Condition())
 
-    def start(self, key: str, *replies: Reply, then: Callable[[], None] | None = None) -> None:
-        """They are written side by side. `then` follows, unless they were stopped."""
+    def start(
+        self,
+        key: str,
+        *replies: Reply,
+        then: Callable[[], None] | None = None,
+        within: AbstractContextManager[None] | None = None,
+    ) -> None:
+        """They are written side by side, `within` a context that is entered now. `then` follows if all end well."""
+        entered = ExitStack()
+        entered.enter_context(within or nullcontext())
         self._cancels[key] = threading.Event()
-        threading.Thread(target=self._run, args=(key, replies, then), daemon=True).start()
+        threading.Thread(target=self._run, args=(key, replies, then, entered), daemon=True).start()
         self._changed.send()
 
     def stop(self, key: str) -> None:
@@ -83,10 +91,10 @@ class GenerationTasks:
         for key in list(self._cancels):
             self.end(key)
 
-    def _run(self, key: str, replies: Sequence[Reply], then: Callable[[], None] | None) -> None:
+    def _run(self, key: str, replies: Sequence[Reply], then: Callable[[], None] | None, entered: ExitStack) -> None:
         cancel = self._cancels[key]
         try:
-            with ThreadPoolExecutor() as threads:
+            with entered, ThreadPoolExecutor() as threads:
                 others = [threads.submit(self._write, *reply, _OwnCancel(cancel)) for reply in replies[1:]]
                 endings = [self._write(*replies[0], cancel), *(other.result() for other in others)]
             if then and {"stop", "length"}.issuperset(endings):
