@@ -17,9 +17,10 @@ def checkpoints_for(request: Request, match: Match, end_ids: Collection[int]) ->
     turns = [index + 1 for index, token in enumerate(request.ids[:-1]) if token in end_ids][-2:]
     if not turns or turns[-1] < length - OPENING_TOKENS:
         turns.append(length - OPENING_TOKENS)
+    places = sorted({request.stable_tokens or 0, match.shared_tokens, *turns})
     checkpoints = [match.cached_tokens]
-    for place in sorted({request.stable_tokens or 0, match.shared_tokens, *turns}):
+    for place in places:
         if checkpoints[-1] + GAP_TOKENS <= place < length:
             checkpoints.append(place)
-    # Regenerate passes by where the lore begins, which the next turn still needs.
-    return (min(request.stable_tokens or length, match.cached_tokens), *checkpoints)
+    # Regenerate starts beyond most of them, but an edit or the next turn still needs their windows.
+    return (*(place for place in places if place < match.cached_tokens), *checkpoints)
