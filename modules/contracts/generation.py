@@ -8,6 +8,9 @@ from typing import Literal, Protocol
 
 from .sampling import Sampling
 
+# A Cancel cannot be waited on, so whoever waits for something else looks at it this often.
+CANCEL_POLL_SECONDS = 0.05
+
 
 class Cancel(Protocol):
     def is_set(self) -> bool: ...

@@ -97,10 +97,8 @@ class Chats:
             chat = self.chat(chat_id)
             old = self.message(reply_id) if reply_id else next(iter(self._messages.shown(chat_id, last=1)), None)
             position = old.position if old and old.role == "assistant" else None
-            builder, written_ahead = (
-                self._builder(chat, model),
-                None if position is None else self.versions_ahead.take(chat_id),
-            )
+            builder = self._builder(chat, model)
+            written_ahead = None if position is None else self.versions_ahead.take(chat_id)
             plans = [
                 plan_reply(builder, self._hooks, position=position, beginning=_begun(beginning)) for _ in range(count)
             ]
@@ -260,7 +258,9 @@ class Chats:
         with self._tasks.lock(message.chat_id):
             shown = self._messages.shown(message.chat_id, start=message.position, end=message.position + 1)
             has_several = self._side_by_side.get(message.chat_id) == message.position
-            if not only_to_look if has_several else shown and shown[0].ending is None:
+            is_unfinished = bool(shown) and shown[0].ending is None
+            must_end = (not only_to_look) if has_several else is_unfinished
+            if must_end:
                 self._tasks.end(message.chat_id)
             if not only_to_look:
                 self.versions_ahead.drop()

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .kv_format import PAGE_TOKENS
+from .kv_format import pages_for
 
 # A mask has a bit for each of a sequence's new rows.
 MASKED_ROWS = 32
@@ -29,7 +29,7 @@ class Span(NamedTuple):
     @classmethod
     def in_order(cls, tokens: Sequence[int], past: int, scored: int = 1) -> "Span":
         """Of a sequence that has the whole cache to itself."""
-        pages = np.arange(-(-(past + len(tokens)) // PAGE_TOKENS), dtype=np.int32)
+        pages = np.arange(pages_for(past + len(tokens)), dtype=np.int32)
         return cls(tokens, past, np.stack([pages, pages]), scored=scored)
 
 
@@ -54,7 +54,7 @@ class Fields[T](NamedTuple):
 class Batch:
     def __init__(self, capacity: int, sequences: int, context_tokens: int, device: torch.device) -> None:
         self.capacity, self.sequences, self.device = capacity, sequences, device
-        table = (2, sequences, -(-context_tokens // PAGE_TOKENS))
+        table = (2, sequences, pages_for(context_tokens))
         sizes = [1, 2, 1, *[capacity] * 6, sequences + 1, sequences, sequences, int(np.prod(table))]
         # Triton compiles a kernel anew for each alignment.
         starts = list(accumulate((size + -size % 4 for size in sizes), initial=0))

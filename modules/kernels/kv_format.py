@@ -7,6 +7,10 @@ PAGE_TOKENS = 32
 SCALE_BYTES = 4
 
 
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE_TOKENS)
+
+
 def to_stored(rows: torch.Tensor, bits: int) -> torch.Tensor:
     if bits == 16:
         return rows.half() if rows.dtype == torch.float32 else rows

@@ -71,10 +71,8 @@ class Status:
 
 class Models:
     def __init__(self, specs: Specs, launch: Launch, changed: Signal) -> None:
-        self.status, self.queue = (
-            Status(),
-            RequestQueue(lambda: model.info.parallel if (model := self.status.model) else 1),
-        )
+        self.status = Status()
+        self.queue = RequestQueue(lambda: model.info.parallel if (model := self.status.model) else 1)
         self._specs, self._launch, self._changed = specs, launch, changed
         self._library = specs.library
         self._settled = threading.Condition()

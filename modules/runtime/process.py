@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ..contracts.errors import BadInput, Cancelled, LongtalkError, NoModel, OutOfMemory, WorkerFault
-from ..contracts.generation import Cancel, Done, Event, Request
+from ..contracts.generation import CANCEL_POLL_SECONDS, Cancel, Done, Event, Request
 from ..contracts.messages import NO_OPTIONS, Message, TemplateOptions
 from ..contracts.models import Adapter, Backend, ModelInfo, ModelSpec, Report, Tokenizer
 from ..contracts.wire import TOKENIZER_METHODS, Abandon, Answer, Call, Ping, Question, Response, Wire
 from .long_texts import PIECE_CHARACTERS, batches_of, encode_in_pieces
 from .process_tree import ProcessTree
 from .recovery import fingerprint
-from .request_queue import CANCEL_POLL_SECONDS
 from .watchdog import HangWatchdog, TemplateWatchdog
 
 PACKAGE = Path(__file__).resolve().parents[1]

@@ -7,9 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ..contracts.errors import Busy, Cancelled
-from ..contracts.generation import Cancel
-
-CANCEL_POLL_SECONDS = 0.05
+from ..contracts.generation import CANCEL_POLL_SECONDS, Cancel
 
 
 @dataclass(eq=False)

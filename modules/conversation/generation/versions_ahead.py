@@ -87,8 +87,6 @@ class VersionsAhead:
     def _has_power(self) -> bool:
         if (now := time.monotonic()) >= self._next_look:
             battery = psutil.sensors_battery()
-            self._is_plugged_in, self._next_look = (
-                not battery or battery.power_plugged is not False,
-                now + POWER_POLL_SECONDS,
-            )
+            self._is_plugged_in = not battery or battery.power_plugged is not False
+            self._next_look = now + POWER_POLL_SECONDS
         return self._is_plugged_in

@@ -68,10 +68,8 @@ class PromptInputs:
     @property
     def stable(self) -> PromptInputs:
         """Without what moves on with each turn."""
-        sections, constant = (
-            replace(self.sections, note="", closing=""),
-            [lore for lore in self.lore if lore.is_constant],
-        )
+        sections = replace(self.sections, note="", closing="")
+        constant = [lore for lore in self.lore if lore.is_constant]
         return replace(self, sections=sections, lore=constant, recalled=())
 
     @property

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 
 from ...contracts.plan import STATE_SLOTS, sliding_tokens
-from ...kernels.kv_format import PAGE_TOKENS
-from .blocks import NOWHERE, Block, BlockTable, PagePool, pages_for
+from ...kernels.kv_format import PAGE_TOKENS, pages_for
+from .blocks import NOWHERE, Block, BlockTable, PagePool
 from .prefix_cache import PrefixCache
 from .sliding_pages import SlidingPages
 from .snapshots import Snapshots

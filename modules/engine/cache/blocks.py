@@ -3,7 +3,6 @@
 import heapq
 from dataclasses import dataclass, field
 
-from ...kernels.kv_format import PAGE_TOKENS
 from .storage import Storage, copy_all
 
 NOWHERE = -1
@@ -68,7 +67,3 @@ class PagePool:
             if page >= size:
                 self.assign(block)
                 self.copy(page, block)
-
-
-def pages_for(tokens: int) -> int:
-    return -(-tokens // PAGE_TOKENS)

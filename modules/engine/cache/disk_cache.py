@@ -18,9 +18,9 @@ import torch
 
 from ...contracts.generation import SavedCache
 from ...contracts.models import Adapter
-from ...kernels.kv_format import PAGE_TOKENS
+from ...kernels.kv_format import PAGE_TOKENS, pages_for
 from .block_manager import BlockManager
-from .blocks import Block, pages_for
+from .blocks import Block
 from .checkpoints import OPENING_TOKENS
 from .paged_storage import PagedStorage
 from .prefix_cache import WORTH_KEEPING_TOKENS

@@ -6,9 +6,8 @@ import torch
 
 from ...contracts.architecture import Architecture, Attention
 from ...contracts.plan import SNAPSHOTS, STATE_SLOTS, sliding_tokens
-from ...kernels.kv_format import PAGE_TOKENS, SCALE_BYTES
+from ...kernels.kv_format import PAGE_TOKENS, SCALE_BYTES, pages_for
 from ...kernels.ops import Pool
-from .blocks import pages_for
 from .storage import copy_all
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from ...kernels.kv_format import PAGE_TOKENS
-from .blocks import Block, BlockTable, PagePool, pages_for
+from ...kernels.kv_format import PAGE_TOKENS, pages_for
+from .blocks import Block, BlockTable, PagePool
 from .storage import Storage
 
 

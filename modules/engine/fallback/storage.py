@@ -10,8 +10,7 @@ from transformers import DynamicCache, PreTrainedConfig
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
 from ...kernels.batch import Span
-from ...kernels.kv_format import PAGE_TOKENS, from_stored, to_stored
-from ..cache.blocks import pages_for
+from ...kernels.kv_format import PAGE_TOKENS, from_stored, pages_for, to_stored
 from ..internals import DummyLayer
 
 

@@ -6,10 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from ...contracts.errors import Cancelled
-from ...contracts.generation import Cancel, Request
+from ...contracts.generation import CANCEL_POLL_SECONDS, Cancel, Request
 from ...contracts.tokens import shared_length
-
-CANCEL_POLL_SECONDS = 0.05
 
 
 @dataclass(eq=False)
